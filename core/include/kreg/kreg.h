@@ -1,0 +1,195 @@
+/* The C API for hosts. Every function may be called from any thread, on shared handles too, except that a handle
+   must not be in use while it is closed. Nothing here exits, prints or leaves another CUDA context current. */
+#ifndef KREG_KREG_H
+#define KREG_KREG_H
+
+#include <kreg/problem.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KREG_API __attribute__((visibility("default")))
+
+/* ---- Errors ---- */
+
+typedef enum kreg_status KREG_INT32 {
+  KREG_OK,
+  KREG_INVALID,      /* a bad argument, problem or file */
+  KREG_UNSUPPORTED,  /* a valid problem that no kernel of this build serves */
+  KREG_NO_DEVICE,    /* no driver, or no such GPU */
+  KREG_DEVICE_ERROR, /* the driver or a vendor library failed */
+  KREG_OUT_OF_MEMORY,
+  KREG_INTERNAL,
+} kreg_status;
+
+/* Why this thread's last failed call failed. Valid until its next failure. */
+KREG_API const char* kreg_last_error(void);
+KREG_API const char* kreg_version(void);
+
+/* ---- Problems ---- */
+
+/* Set every default; pass sizeof the struct. The API's other structs start as zeros, with their struct_size. */
+KREG_API void kreg_problem_init(kreg_problem* problem, size_t struct_size);
+KREG_API void kreg_scalars_init(kreg_scalars* scalars, size_t struct_size);
+
+/* Validates a problem and fills in every derived key. Spatial axes past `axes` become one element wide. */
+KREG_API kreg_status kreg_problem_resolve(const kreg_problem* problem, kreg_problem* resolved);
+
+/* Writes the shortest `key=value` words that read back as this problem, cut to `capacity` as snprintf does.
+   `length` gets the uncut length. */
+KREG_API kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t capacity, size_t* length);
+
+/* The bytes from an operand's pointer to the end of its last element; 0 for one that is not used. */
+KREG_API kreg_status kreg_problem_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes);
+
+/* ---- Workloads: problems from text ---- */
+
+typedef struct kreg_workload kreg_workload;
+
+/* Lives as long as its workload, strings included. */
+typedef struct kreg_workload_entry {
+  size_t struct_size;
+  const char* name;
+  int64_t count;
+  const kreg_problem* problem; /* resolved */
+} kreg_workload_entry;
+
+/* Each item is a file's path or `key=value` words. Words override the files' keys, or alone form one row.
+   Sweeps are multiplied out and every problem is validated. */
+KREG_API kreg_status kreg_workload_open(const char* const* items, size_t item_count, kreg_workload** workload);
+KREG_API size_t kreg_workload_size(const kreg_workload* workload);
+KREG_API const kreg_workload_entry* kreg_workload_at(const kreg_workload* workload,
+                                                     size_t index); /* null past the end */
+KREG_API void kreg_workload_close(kreg_workload* workload);
+
+/* ---- Devices ---- */
+
+typedef enum kreg_device_kind KREG_INT32 { KREG_DEVICE_CPU, KREG_DEVICE_CUDA } kreg_device_kind;
+
+/* All that the choice of a kernel may depend on. */
+typedef struct kreg_device {
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_device));
+  kreg_device_kind kind KREG_DEFAULT(KREG_DEVICE_CPU);
+  int32_t ordinal KREG_DEFAULT(0);    /* -1: a description alone, which can be explained but not planned for */
+  int32_t arch KREG_DEFAULT(0);       /* 90 for sm_90; on a CPU, the x86-64 level (1 to 4), else 0 */
+  int32_t processors KREG_DEFAULT(1); /* SMs, or the threads that a CPU kernel may use */
+  int32_t shared_bytes_per_block KREG_DEFAULT(0);
+  int32_t shared_bytes_per_processor KREG_DEFAULT(0);
+  int32_t threads_per_processor KREG_DEFAULT(0);
+  int32_t clock_mhz KREG_DEFAULT(0);
+  int64_t l2_bytes KREG_DEFAULT(0);
+  int64_t memory_bytes_per_us KREG_DEFAULT(0); /* the peak of the memory bus */
+  char name[64] KREG_DEFAULT({});
+} kreg_device;
+
+/* Fills `device`, whose struct_size the caller has set. `name` is "cpu", "cuda", "cuda:N", a description such as
+   "sm_86", or "cuda:N@sm_75": that GPU under an older architecture's limits. Null gives a GPU if there is one, else
+   the CPU. Only a name that may mean a real GPU starts the driver. */
+KREG_API kreg_status kreg_device_find(const char* name, kreg_device* device);
+
+/* ---- The registry ---- */
+
+typedef struct kreg_registry kreg_registry;
+
+typedef struct kreg_options {
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_options));
+  const char* const* paths KREG_DEFAULT(nullptr); /* folders searched before KREG_PATH and the core's own */
+  size_t path_count KREG_DEFAULT(0);
+} kreg_options;
+
+/* Reads the manifests; opens no library and starts no CUDA. `options` may be null. */
+KREG_API kreg_status kreg_registry_open(const kreg_options* options, kreg_registry** registry);
+/* Plans outlive their registry. */
+KREG_API void kreg_registry_close(kreg_registry* registry);
+
+/* The folders searched, in order; null past the last. Lives as long as the registry. */
+KREG_API const char* kreg_registry_path(const kreg_registry* registry, size_t index);
+
+/* The structs that a visitor gets, and their strings, live only for that call. */
+typedef struct kreg_plugin_info {
+  size_t struct_size;
+  const char* name;
+  const char* manifest;
+  const char* skipped;  /* why it cannot serve; null if it can */
+  kreg_bool on_request; /* serves only when named or enabled */
+} kreg_plugin_info;
+
+typedef struct kreg_kernel_info {
+  size_t struct_size;
+  const char* name;
+  /* Words, sweeps allowed, for problems that it serves; null for a helper. Sizes left out follow from `tile`. */
+  const char* serves;
+  int32_t tile[3]; /* the rows, columns and depth of one block's step */
+  kreg_device_kind device_kind;
+  int32_t min_arch;
+  int32_t max_arch; /* 0: every later one */
+  kreg_bool built;  /* false if trimmed from this build */
+} kreg_kernel_info;
+
+typedef void kreg_plugin_visitor(void* context, const kreg_plugin_info* plugin);
+typedef void kreg_kernel_visitor(void* context, const char* plugin, const kreg_kernel_info* kernel);
+
+/* Both load every plugin. With a device, a plugin that has no code for it counts as skipped. */
+KREG_API kreg_status kreg_registry_visit_plugins(kreg_registry* registry, const kreg_device* device,
+                                                 kreg_plugin_visitor* visit, void* context);
+KREG_API kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_kernel_visitor* visit, void* context);
+
+/* ---- Choice ---- */
+
+/* One way to serve a problem. The keys `plugin`, `kernel` and `variant` pin it. */
+typedef struct kreg_candidate {
+  size_t struct_size;
+  const char* kernel;
+  int64_t variant;
+  size_t workspace_bytes;
+  double estimated_us; /* helper launches included */
+  kreg_bool built;     /* this build holds its code for the device */
+  /* The main launch on a GPU; zeros where unknown. */
+  int32_t threads;
+  int64_t blocks;
+  int64_t shared_bytes;
+} kreg_candidate;
+
+/* A candidate, or else why the plugin or one of its candidates is out. */
+typedef struct kreg_verdict {
+  size_t struct_size;
+  const char* plugin;
+  const kreg_candidate* candidate; /* null if the plugin offered none */
+  const char* variant;             /* the candidate's variant in words; may be empty */
+  const char* declined;            /* null for a candidate that could be chosen */
+} kreg_verdict;
+
+typedef void kreg_verdict_visitor(void* context, const kreg_verdict* verdict);
+
+/* Visits the candidates in order of choice, then what was declined. Returns what planning would, but runs nothing.
+   For a description of an architecture that a plugin holds no code for, all its rows count as if built. */
+KREG_API kreg_status kreg_explain(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                                  kreg_verdict_visitor* visit, void* context);
+
+/* ---- Plans ---- */
+
+typedef struct kreg_plan kreg_plan;
+
+/* Validates, chooses and finishes all loading. A plan is immutable: threads and streams may share it. */
+KREG_API kreg_status kreg_plan_create(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                                      kreg_plan** plan);
+KREG_API void kreg_plan_destroy(kreg_plan* plan);
+
+/* What was chosen. Both live as long as the plan. */
+KREG_API const char* kreg_plan_plugin(const kreg_plan* plan);
+KREG_API const kreg_candidate* kreg_plan_candidate(const kreg_plan* plan);
+
+/* On a GPU, enqueues on `stream` (a CUstream or cudaStream_t) without allocating or synchronising, so it can be
+   captured. On the CPU, returns when done. The workspace needs no clearing, and 16-byte alignment. */
+KREG_API kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, void* workspace,
+                                   size_t workspace_bytes, void* stream);
+
+/* Plans through the registry's bounded cache, then runs. `align` and `max_workspace` come from what is passed. */
+KREG_API kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                              const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
