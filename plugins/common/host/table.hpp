@@ -1,0 +1,65 @@
+// The kernel table that gen writes for each plugin from its rows in configs/plugins.
+#pragma once
+
+#include <kreg/plugin.h>
+
+#include <span>
+
+struct CUlib_st;
+
+namespace kreg {
+
+// One embedded fatbin.
+struct Shard {
+  const unsigned char* image;
+  std::span<const int> machine_archs;
+  int ptx_arch;                 // 0: no PTX
+  CUlib_st* library = nullptr;  // loaded by the first plan that needs it
+};
+
+struct Kernel {
+  kreg_kernel_info info;
+  Shard* shard;  // null if this build holds no code for it
+
+  // Whether the row is meant for the device, built or not.
+  [[nodiscard]] constexpr bool serves(const kreg_device& device) const {
+    return device.kind == info.device_kind && device.arch >= info.min_arch &&
+           (info.max_arch == 0 || device.arch <= info.max_arch);
+  }
+
+  // Machine code also runs on later GPUs of its major version, PTX on any later GPU.
+  [[nodiscard]] constexpr bool built_for(const kreg_device& device) const {
+    if (shard == nullptr) return false;
+    for (const int arch : shard->machine_archs) {
+      if (arch / 10 == device.arch / 10 && arch <= device.arch) return true;
+    }
+    return shard->ptx_arch != 0 && shard->ptx_arch <= device.arch;
+  }
+};
+
+// A kernel with the value of its template argument, so that host and device derive their figures from one config.
+template <class Config>
+struct Row {
+  const Kernel* kernel;
+  Config config;
+};
+
+template <class Config>
+using Rows = std::span<const Row<Config>>;
+
+extern const std::span<const Kernel> all_kernels;
+
+inline const kreg_kernel_info* generated_kernel_at(size_t index) {
+  return index < all_kernels.size() ? &all_kernels[index].info : nullptr;
+}
+
+// The row that a candidate names, or null if it is of another form.
+template <class Config>
+const Row<Config>* find_row(Rows<Config> rows, const kreg_candidate& candidate) {
+  for (const Row<Config>& row : rows) {
+    if (row.kernel->info.name == candidate.kernel) return &row;
+  }
+  return nullptr;
+}
+
+}  // namespace kreg
