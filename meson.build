@@ -1,0 +1,70 @@
+project('kreg', 'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.1',
+  default_options: ['buildtype=release', 'c_std=c11', 'cpp_std=c++20', 'warning_level=3', 'libdir=lib'],
+)
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+python = find_program('python3')
+
+# With --gc-sections, each binary keeps only what it uses of the static libraries.
+add_project_arguments('-ffunction-sections', '-fdata-sections', language: ['c', 'cpp'])
+add_project_link_arguments('-Wl,--gc-sections', language: ['c', 'cpp'])
+
+# Relative to the program, so that an installed tree can be moved.
+program_rpath = '$ORIGIN' / run_command(
+  python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")',
+  get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'),
+  check: true,
+).stdout()
+
+threads_dep = dependency('threads')
+dl_dep = cpp.find_library('dl', required: false)
+
+# Headers only, without the flags of Debian's package: its shared library would join all that ships. One file of each
+# binary defines TOML_IMPLEMENTATION.
+tomlplusplus_dep = declare_dependency(
+  dependencies: dependency('tomlplusplus', version: '>=3.3', include_type: 'system').partial_dependency(
+    includes: true),
+  compile_args: ['-DTOML_HEADER_ONLY=0'],
+)
+boost_dep = declare_dependency(
+  dependencies: [dependency('boost', version: '>=1.74', include_type: 'system'), dl_dep],
+  compile_args: '-DBOOST_DLL_USE_STD_FS',
+)
+cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system')
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+have_cuda = nvcc.found()
+cuda_headers_dep = dependency('', required: false)
+if have_cuda
+  # nvcc on PATH may be a link or a wrapper script, so ask it where its Toolkit is.
+  cuda_root = ''
+  foreach line : run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr().split('\n')
+    if line.startswith('#$ TOP=')
+      cuda_root = line.substring(7)
+    endif
+  endforeach
+  cuda_headers_dep = declare_dependency(
+    compile_args: fs.is_file(cuda_root / 'include/cuda.h') ? ['-isystem' + cuda_root / 'include'] : [],
+  )
+endif
+
+foreach folder : ['core', 'plugins', 'tools', 'examples']
+  if fs.exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach
+
+# Debian's doctest has no pkg-config file.
+if get_option('tests').allowed() and cpp.has_header('doctest/doctest.h')
+  doctest_dep = declare_dependency()
+else
+  doctest_dep = dependency('doctest', include_type: 'system', allow_fallback: true, required: get_option('tests'))
+endif
+if doctest_dep.found()
+  subdir('tests')
+endif
+
+install_subdir('configs/workloads', install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
