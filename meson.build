@@ -6,7 +6,8 @@ project('kreg', 'c', 'cpp',
 
 fs = import('fs')
 cpp = meson.get_compiler('cpp')
-python = find_program('python3')
+# The interpreter itself: a version manager's shim would slow every generated step.
+python = find_program(run_command('python3', '-c', 'import sys; print(sys.executable)', check: true).stdout().strip())
 
 # With --gc-sections, each binary keeps only what it uses of the static libraries.
 add_project_arguments('-ffunction-sections', '-fdata-sections', language: ['c', 'cpp'])
@@ -38,19 +39,22 @@ cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system')
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()
 cuda_headers_dep = dependency('', required: false)
+cuda_library_dir = '/usr/local/cuda/lib64'
 if have_cuda
   # nvcc on PATH may be a link or a wrapper script, so ask it where its Toolkit is.
   cuda_root = ''
   foreach line : run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr().split('\n')
     if line.startswith('#$ TOP=')
-      cuda_root = line.substring(7)
+      cuda_root = line.substring(7).replace('/bin/..', '')
     endif
   endforeach
+  cuda_library_dir = cuda_root / 'lib64'
   cuda_headers_dep = declare_dependency(
     compile_args: fs.is_file(cuda_root / 'include/cuda.h') ? ['-isystem' + cuda_root / 'include'] : [],
   )
 endif
 
+subdir('gen')
 foreach folder : ['core', 'plugins', 'tools', 'examples']
   if fs.exists(folder / 'meson.build')
     subdir(folder)

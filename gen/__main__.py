@@ -1,0 +1,125 @@
+"""The steps of the build that plugins/meson.build runs, and two for scripts."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from gen import archs, build_folder, emit, nvcc
+from gen.files import GenError, write_if_changed
+from gen.rows import read_plugin
+from gen.selection import Trim, read_kernel_set, select_shards
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _trim(args: argparse.Namespace) -> Trim:
+    return Trim(args.kernels, args.exclude_kernels, read_kernel_set(args.kernel_set) if args.kernel_set else None)
+
+
+def _targets(args: argparse.Namespace) -> list[archs.Target]:
+    alias = _words(build_folder.undeclared_option("cuda_archs", args.build_root))
+    if alias and args.archs and alias != args.archs:
+        raise GenError("cuda_archs and gpu_archs are two names of one option: set only one")
+    return archs.choose_targets(args.archs or alias, nvcc.toolkit_archs(args.nvcc)) if args.nvcc else []
+
+
+def configure(args: argparse.Namespace) -> None:
+    """Check the rows and the options, and print what Meson needs, as lines of tab-separated fields."""
+    plugins = [read_plugin(path) for path in args.configs]
+    trim = _trim(args)
+    targets = _targets(args)
+    records = [("archs", "", ",".join(map(str, targets)) or "none")]
+    if gone := trim.check(plugins):
+        records.append(("warning", "", f"{args.kernel_set}: no family that is built has {', '.join(gone)}"))
+
+    stems = {plugin.name for plugin in plugins}
+    for plugin in plugins:
+        shards = select_shards(plugin, trim, targets)
+        records += [("input", plugin.name, str(path)) for path in plugin.inputs]
+        for shard in shards:
+            stems.add(shard.stem)
+            spills = [f"--allow-spills={kernel.name}" for kernel in shard.kernels if kernel.form.allow_spills]
+            flags = [f"--flag={flag}" for flag in shard.code.nvcc_flags()]
+            records.append(("shard", plugin.name, " ".join([shard.stem, *flags, *spills])))
+        built = [kernel.name for shard in shards for kernel in shard.kernels]
+        summary = f"{len(built)} of {len(plugin.kernels)} GPU kernels" if plugin.kernels else "host code only"
+        records.append(("summary", plugin.name, summary))
+        if plugin.trim and (trim.globs or trim.names is not None):
+            records += [("chosen", plugin.name, name) for name in built]
+    build_folder.prepare_plugin_folder(args.folder, stems)
+    print("\n".join("\t".join(record) for record in records))
+
+
+def expand(args: argparse.Namespace) -> None:
+    """Write one plugin's device sources, table and manifest."""
+    plugin = read_plugin(args.config)
+    shards = select_shards(plugin, _trim(args), archs.parse_targets(args.archs))
+    for shard in shards:
+        write_if_changed(args.folder / f"{shard.stem}.cu", emit.device_source(shard))
+    write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards))
+    write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, shards))
+
+
+def fatbin(args: argparse.Namespace) -> None:
+    """Compile one shard."""
+    nvcc.compile_shard(
+        args.nvcc, args.flag, args.source, args.output, allow_spills=args.allow_spills, werror=args.werror
+    )
+
+
+def embed(args: argparse.Namespace) -> None:
+    """Write the source that embeds a plugin's fatbins."""
+    write_if_changed(args.output, emit.embedded_images(args.fatbins))
+
+
+def report(args: argparse.Namespace) -> None:
+    """Print the kernels, bytes and compile time of each plugin in a build."""
+    print(build_folder.size_report(args.build / "plugins"))
+
+
+def gpus(_: argparse.Namespace) -> None:
+    """Print the architectures of this machine's GPUs."""
+    print(",".join(map(str, archs.installed_gpus())))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python3 -m gen", description=__doc__)
+    subparsers = parser.add_subparsers(required=True, dest="command")
+    commands = {}
+    for step in (configure, expand, fatbin, embed, report, gpus):
+        commands[step] = subparsers.add_parser(step.__name__, help=step.__doc__)
+        commands[step].set_defaults(step=step)
+
+    for step in (configure, expand):
+        commands[step].add_argument("--folder", type=Path, required=True)
+        commands[step].add_argument("--kernel-set", type=Path)
+        for option in ("--archs", "--kernels", "--exclude-kernels"):
+            commands[step].add_argument(option, type=_words, default=[])
+    commands[configure].add_argument("--build-root", type=Path, required=True)
+    commands[configure].add_argument("--nvcc")
+    commands[configure].add_argument("configs", type=Path, nargs="*")
+    commands[expand].add_argument("config", type=Path)
+    commands[fatbin].add_argument("--nvcc", required=True)
+    commands[fatbin].add_argument("--flag", action="append", default=[])
+    commands[fatbin].add_argument("--allow-spills", action="append", default=[], metavar="KERNEL")
+    commands[fatbin].add_argument("--werror", action="store_true")
+    commands[fatbin].add_argument("source", type=Path)
+    commands[fatbin].add_argument("output", type=Path)
+    commands[embed].add_argument("output", type=Path)
+    commands[embed].add_argument("fatbins", type=Path, nargs="+")
+    commands[report].add_argument("build", type=Path)
+    return parser
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    try:
+        args.step(args)
+    except (GenError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""The text of every generated file."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gen.files import FORMAT_VERSION, SOURCE_ROOT
+from gen.rows import Kernel, Plugin
+from gen.selection import Shard
+
+BANNER = "Written by gen from configs/plugins. Do not edit."
+
+
+def _source(headers: Iterable[str], body: Iterable[str]) -> str:
+    includes = [f'#include "{header}"' for header in dict.fromkeys(headers)]
+    return "\n".join([f"// {BANNER}", *includes, "", "namespace kreg {", *body, "}  // namespace kreg", ""])
+
+
+def _image_symbol(stem: str) -> str:
+    return "kreg_image_" + stem.replace(".", "_")
+
+
+def device_source(shard: Shard) -> str:
+    body = []
+    for kernel in shard.kernels:
+        alias = f"{kernel.name}_t"
+        body += [
+            f"using {alias} = {kernel.form.kernel}<({kernel.config})>;",
+            f'extern "C" __global__ __launch_bounds__({alias}::threads, {alias}::min_blocks)',
+            f"void {kernel.name}(const __grid_constant__ {alias}::Params params) {{ {alias}::run(params); }}",
+        ]
+    return _source((kernel.form.device_header for kernel in shard.kernels), body)
+
+
+def _kernel_entry(kernel: Kernel, shard_index: int | None) -> str:
+    info = {
+        "struct_size": "sizeof(kreg_kernel_info)",
+        "name": json.dumps(kernel.name),
+        "serves": "nullptr" if kernel.serves is None else json.dumps(kernel.serves),
+        "tile": "{" + ", ".join(map(str, kernel.tile)) + "}",
+        "device_kind": "KREG_DEVICE_CUDA",
+        "min_arch": kernel.archs.first,
+        "max_arch": kernel.archs.last,
+        "built": int(shard_index is not None),
+    }
+    fields = ", ".join(f".{name} = {value}" for name, value in info.items())
+    return f"{{{{{fields}}}, {'nullptr' if shard_index is None else f'&shard_{shard_index}'}}}"
+
+
+def _span(name: str, element: str, entries: Sequence[str]) -> list[str]:
+    """Defines a span over an array. Both are constant data, so loading a plugin runs no code."""
+    span = f"constinit const std::span<const {element}> {name}"
+    if not entries:
+        return [span + ";"]
+    array = [f"static constexpr {element} {name}_data[] = {{", *(f"    {entry}," for entry in entries), "};"]
+    return [*array, f"{span}{{{name}_data}};"]
+
+
+def host_table(plugin: Plugin, shards: Sequence[Shard]) -> str:
+    body = []
+    for index, shard in enumerate(shards):
+        image = _image_symbol(shard.stem)
+        archs = ", ".join(str(target.arch) for target in shard.code.targets)
+        body += [
+            f'extern "C" const unsigned char {image}[];',
+            f"static constexpr int shard_{index}_archs[] = {{{archs}}};",
+            f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {shard.code.ptx_arch}}};",
+        ]
+    shard_of = {kernel.name: index for index, shard in enumerate(shards) for kernel in shard.kernels}
+    body += _span("all_kernels", "Kernel", [_kernel_entry(k, shard_of.get(k.name)) for k in plugin.kernels])
+    for form in plugin.forms:
+        rows = [f"{{&all_kernels_data[{i}], {k.config}}}" for i, k in enumerate(plugin.kernels) if k.form is form]
+        body += _span(f"{form.name}_rows", f"Row<{form.config_type}>", rows)
+    return _source(["common/host/table.hpp", *(form.host_header for form in plugin.forms)], body)
+
+
+def embedded_images(fatbins: Sequence[Path]) -> str:
+    """In .nv_fatbin, where cuobjdump looks. The digests make this source change whenever an image does."""
+    lines = [f"// {BANNER}"]
+    for fatbin in fatbins:
+        symbol = _image_symbol(fatbin.stem)
+        directives = [
+            '.pushsection .nv_fatbin, "a"',
+            ".balign 8",
+            f".globl {symbol}",
+            f".hidden {symbol}",
+            f'{symbol}: .incbin "{fatbin}"',
+            f"/* {hashlib.sha256(fatbin.read_bytes()).hexdigest()} */",
+            ".popsection",
+        ]
+        assembly = json.dumps("\n".join(directives), ensure_ascii=False)
+        lines.append(f"asm({assembly});")
+    return "\n".join([*lines, ""])
+
+
+def _plugin_abi() -> int:
+    header = (SOURCE_ROOT / "core/include/kreg/plugin.h").read_text(encoding="utf-8")
+    return int(re.findall(r"#define KREG_PLUGIN_ABI (\d+)", header)[0])
+
+
+def manifest(plugin: Plugin, shards: Sequence[Shard]) -> str:
+    keys = {
+        "version": FORMAT_VERSION,
+        "name": plugin.name,
+        "abi": _plugin_abi(),
+        "library": f"libkreg_{plugin.name}.so",
+        "operations": plugin.operations,
+        "devices": plugin.devices,
+        "on_request": plugin.on_request,
+        "last_resort": plugin.last_resort,
+    }
+    if plugin.forms:
+        keys["architectures"] = sorted({name for shard in shards for name in shard.code.manifest_names()})
+    # For these types, JSON and TOML spell values alike.
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

@@ -1,0 +1,106 @@
+"""Compiles a shard to a fatbin, and fails where ptxas reports that a kernel lost its speed."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gen.cache import Cache, Result
+from gen.files import SOURCE_ROOT, GenError, write_if_changed
+
+FLAGS = (
+    *("-fatbin", "-std=c++20", "-O3", "--expt-relaxed-constexpr", "-Xptxas=-v", "-Xfatbin=-compress-all"),
+    f"-I{SOURCE_ROOT / 'plugins'}",
+    f"-I{SOURCE_ROOT / 'core/include'}",
+)
+FIRST_WITH_COMPRESS_MODE = (12, 8)
+ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
+SECONDS_LABEL = "compile seconds:"
+STATISTIC = re.compile(r"ptxas info\s*:|\s*\d+ bytes stack frame|\s*$")
+
+
+def _ask(nvcc: str, option: str) -> str:
+    return subprocess.run([nvcc, option], capture_output=True, text=True, check=True).stdout
+
+
+def toolkit_archs(nvcc: str) -> list[int]:
+    return [int(arch) for arch in re.findall(r"^sm_(\d+)$", _ask(nvcc, "--list-gpu-code"), re.MULTILINE)]
+
+
+def find_faults(log: str, allow_spills: Collection[str]) -> list[str]:
+    faults = []
+    kernel = arch = ""
+    for line in log.splitlines():
+        if entry := re.search(r"Compiling entry function '(\w+)' for '(\w+)'", line):
+            kernel, arch = entry.groups()
+        elif re.search(r"\bC75\d\d\b", line):  # such as wgmma instructions that were serialised
+            faults.append(line.strip())
+        elif re.search(r"\b[1-9]\d* bytes spill", line) and kernel not in allow_spills:
+            faults.append(f"{kernel} spills registers on {arch}: {line.strip()}")
+    return faults
+
+
+def _read_depfile(path: Path) -> list[Path]:
+    prerequisites = path.read_text(encoding="utf-8").replace("\\\n", " ").split(":", 1)[1]
+    return [Path(word.replace("\\ ", " ")).resolve() for word in re.findall(r"(?:\\ |\S)+", prerequisites)]
+
+
+def _depfile_text(target: Path, inputs: Sequence[Path]) -> str:
+    words = [re.sub(r"([ #])", r"\\\1", str(path)).replace("$", "$$") for path in (target, *inputs)]
+    return f"{words[0]}: {' '.join(words[1:])}\n"
+
+
+def _run(command: Sequence[str], source: Path) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        fatbin, depfile = Path(folder, "shard.fatbin"), Path(folder, "shard.d")
+        started = time.monotonic()
+        process = subprocess.run(
+            [*command, "-MD", "-MF", depfile, "-o", fatbin, source],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if process.returncode != 0:
+            raise GenError(f"nvcc failed on {source}:\n{process.stdout}")
+        headers = sorted(set(_read_depfile(depfile)) - {source.resolve()})
+        return Result(headers, fatbin.read_bytes(), process.stdout, time.monotonic() - started)
+
+
+def compile_shard(
+    nvcc: str, flags: Sequence[str], source: Path, fatbin: Path, *, allow_spills: Collection[str], werror: bool
+) -> None:
+    """Writes the fatbin, and beside it the depfile (.d) and the report of ptxas (.ptxas)."""
+    version = _ask(nvcc, "--version")
+    release = tuple(map(int, re.findall(r"release (\d+)\.(\d+)", version)[0]))
+    flags = [*FLAGS, *flags, *(["--compress-mode=size"] if release >= FIRST_WITH_COMPRESS_MODE else [])]
+
+    environment = [os.environ.get(name, "") for name in ENVIRONMENT]
+    cache = Cache([version, *flags, *environment, source.read_text(encoding="utf-8")])
+    result = cache.fetch()
+    if result is None:
+        result = _run([nvcc, *flags], source)
+        cache.store(result)
+
+    report = fatbin.with_suffix(".ptxas")
+    report.write_text(f"{SECONDS_LABEL} {result.seconds:.2f}\n{result.log}", encoding="utf-8")
+    diagnostics = "".join(line for line in result.log.splitlines(keepends=True) if not STATISTIC.match(line))
+    sys.stderr.write(diagnostics)
+    faults = find_faults(result.log, allow_spills)
+    if werror and "warning" in diagnostics:
+        faults.append("warnings are errors in this build")
+    if faults:
+        raise GenError("\n".join([*faults, f"The whole report is in {report}"]))
+    fatbin.with_suffix(".d").write_text(_depfile_text(fatbin, result.inputs), encoding="utf-8")
+    write_if_changed(fatbin, result.output)
+
+
+def compile_seconds(fatbin: Path) -> float:
+    """What the compilation took, even if this build had it from the cache."""
+    first_line = fatbin.with_suffix(".ptxas").read_text(encoding="utf-8").partition("\n")[0]
+    return float(first_line.removeprefix(SECONDS_LABEL))

@@ -1,0 +1,18 @@
+plugin_host_sources = files('host/error.cpp')
+if have_cuda
+  plugin_host_sources += files(
+    'host/driver.cpp',
+    'host/launch.cpp',
+  )
+endif
+
+plugin_headers_dep = declare_dependency(
+  include_directories: include_directories('..', '../../core/include'),
+  compile_args: '-DKREG_HAVE_CUDA=@0@'.format(have_cuda.to_int()),
+  dependencies: [cuda_headers_dep, threads_dep],
+)
+plugin_host_dep = declare_dependency(
+  link_with: static_library('plugin_host', plugin_host_sources,
+    dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden'),
+  dependencies: plugin_headers_dep,
+)
