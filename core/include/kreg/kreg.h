@@ -139,16 +139,16 @@ KREG_API kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_k
 
 /* One way to serve a problem. The keys `plugin`, `kernel` and `variant` pin it. */
 typedef struct kreg_candidate {
-  size_t struct_size;
-  const char* kernel;
-  int64_t variant;
-  size_t workspace_bytes;
-  double estimated_us; /* helper launches included */
-  kreg_bool built;     /* this build holds its code for the device */
-  /* The main launch on a GPU; zeros where unknown. */
-  int32_t threads;
-  int64_t blocks;
-  int64_t shared_bytes;
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_candidate));
+  const char* kernel KREG_DEFAULT(nullptr);
+  int64_t variant KREG_DEFAULT(0);
+  size_t workspace_bytes KREG_DEFAULT(0);
+  double estimated_us KREG_DEFAULT(0); /* helper launches included */
+  kreg_bool built KREG_DEFAULT(0);     /* this build holds its code for the device */
+  /* The main launch on a GPU KREG_DEFAULT(0); zeros where unknown. */
+  int32_t threads KREG_DEFAULT(0);
+  int64_t blocks KREG_DEFAULT(0);
+  int64_t shared_bytes KREG_DEFAULT(0);
 } kreg_candidate;
 
 /* A candidate, or else why the plugin or one of its candidates is out. */
