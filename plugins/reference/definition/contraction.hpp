@@ -1,0 +1,110 @@
+// Every operation is a batch of matrix products whose elements lie somewhere in its operands:
+//
+//   result(batch, i, j) = sum over l of a(batch, i, l) * b(batch, l, j)
+//
+// An Operation says where. It works on each index apart, so that a loop pays for each index once:
+//
+//   extents()              the range of each index
+//   row(batch, i)          a Row: what i contributes to the place of a
+//   step(batch, l)         a Step: what l contributes to the place of a, and in its member `b`, to that of b
+//   column(batch, j)       what j contributes to the place of b
+//   locate_a(row, step)    the place of a, or `padding`
+//   target(batch, i, j)    the Target of the result
+#pragma once
+
+#include "reference/definition/arithmetic.hpp"
+#include "reference/definition/epilogue.hpp"
+
+namespace kreg::reference {
+
+inline constexpr int64_t padding = -1;
+
+struct Extents {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+
+  [[nodiscard]] KREG_PLAIN int64_t results() const { return batches * rows * columns; }
+  [[nodiscard]] KREG_PLAIN int64_t flatten(int64_t batch, int64_t i, int64_t j) const {
+    return (batch * rows + i) * columns + j;
+  }
+};
+
+KREG_PLAIN int64_t lesser(int64_t x, int64_t y) { return x < y ? x : y; }
+KREG_PLAIN int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
+
+// Removes the lowest digit of a mixed-radix number, and returns it.
+KREG_PLAIN int64_t take_digit(int64_t& number, int64_t radix) {
+  const int64_t rest = number / radix;
+  const int64_t digit = number - rest * radix;
+  number = rest;
+  return digit;
+}
+
+// The second stage of `column_sums`, over the values that Contraction::finish kept.
+struct ColumnSums {
+  Extents extents;
+  const double* values;
+  void* sums;
+  kreg_type type;
+
+  static ColumnSums of(const kreg_problem& problem, const Extents& extents, const double* values, void* sums) {
+    return {extents, values, sums, problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32};
+  }
+
+  [[nodiscard]] KREG_PLAIN int64_t count() const { return extents.batches * extents.columns; }
+
+  KREG_PLAIN void write(int64_t index) const {
+    const double* column = values + extents.flatten(index / extents.columns, 0, index % extents.columns);
+    double sum = 0;
+    for (int64_t i = 0; i < extents.rows; ++i) sum += column[i * extents.columns];
+    store_float(sums, type, index, sum);
+  }
+};
+
+// One run of an operation.
+template <class Operation>
+struct Contraction {
+  Operation operation;
+  Extents extents;
+  Input a;
+  Input b;
+  Epilogue epilogue;
+  double* values;  // one for each result if there are column sums, else null
+
+  Contraction(const kreg_problem& problem, const kreg_operands& operands, double* kept_values)
+      : operation(problem),
+        extents(operation.extents()),
+        a{operands.a, Format::of(problem.type, problem.planar != 0, problem.a_plane_stride), operands.scalars->a_zero,
+          problem.conj_a != 0},
+        b{operands.b, Format::of(problem.b_type, problem.planar != 0, problem.b_plane_stride), operands.scalars->b_zero,
+          problem.conj_b != 0},
+        epilogue(problem, operands),
+        values(kept_values) {
+    if (operands.scalars->alpha == 0 && operands.scalars->alpha_imag == 0) extents.depth = 0;
+  }
+
+  // The definition, over a range of l. The loops that do the work only share its terms among results.
+  template <class Sum>
+  [[nodiscard]] KREG_PLAIN typename Sum::Value sum(int64_t batch, int64_t i, int64_t j, int64_t begin,
+                                                   int64_t end) const {
+    const auto row = operation.row(batch, i);
+    const int64_t column = operation.column(batch, j);
+    typename Sum::Value total{};
+    for (int64_t l = begin; l < end; ++l) {
+      const auto step = operation.step(batch, l);
+      const int64_t at = operation.locate_a(row, step);
+      if (at != padding) total += Sum::product(Sum::load(a, at), Sum::load(b, step.b + column));
+    }
+    return total;
+  }
+
+  template <class Sum>
+  KREG_PLAIN void finish(int64_t batch, int64_t i, int64_t j, const typename Sum::Value& total) const {
+    const double value = epilogue.write(operation.target(batch, i, j), Sum::result(total));
+    if (values != nullptr) values[extents.flatten(batch, i, j)] = value;
+  }
+};
+
+}  // namespace kreg::reference

@@ -1,0 +1,118 @@
+// From a finished sum to a stored element.
+#pragma once
+
+#include "reference/definition/storage.hpp"
+
+namespace kreg::reference {
+
+// Where one result goes, and which entries of the epilogue's vectors belong to it.
+struct Target {
+  int64_t out;
+  int64_t c;
+  int64_t row;
+  int64_t column;
+};
+
+KREG_PLAIN double activate(kreg_activation activation, double v) {
+  constexpr double sqrt_half = 0.70710678118654752440;
+  constexpr double sqrt_two_over_pi = 0.79788456080286535588;
+  switch (activation) {
+    case KREG_ACTIVATION_RELU: return v < 0 ? 0 : v;
+    case KREG_ACTIVATION_HSWISH: return v * std::fmin(std::fmax(v + 3, 0.0), 6.0) / 6;
+    // erfc(-x) is 1 + erf(x), and 2 / (1 + exp(-2x)) is 1 + tanh(x), without their cancellation.
+    case KREG_ACTIVATION_GELU: return v / 2 * std::erfc(-v * sqrt_half);
+    case KREG_ACTIVATION_GELU_TANH: return v / (1 + std::exp(-2 * sqrt_two_over_pi * (v + 0.044715 * v * v * v)));
+    case KREG_ACTIVATION_SILU: return v / (1 + std::exp(-v));
+    default: return v;
+  }
+}
+
+// A part is absent if its pointer is null. Each `write` returns the value that the column sums take.
+class Epilogue {
+ public:
+  Epilogue(const kreg_problem& problem, const kreg_operands& operands)
+      : operands_(operands),
+        scalars_(*operands.scalars),
+        out_format_(Format::of(problem.out_type, problem.planar != 0, problem.out_plane_stride)),
+        c_format_(Format::of(problem.c_type, problem.planar != 0, problem.c_plane_stride)),
+        bias_type_(problem.bias),
+        activation_(problem.activation),
+        exact_(stays_whole()) {}
+
+  KREG_PLAIN double write(const Target& target, double sum) const {
+    double v = scalars_.alpha;
+    if (operands_.row_scale != nullptr) v *= operands_.row_scale[target.row];
+    if (operands_.col_scale != nullptr) v *= operands_.col_scale[target.column];
+    v *= sum;
+    if (operands_.bias != nullptr) v += scalars_.bias_scale * load_real(operands_.bias, bias_type_, target.column);
+    if (operands_.c != nullptr) {
+      v += scalars_.beta * (load_real(operands_.c, c_format_.part, target.c) - scalars_.c_zero);
+    }
+    v = masked(target) ? 0 : activate(activation_, v);
+
+    if (is_integer(out_format_.part)) {
+      store_integer(operands_.out, out_format_.part, target.out, v * scalars_.out_scale, scalars_.out_zero);
+    } else {
+      store_float(operands_.out, out_format_.part, target.out, v * scalars_.out_scale);
+    }
+    return v;
+  }
+
+  // Unsigned, so that the arithmetic wraps; it stands for an s32.
+  KREG_PLAIN double write(const Target& target, uint32_t sum) const {
+    if (!exact_) return write(target, static_cast<double>(static_cast<int32_t>(sum)));
+
+    uint32_t v = wrap(scalars_.alpha) * sum;
+    if (operands_.bias != nullptr) v += load_integer(operands_.bias, bias_type_, target.column);
+    if (operands_.c != nullptr) {
+      const uint32_t c = load_integer(operands_.c, c_format_.part, target.c);
+      v += wrap(scalars_.beta) * (c - scalars_.c_zero);
+    }
+    if (masked(target) || (activation_ == KREG_ACTIVATION_RELU && static_cast<int32_t>(v) < 0)) v = 0;
+    static_cast<uint32_t*>(operands_.out)[target.out] = v + scalars_.out_zero;
+    return static_cast<int32_t>(v);
+  }
+
+  KREG_PLAIN double write(const Target& target, const Complex<double>& sum) const {
+    Complex<double> v = scale(scalars_.alpha, scalars_.alpha_imag, sum);
+    if (operands_.c != nullptr) {
+      v += scale(scalars_.beta, scalars_.beta_imag, load_complex(operands_.c, c_format_, target.c));
+    }
+    store_complex(operands_.out, out_format_, target.out, v);
+    return v.real;
+  }
+
+ private:
+  // Whether an integer sum reaches an s32 output through whole numbers alone.
+  [[nodiscard]] bool stays_whole() const {
+    const auto whole = [](double x) { return std::isfinite(x) && x == std::rint(x); };
+    return out_format_.part == KREG_TYPE_S32 && whole(scalars_.alpha) && scalars_.out_scale == 1 &&
+           operands_.row_scale == nullptr && operands_.col_scale == nullptr &&
+           (operands_.bias == nullptr || (bias_type_ == KREG_TYPE_S32 && scalars_.bias_scale == 1)) &&
+           (operands_.c == nullptr || (is_integer(c_format_.part) && whole(scalars_.beta))) &&
+           (activation_ == KREG_ACTIVATION_NONE || activation_ == KREG_ACTIVATION_RELU);
+  }
+
+  [[nodiscard]] KREG_PLAIN bool masked(const Target& target) const {
+    return operands_.mask != nullptr && !(load_real(operands_.mask, out_format_.part, target.out) > 0);
+  }
+
+  KREG_PLAIN static uint32_t wrap(double whole) {
+    return static_cast<uint32_t>(static_cast<int64_t>(std::fmod(whole, 4294967296.0)));
+  }
+
+  // A real factor keeps an infinite part from spoiling the other one.
+  KREG_PLAIN static Complex<double> scale(double real, double imag, const Complex<double>& x) {
+    return imag == 0 ? Complex<double>{real * x.real, real * x.imag} : Complex<double>{real, imag} * x;
+  }
+
+  kreg_operands operands_;
+  kreg_scalars scalars_;
+  Format out_format_;
+  Format c_format_;
+  kreg_type bias_type_;
+  kreg_activation activation_;
+  bool exact_;
+};
+
+}  // namespace kreg::reference

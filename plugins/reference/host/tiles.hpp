@@ -1,0 +1,128 @@
+// The sums on the host: tiles of results, shared among threads.
+#pragma once
+
+#include <vector>
+
+#include "reference/definition/contraction.hpp"
+#include "reference/host/host.hpp"
+#include "reference/host/parallel.hpp"
+
+namespace kreg::reference {
+
+// Each element of b is decoded once for all the tile's rows, and each element of a once for all its columns.
+template <class Operation, class Sum>
+class HostTile {
+ public:
+  HostTile(const Contraction<Operation>& job, int64_t index)
+      : job_(job),
+        first_j_(take_digit(index, pieces(job.extents.columns, host_tile_columns)) * host_tile_columns),
+        first_i_(take_digit(index, pieces(job.extents.rows, host_tile_rows)) * host_tile_rows),
+        batch_(index),
+        height_(lesser(host_tile_rows, job.extents.rows - first_i_)),
+        width_(lesser(host_tile_columns, job.extents.columns - first_j_)),
+        b_(host_tile_depth * width_),
+        sums_(height_ * width_) {
+    for (int64_t i = 0; i < height_; ++i) rows_.push_back(job.operation.row(batch_, first_i_ + i));
+    for (int64_t j = 0; j < width_; ++j) columns_.push_back(job.operation.column(batch_, first_j_ + j));
+  }
+
+  static int64_t count(const Extents& extents) {
+    return extents.batches * pieces(extents.rows, host_tile_rows) * pieces(extents.columns, host_tile_columns);
+  }
+
+  void run() {
+    for (int64_t l = 0; l < job_.extents.depth; l += host_tile_depth) {
+      load_steps(l, lesser(l + host_tile_depth, job_.extents.depth));
+      for (int64_t i = 0; i < height_; ++i) width_ == 1 ? add_to_one(i) : add_to_row(i);
+    }
+    for (int64_t i = 0; i < height_; ++i) {
+      for (int64_t j = 0; j < width_; ++j) {
+        job_.template finish<Sum>(batch_, first_i_ + i, first_j_ + j, sums_[i * width_ + j]);
+      }
+    }
+  }
+
+ private:
+  using Value = typename Sum::Value;
+
+  void load_steps(int64_t begin, int64_t end) {
+    steps_.clear();
+    Value* b = b_.data();
+    for (int64_t l = begin; l < end; ++l) {
+      const int64_t start = steps_.emplace_back(job_.operation.step(batch_, l)).b;
+      for (const int64_t column : columns_) *b++ = Sum::load(job_.b, start + column);
+    }
+  }
+
+  // Calls add(a, row of b) for each step at which row i holds no padding.
+  template <class Add>
+  void for_each_term(int64_t i, const Add& add) const {
+    const auto row = rows_[i];
+    const Input a = job_.a;
+    const Value* b = b_.data();
+    for (const auto& step : steps_) {
+      const int64_t at = job_.operation.locate_a(row, step);
+      if (at != padding) add(Sum::load(a, at), b);
+      b += width_;
+    }
+  }
+
+  void add_to_row(int64_t i) {
+    for_each_term(i, [sums = &sums_[i * width_], width = width_](const Value a, const Value* b) {
+      for (int64_t j = 0; j < width; ++j) sums[j] += Sum::product(a, b[j]);
+    });
+  }
+
+  // Depthwise layers have one column, whose sum can stay in a register.
+  void add_to_one(int64_t i) {
+    Value sum = sums_[i];
+    for_each_term(i, [&sum](const Value a, const Value* b) { sum += Sum::product(a, *b); });
+    sums_[i] = sum;
+  }
+
+  const Contraction<Operation>& job_;
+  int64_t first_j_;
+  int64_t first_i_;
+  int64_t batch_;
+  int64_t height_;
+  int64_t width_;
+  std::vector<typename Operation::Row> rows_;
+  std::vector<int64_t> columns_;
+  std::vector<typename Operation::Step> steps_;
+  std::vector<Value> b_;
+  std::vector<Value> sums_;
+};
+
+template <class Sum, class Operation>
+void run_tiles(const Contraction<Operation>& job, int threads) {
+  using Tile = HostTile<Operation, Sum>;
+  parallel_for(Tile::count(job.extents), threads, [&job](int64_t index) { Tile(job, index).run(); });
+}
+
+// Sums of f64 elements take the host's widest float.
+template <SumKind kind, class Operation>
+void run_float_tiles(const Contraction<Operation>& job, int threads) {
+  if (job.a.format.part == KREG_TYPE_F64) {
+    run_tiles<Arithmetic<kind, long double>>(job, threads);
+  } else {
+    run_tiles<Arithmetic<kind>>(job, threads);
+  }
+}
+
+template <class Operation>
+void run_on_host(const kreg_problem& problem, const kreg_operands& operands, int threads) {
+  std::vector<double> values(problem.column_sums != 0 ? Operation(problem).extents().results() : 0);
+  const Contraction<Operation> job(problem, operands, values.empty() ? nullptr : values.data());
+  switch (sum_kind(problem)) {
+    case SumKind::real: run_float_tiles<SumKind::real>(job, threads); break;
+    case SumKind::complex: run_float_tiles<SumKind::complex>(job, threads); break;
+    case SumKind::integer: run_tiles<Arithmetic<SumKind::integer>>(job, threads); break;
+    case SumKind::hamming: run_tiles<Arithmetic<SumKind::hamming>>(job, threads); break;
+  }
+  if (!values.empty()) {
+    const auto sums = ColumnSums::of(problem, job.extents, values.data(), operands.column_sums);
+    for (int64_t index = 0; index < sums.count(); ++index) sums.write(index);
+  }
+}
+
+}  // namespace kreg::reference
