@@ -1,7 +1,8 @@
 project('kreg', 'c', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.1',
-  default_options: ['buildtype=release', 'c_std=c11', 'cpp_std=c++20', 'warning_level=3', 'libdir=lib'],
+  default_options: ['buildtype=release', 'c_std=c11', 'cpp_std=c++20', 'warning_level=3', 'libdir=lib',
+                    'pkgconfig.relocatable=true'],
 )
 
 fs = import('fs')
@@ -25,11 +26,13 @@ dl_dep = cpp.find_library('dl', required: false)
 
 # Headers only, without the flags of Debian's package: its shared library would join all that ships. One file of each
 # binary defines TOML_IMPLEMENTATION.
+tomlplusplus = dependency('tomlplusplus', version: '>=3.3', include_type: 'system')
+tomlplusplus_args = ['-DTOML_HEADER_ONLY=0']
+if tomlplusplus.type_name() == 'pkgconfig'
+  tomlplusplus_args += '-isystem' + tomlplusplus.get_variable('includedir', default_value: '/usr/include')
+endif
 tomlplusplus_dep = declare_dependency(
-  dependencies: dependency('tomlplusplus', version: '>=3.3', include_type: 'system').partial_dependency(
-    includes: true),
-  compile_args: ['-DTOML_HEADER_ONLY=0'],
-)
+  dependencies: tomlplusplus.partial_dependency(includes: true), compile_args: tomlplusplus_args)
 boost_dep = declare_dependency(
   dependencies: [dependency('boost', version: '>=1.74', include_type: 'system'), dl_dep],
   compile_args: '-DBOOST_DLL_USE_STD_FS',

@@ -16,7 +16,9 @@ doctest_main_dep = declare_dependency(
   dependencies: [doctest_dep, dl_dep, threads_dep],
 )
 
-foreach folder : ['core', 'harness', 'conformance', 'reference', 'cli', 'plugins', 'gen']
+unittest_args = ['-B', files('support/unittest_main.py')]
+
+foreach folder : ['core', 'harness', 'conformance', 'reference', 'cli', 'plugins', 'gen', 'build']
   if fs.exists(folder / 'meson.build')
     subdir(folder)
   endif

@@ -1,0 +1,109 @@
+import os
+import subprocess
+import sys
+import unittest
+from unittest import mock
+
+from gen import emit
+from gen.archs import ArchRange, Target, choose_targets, code_for, parse_targets
+from gen.files import SOURCE_ROOT, GenError, read_toml
+from gen.selection import Trim, read_kernel_set, select_shards
+from tests.gen.toy import HELPER, ToyCase
+
+ROWS = '{ type = ["f16", "s8"], tile = ["8", "16"] }'
+HOPPER = [Target(90, 90)]
+
+
+class ArchsTest(unittest.TestCase):
+    def test_code_follows_from_the_row_and_the_targets(self) -> None:
+        for row, targets, expected in [
+            ("75", "90,75,80", ["sm_75", "sm_80", "sm_90", "compute_90"]),
+            ("80", "75,86", ["sm_86", "compute_86"]),
+            ("90a", "80,90,120", ["sm_90a"]),
+            ("75-89", "75,80,90", ["sm_75", "sm_80"]),
+            ("75-89", "75", ["sm_75", "compute_75"]),
+            ("75", "75on90", ["sm_75", "compute_75"]),
+            ("90a", "75on90", None),
+            ("75-89", "90", None),
+            ("75", "none", None),
+        ]:
+            with self.subTest(row=row, targets=targets):
+                code = code_for(ArchRange.parse(row), parse_targets(targets.split(",")))
+                self.assertEqual(code.manifest_names() if code else None, expected)
+
+    def test_an_older_path_is_assembled_for_the_newer_gpu(self) -> None:
+        code = code_for(ArchRange(75, 79), parse_targets(["75on90"]))
+        self.assertEqual(code.nvcc_flags() if code else None, ["-gencode=arch=compute_75,code=sm_90"])
+
+    def test_the_default_is_the_gpus_found_or_else_hopper(self) -> None:
+        for found, expected in [([], [90]), ([80, 86], [80, 86]), ([120], [90])]:
+            with self.subTest(found=found), mock.patch("gen.archs.installed_gpus", return_value=found):
+                self.assertEqual([target.arch for target in choose_targets([], [75, 80, 86, 90])], expected)
+
+    def test_bad_targets_are_refused(self) -> None:
+        for words, message in {
+            "sm_90": "give numbers",
+            "none,90": "none alone",
+            "70": "oldest",
+            "90on75": "older GPU",
+            "75on90,90": "both",
+            "81": "compiles for 75,90",
+        }.items():
+            with self.subTest(words), self.assertRaisesRegex(GenError, message):
+                choose_targets(words.split(","), [70, 75, 90])
+
+
+class TrimTest(ToyCase):
+    def built(self, trim: Trim, top: str = "") -> list[str]:
+        shards = select_shards(self.plugin(ROWS, top=top, rest=HELPER), trim, HOPPER)
+        return [kernel.name for shard in shards for kernel in shard.kernels]
+
+    def test_globs_and_names_add_up_and_exclusions_win(self) -> None:
+        trim = Trim(globs=["*_f16_*"], excluded=["*_16"], names=frozenset(["toy_s8_8"]))
+        self.assertEqual(self.built(trim), ["toy_f16_8", "toy_s8_8", "finish"])
+
+    def test_helpers_go_only_with_the_last_kernel(self) -> None:
+        self.assertIn("finish", self.built(Trim(excluded=["finish"])))
+        self.assertEqual(self.built(Trim(names=frozenset())), [])
+
+    def test_a_plugin_may_be_exempt(self) -> None:
+        self.assertEqual(len(self.built(Trim(names=frozenset()), top="trim = false")), 5)
+
+    def test_an_idle_glob_is_an_error_and_a_gone_name_is_not(self) -> None:
+        plugins = [self.plugin(ROWS)]
+        with self.assertRaisesRegex(GenError, 'exclude_kernels: "toy" matches no kernel'):
+            Trim(excluded=["toy"]).check(plugins)
+        names = read_kernel_set(self.write("set.toml", 'version = 1\nkernels = ["toy_s8_8", "gone"]\nproblems = []'))
+        self.assertEqual(Trim(names=names).check(plugins), ["gone"])
+
+    def test_trimming_removes_only_device_code(self) -> None:
+        plugin = self.plugin(ROWS)
+        table = emit.host_table(plugin, select_shards(plugin, Trim(globs=["toy_s8_8"]), HOPPER))
+        entries = [line for line in table.splitlines() if ".name =" in line]
+        self.assertEqual([line.endswith(".built = 1}, &shard_0},") for line in entries], [False, False, True, False])
+        self.assertEqual(sum(line.endswith(".built = 0}, nullptr},") for line in entries), 3)
+
+
+class ExpandTest(ToyCase):
+    def expand(self) -> set[str]:
+        """Returns the names of the files written."""
+        for path in (self.folder / "out").glob("*"):
+            os.utime(path, (0, 0))
+        (self.folder / "out").mkdir(exist_ok=True)
+        command = ["expand", f"--folder={self.folder / 'out'}", "--archs=80,90", str(self.folder / "toy.toml")]
+        subprocess.run([sys.executable, "-B", "-m", "gen", *command], cwd=SOURCE_ROOT, check=True)
+        return {path.name for path in (self.folder / "out").iterdir() if path.stat().st_mtime != 0}
+
+    def test_a_new_row_moves_no_other_shard(self) -> None:
+        self.plugin(ROWS)
+        self.assertEqual(self.expand(), {"toy.toml", "toy.table.cpp", "toy.f16.sm75.cu", "toy.s8.sm75.cu"})
+        self.plugin('{ type = "s8", tile = "32" }, ' + ROWS)
+        self.assertEqual(self.expand(), {"toy.table.cpp", "toy.s8.sm75.cu"})
+
+    def test_the_manifest_lists_the_code_held(self) -> None:
+        self.plugin('{ type = "f16", tile = "8", arch = "90a" }', top='on_request = ["cuda"]', rest=HELPER)
+        self.expand()
+        manifest = read_toml(self.folder / "out/toy.toml")
+        self.assertEqual(manifest.strings("architectures"), ["compute_90", "sm_80", "sm_90", "sm_90a"])
+        self.assertEqual(manifest.strings("on_request"), ["cuda"])
+        self.assertEqual(manifest.get("library", str), "libkreg_toy.so")
