@@ -33,11 +33,12 @@ KREG_API const char* kreg_version(void);
 KREG_API void kreg_problem_init(kreg_problem* problem, size_t struct_size);
 KREG_API void kreg_scalars_init(kreg_scalars* scalars, size_t struct_size);
 
-/* Validates a problem and fills in every derived key. Spatial axes past `axes` become one element wide. */
+/* Validates a problem and fills in every derived key. Spatial axes past `axes` become one element wide.
+   `resolved` gets the struct_size of `problem`, and may be the same struct. */
 KREG_API kreg_status kreg_problem_resolve(const kreg_problem* problem, kreg_problem* resolved);
 
-/* Writes the shortest `key=value` words that read back as this problem, cut to `capacity` as snprintf does.
-   `length` gets the uncut length. */
+/* Writes `op`, `type` and the fewest other `key=value` words that read back as this problem, cut to `capacity` as
+   snprintf does. `length` gets the uncut length. */
 KREG_API kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t capacity, size_t* length);
 
 /* The bytes from an operand's pointer to the end of its last element; 0 for one that is not used. */

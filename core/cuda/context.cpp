@@ -1,0 +1,96 @@
+#include "cuda/context.hpp"
+
+#include <deque>
+#include <memory>
+
+#include "src/support/error.hpp"
+
+namespace kreg::core::cuda {
+namespace {
+
+// Never destroyed: a host's static destructors may still run plans.
+std::deque<Gpu>& all_gpus() {
+  static std::deque<Gpu>* const gpus = [] {
+    int count = 0;
+    check(driver().device_count(&count), "count the GPUs");
+    auto found = std::make_unique<std::deque<Gpu>>();
+    for (int ordinal = 0; ordinal < count; ++ordinal) found->emplace_back(ordinal);
+    return found.release();
+  }();
+  return *gpus;
+}
+
+kreg_device describe(int ordinal, DeviceHandle handle) {
+  const auto attribute = [&](Attribute which) {
+    int value = 0;
+    check(driver().device_attribute(&value, which, handle), "read the GPU's attributes");
+    return value;
+  };
+  kreg_device device;
+  device.kind = KREG_DEVICE_CUDA;
+  device.ordinal = ordinal;
+  device.arch = attribute(Attribute::major) * 10 + attribute(Attribute::minor);
+  device.processors = attribute(Attribute::processors);
+  device.shared_bytes_per_block = attribute(Attribute::shared_bytes_per_block_opt_in);
+  device.shared_bytes_per_processor = attribute(Attribute::shared_bytes_per_processor);
+  device.threads_per_processor = attribute(Attribute::threads_per_processor);
+  device.clock_mhz = attribute(Attribute::clock_khz) / 1000;
+  device.l2_bytes = attribute(Attribute::l2_bytes);
+  constexpr int64_t transfers_per_clock = 2;
+  device.memory_bytes_per_us =
+      transfers_per_clock * attribute(Attribute::memory_clock_khz) * attribute(Attribute::memory_bus_bits) / 8 / 1000;
+  check(driver().device_name(device.name, sizeof device.name - 1, handle), "read the GPU's name");
+  return device;
+}
+
+}  // namespace
+
+Gpu::Gpu(int ordinal) : ordinal_(ordinal) { check(driver().device_get(&handle_, ordinal), "find the GPU"); }
+
+kreg_device Gpu::description() {
+  const std::lock_guard lock(mutex_);
+  if (description_.kind != KREG_DEVICE_CUDA) description_ = describe(ordinal_, handle_);
+  return description_;
+}
+
+Context Gpu::primary_context() {
+  const std::lock_guard lock(mutex_);
+  if (primary_ == nullptr) check(driver().retain_primary_context(&primary_, handle_), "make a context on the GPU");
+  return primary_;
+}
+
+Gpu& gpu(int ordinal) {
+  std::deque<Gpu>& gpus = all_gpus();
+  if (ordinal >= std::ssize(gpus)) fail(KREG_NO_DEVICE, "there is no cuda:", ordinal, "; GPUs found: ", gpus.size());
+  return gpus[ordinal];
+}
+
+bool has_gpu() {
+  try {
+    return !all_gpus().empty();
+  } catch (const Failure& failure) {
+    if (logging()) log_line(failure.what());
+    return false;
+  }
+}
+
+ContextScope::ContextScope(Gpu* gpu) {
+  if (gpu == nullptr) return;
+  DeviceHandle current = 0;
+  if (driver().current_device(&current) == success && current == gpu->handle()) return;
+  check(driver().push_context(gpu->primary_context()), "switch to the GPU");
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  Context borrowed = nullptr;
+  if (pushed_) driver().pop_context(&borrowed);
+}
+
+RelaxedCapture::RelaxedCapture() : exchanged_(driver().exchange_capture_mode(&other_mode_) == success) {}
+
+RelaxedCapture::~RelaxedCapture() {
+  if (exchanged_) driver().exchange_capture_mode(&other_mode_);
+}
+
+}  // namespace kreg::core::cuda

@@ -1,0 +1,58 @@
+// Real GPUs, and the state of the calling thread while kreg works on one.
+#pragma once
+
+#include <kreg/kreg.h>
+
+#include <mutex>
+
+#include "cuda/driver.hpp"
+
+namespace kreg::core::cuda {
+
+class Gpu {
+ public:
+  explicit Gpu(int ordinal);
+
+  [[nodiscard]] DeviceHandle handle() const { return handle_; }
+  // Both are fetched once. The context is never released.
+  kreg_device description();
+  Context primary_context();
+
+ private:
+  int ordinal_;
+  DeviceHandle handle_ = 0;
+  std::mutex mutex_;
+  kreg_device description_;
+  Context primary_ = nullptr;
+};
+
+// Lives as long as the process. Throws KREG_NO_DEVICE if there is no such GPU.
+Gpu& gpu(int ordinal);
+bool has_gpu();
+
+// Leaves the host's context current if it is on this GPU, and else borrows the primary one. Null does nothing.
+class ContextScope {
+ public:
+  explicit ContextScope(Gpu* gpu);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+// Lets this thread load code while a stream is being captured, which would otherwise end the capture.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture();
+
+ private:
+  CaptureMode other_mode_ = CaptureMode::relaxed;
+  bool exchanged_;
+};
+
+}  // namespace kreg::core::cuda

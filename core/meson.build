@@ -1,0 +1,55 @@
+kreg_headers_dep = declare_dependency(include_directories: 'include')
+
+core_exports = meson.current_source_dir() / 'exports.map'
+
+# Reading TOML is rare and its code is large, so it is built for size.
+core_toml = static_library('toml', 'src/text/toml.cpp',
+  dependencies: [kreg_headers_dep, tomlplusplus_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['optimization=s'],
+)
+
+kreg_lib = shared_library('kreg',
+  'cuda/architectures.cpp',
+  'cuda/context.cpp',
+  'cuda/driver.cpp',
+  'src/api.cpp',
+  'src/device.cpp',
+  'src/plan/cache.cpp',
+  'src/plan/choice.cpp',
+  'src/plan/operands.cpp',
+  'src/plan/plan.cpp',
+  'src/plan/survey.cpp',
+  'src/problem/coincidence.cpp',
+  'src/problem/conv.cpp',
+  'src/problem/gemm.cpp',
+  'src/problem/keys.cpp',
+  'src/problem/numerics.cpp',
+  'src/problem/resolve.cpp',
+  'src/problem/scalars.cpp',
+  'src/registry/library.cpp',
+  'src/registry/manifest.cpp',
+  'src/registry/plugin.cpp',
+  'src/registry/registry.cpp',
+  'src/registry/vocabulary.cpp',
+  'src/support/error.cpp',
+  'src/support/strings.cpp',
+  'src/text/document.cpp',
+  'src/text/row.cpp',
+  'src/text/words.cpp',
+  'src/text/workload.cpp',
+  dependencies: [kreg_headers_dep, boost_dep, threads_dep],
+  link_with: core_toml,
+  cpp_args: '-DKREG_VERSION="@0@"'.format(meson.project_version()),
+  gnu_symbol_visibility: 'inlineshidden',
+  # Plugins keep pointers into the core, so it stays mapped as they do.
+  link_args: ['-Wl,--version-script=' + core_exports, '-Wl,-z,nodelete'],
+  link_depends: core_exports,
+  soversion: 0,
+  install: true,
+  install_tag: 'runtime',
+)
+kreg_dep = declare_dependency(link_with: kreg_lib, dependencies: kreg_headers_dep)
+
+install_headers('include/kreg/kreg.h', 'include/kreg/kreg.hpp', 'include/kreg/plugin.h', 'include/kreg/problem.h',
+  subdir: 'kreg')

@@ -1,0 +1,186 @@
+// kreg.h: checks what a host passes, and lets no exception out.
+#include <kreg/kreg.h>
+
+#include <cstdio>
+
+#include "src/device.hpp"
+#include "src/plan/cache.hpp"
+#include "src/support/sized_struct.hpp"
+#include "src/text/workload.hpp"
+
+using namespace kreg::core;  // NOLINT(google-build-using-namespace): the C API must be outside any namespace
+
+struct kreg_workload : Workload {
+  using Workload::Workload;
+};
+struct kreg_registry : Registry {
+  using Registry::Registry;
+  PlanCache cache;
+};
+struct kreg_plan : Plan {
+  using Plan::Plan;
+};
+
+namespace {
+
+// Null unless the call succeeds.
+template <class Handle>
+Handle*& cleared(Handle** result, const char* name) {
+  return required(result, name) = nullptr;
+}
+
+std::span<const char* const> strings_of(const char* const* strings, size_t count, const char* name) {
+  if (count != 0) required(strings, name);
+  return {strings, count};
+}
+
+template <class Struct>
+void set_defaults(Struct* target, size_t struct_size) {
+  if (target != nullptr && struct_size >= sizeof(size_t)) write_struct(Struct{}, target, struct_size);
+}
+
+}  // namespace
+
+const char* kreg_last_error(void) { return last_error(); }
+const char* kreg_version(void) { return KREG_VERSION; }
+
+void kreg_problem_init(kreg_problem* problem, size_t struct_size) { set_defaults(problem, struct_size); }
+void kreg_scalars_init(kreg_scalars* scalars, size_t struct_size) { set_defaults(scalars, struct_size); }
+
+kreg_status kreg_problem_resolve(const kreg_problem* problem, kreg_problem* resolved) {
+  return guarded([&] {
+    const Resolved result = resolve(read_struct(problem, "problem"));
+    write_struct(result.problem, &required(resolved, "resolved"), problem->struct_size);
+  });
+}
+
+kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t capacity, size_t* length) {
+  return guarded([&] {
+    const std::string text = format_problem(resolve(read_struct(problem, "problem")));
+    if (capacity != 0) std::snprintf(&required(words, "words"), capacity, "%s", text.c_str());
+    if (length != nullptr) *length = text.size();
+  });
+}
+
+kreg_status kreg_problem_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes) {
+  return guarded([&] {
+    const auto index = static_cast<size_t>(operand);
+    if (index >= operand_count) fail(KREG_INVALID, "operand: ", static_cast<int>(operand), " is not a kreg_operand");
+    required(bytes, "bytes") = resolve(read_struct(problem, "problem")).footprints[index].bytes;
+  });
+}
+
+kreg_status kreg_workload_open(const char* const* items, size_t item_count, kreg_workload** workload) {
+  return guarded([&] {
+    kreg_workload*& result = cleared(workload, "workload");
+    result = new kreg_workload(strings_of(items, item_count, "items"));
+  });
+}
+
+size_t kreg_workload_size(const kreg_workload* workload) {
+  return workload != nullptr ? workload->entries().size() : 0;
+}
+
+const kreg_workload_entry* kreg_workload_at(const kreg_workload* workload, size_t index) {
+  return index < kreg_workload_size(workload) ? &workload->entries()[index] : nullptr;
+}
+
+void kreg_workload_close(kreg_workload* workload) { delete workload; }
+
+kreg_status kreg_device_find(const char* name, kreg_device* device) {
+  return guarded([&] {
+    const size_t size = required(device, "device").struct_size;
+    check_struct_size(size, "device");
+    write_struct(find_device(name), device, size);
+  });
+}
+
+kreg_status kreg_registry_open(const kreg_options* options, kreg_registry** registry) {
+  return guarded([&] {
+    kreg_registry*& result = cleared(registry, "registry");
+    const kreg_options given = options != nullptr ? read_struct(options, "options") : kreg_options{};
+    result = new kreg_registry(strings_of(given.paths, given.path_count, "paths"));
+  });
+}
+
+void kreg_registry_close(kreg_registry* registry) { delete registry; }
+
+const char* kreg_registry_path(const kreg_registry* registry, size_t index) {
+  return registry != nullptr && index < registry->folders().size() ? registry->folders()[index].c_str() : nullptr;
+}
+
+kreg_status kreg_registry_visit_plugins(kreg_registry* registry, const kreg_device* device, kreg_plugin_visitor* visit,
+                                        void* context) {
+  return guarded([&] {
+    required(visit, "visit");
+    const std::optional<kreg_device> target = device != nullptr ? std::optional(read_device(device)) : std::nullopt;
+    for (const Plugin& plugin : required(registry, "registry").plugins()) {
+      const Manifest& manifest = plugin.manifest();
+      std::string skipped;
+      if (plugin.provider() == nullptr) {
+        skipped = plugin.why_skipped();
+      } else if (target && !manifest.has_code_for(*target)) {
+        skipped = manifest.why_no_code(*target);
+      }
+      const bool on_request = target ? contains(manifest.on_request, target->kind) : manifest.on_request != 0;
+      const kreg_plugin_info info{sizeof(kreg_plugin_info), manifest.name.c_str(), plugin.manifest_path().c_str(),
+                                  skipped.empty() ? nullptr : skipped.c_str(), on_request ? 1 : 0};
+      visit(context, &info);
+    }
+  });
+}
+
+kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_kernel_visitor* visit, void* context) {
+  return guarded([&] {
+    required(visit, "visit");
+    for (const Plugin& plugin : required(registry, "registry").plugins()) {
+      const Provider* provider = plugin.provider();
+      if (provider == nullptr) continue;
+      for (size_t i = 0; const kreg_kernel_info* kernel = provider->compute.kernel_at(i); ++i) {
+        const kreg_kernel_info info = shared_fields(*kernel);
+        visit(context, provider->name, &info);
+      }
+    }
+  });
+}
+
+kreg_status kreg_explain(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                         kreg_verdict_visitor* visit, void* context) {
+  return guarded([&] {
+    const Request request(read_struct(problem, "problem"));
+    explain(required(registry, "registry"), request, read_device(device), visit, context);
+  });
+}
+
+kreg_status kreg_plan_create(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                             kreg_plan** plan) {
+  return guarded([&] {
+    kreg_plan*& result = cleared(plan, "plan");
+    const Request request(read_struct(problem, "problem"));
+    result = new kreg_plan(required(registry, "registry"), request, read_device(device));
+  });
+}
+
+void kreg_plan_destroy(kreg_plan* plan) { delete plan; }
+
+const char* kreg_plan_plugin(const kreg_plan* plan) { return plan != nullptr ? plan->plugin() : nullptr; }
+
+const kreg_candidate* kreg_plan_candidate(const kreg_plan* plan) {
+  return plan != nullptr ? &plan->candidate() : nullptr;
+}
+
+kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, void* workspace, size_t workspace_bytes,
+                          void* stream) {
+  return guarded([&] {
+    required(plan, "plan").run(read_struct(operands, "operands"), {workspace, workspace_bytes}, stream);
+  });
+}
+
+kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                     const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream) {
+  return guarded([&] {
+    kreg_registry& self = required(registry, "registry");
+    self.cache.run(self, read_struct(problem, "problem"), read_device(device), read_struct(operands, "operands"),
+                   {workspace, workspace_bytes}, stream);
+  });
+}

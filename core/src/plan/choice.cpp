@@ -1,0 +1,111 @@
+#include "src/plan/choice.hpp"
+
+#include <algorithm>
+
+#include "src/plan/survey.hpp"
+#include "src/text/words.hpp"
+
+namespace kreg::core {
+namespace {
+
+constexpr const char* nothing = "none";
+
+Offer empty_offer() {
+  Offer offer;
+  offer.candidate.struct_size = sizeof(kreg_candidate);
+  offer.candidate.kernel = nothing;
+  offer.candidate.built = 1;
+  return offer;
+}
+
+// Candidates come in order of choice, then by how close they came.
+Findings gather(const Registry& registry, const Request& request, const kreg_device& device) {
+  Findings findings;
+  if (request.resolved().is_empty()) {
+    findings.candidates.push_back({empty_offer(), Objection::none});
+    return findings;
+  }
+  survey(registry, request, device, &findings);
+  std::sort(findings.candidates.begin(), findings.candidates.end(), [](const auto& left, const auto& right) {
+    return left.objection != right.objection ? left.objection > right.objection : ranks_before(left.offer, right.offer);
+  });
+  return findings;
+}
+
+std::string objection_text(const Findings::Candidate& found, const kreg_problem& problem) {
+  switch (found.objection) {
+    case Objection::other_kernel: return concat("does not match kernel=", problem.kernel);
+    case Objection::other_variant: return concat("is not variant=", problem.variant);
+    case Objection::workspace:
+      return concat("needs ", found.offer.candidate.workspace_bytes,
+                    " bytes of workspace, over max_workspace=", problem.max_workspace);
+    case Objection::not_built: return "is not in this build";
+    case Objection::none: break;
+  }
+  return {};
+}
+
+[[noreturn]] void fail_unserved(const Registry& registry, const Request& request, const kreg_device& device,
+                                const Findings& findings) {
+  const kreg_problem& problem = request.resolved().problem;
+  std::string message = concat("no kernel serves ", format_problem(request.resolved()), " on ",
+                               device.kind == KREG_DEVICE_CPU ? "the CPU" : concat("sm_", device.arch));
+  std::vector<const Plugin*> reported;
+  for (const Findings::Candidate& found : findings.candidates) {
+    if (std::count(reported.begin(), reported.end(), found.offer.plugin) != 0) continue;
+    reported.push_back(found.offer.plugin);
+    message += concat("\n  ", found.offer.plugin_name(), ": its best kernel, ", found.offer.candidate.kernel, ", ",
+                      objection_text(found, problem));
+  }
+  for (const auto& [plugin, reason] : findings.refusals)
+    message += concat("\n  ", plugin->manifest().name, ": ", reason);
+  if (findings.candidates.empty() && findings.refusals.empty()) {
+    message += concat("\n  no plugin ", problem.plugin != nullptr ? concat("named ", problem.plugin, " ") : "",
+                      "was found in ", join(registry.folders(), ", "));
+  }
+  throw Failure(KREG_UNSUPPORTED, message);
+}
+
+}  // namespace
+
+Request::Request(const kreg_problem& problem) : resolved_(resolve(problem)) {
+  const kreg_problem& conv = resolved_.problem;
+  if (conv.op != KREG_OP_CONV || conv.groups != conv.c || conv.c == 1 || conv.k == 0) return;
+  kreg_problem depthwise = conv;
+  depthwise.op = KREG_OP_DWCONV;
+  depthwise.multiplier = conv.k / conv.c;
+  depthwise_ = resolve(depthwise);
+}
+
+const char* Offer::plugin_name() const { return plugin != nullptr ? plugin->provider()->name : nothing; }
+
+Offer choose(const Registry& registry, const Request& request, const kreg_device& device) {
+  if (request.resolved().is_empty()) return empty_offer();
+  if (const std::optional<Offer> best = survey(registry, request, device, nullptr)) return *best;
+  fail_unserved(registry, request, device, gather(registry, request, device));
+}
+
+void explain(const Registry& registry, const Request& request, const kreg_device& device, kreg_verdict_visitor* visit,
+             void* context) {
+  const Findings findings = gather(registry, request, device);
+  const auto show = [&](const char* plugin, const kreg_candidate* candidate, const char* variant,
+                        const std::string& declined) {
+    const kreg_verdict verdict{sizeof(kreg_verdict), plugin, candidate, variant,
+                               declined.empty() ? nullptr : declined.c_str()};
+    if (visit != nullptr) visit(context, &verdict);
+  };
+  for (const Findings::Candidate& found : findings.candidates) {
+    const Offer& offer = found.offer;
+    std::array<char, 128> variant{};
+    if (offer.plugin != nullptr && offer.plugin->provider()->compute.describe != nullptr) {
+      offer.plugin->provider()->compute.describe(&offer.candidate, variant.data(), variant.size());
+    }
+    show(offer.plugin_name(), &offer.candidate, variant.data(), objection_text(found, request.resolved().problem));
+  }
+  for (const auto& [plugin, reason] : findings.refusals) show(plugin->manifest().name.c_str(), nullptr, "", reason);
+  if (findings.candidates.empty() || findings.candidates.front().objection != Objection::none) {
+    fail_unserved(registry, request, device, findings);
+  }
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,86 @@
+#include "src/plan/operands.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace kreg::core {
+namespace {
+
+constexpr size_t workspace_index = operand_count;
+constexpr size_t workspace_alignment = 16;
+constexpr std::array<const char*, operand_count + 1> names{
+    "a", "b", "c", "out", "bias", "row_scale", "col_scale", "mask", "column_sums", "workspace"};
+constexpr std::array<size_t, 3> written{KREG_OPERAND_OUT, KREG_OPERAND_COLUMN_SUMS, workspace_index};
+
+using Addresses = std::array<uintptr_t, operand_count + 1>;
+
+constexpr size_t first_pointer = offsetof(kreg_operands, a);
+constexpr size_t pointer_bytes = operand_count * sizeof(uintptr_t);
+static_assert(offsetof(kreg_operands, scalars) == first_pointer + pointer_bytes);
+
+Addresses addresses_of(const kreg_operands& operands) {
+  Addresses addresses{};
+  std::memcpy(addresses.data(), reinterpret_cast<const char*>(&operands) + first_pointer, pointer_bytes);
+  return addresses;
+}
+
+// Strided views may interleave without meeting, so only the bytes that an operand surely holds count: its first and
+// last, against the other's gapless start. A wrapped difference is too large to pass.
+bool ends_inside(uintptr_t start, const Footprint& footprint, uintptr_t other_start, const Footprint& other) {
+  return start - other_start < other.solid_bytes || start + footprint.bytes - 1 - other_start < other.solid_bytes;
+}
+
+}  // namespace
+
+OperandRules::OperandRules(const Resolved& resolved, size_t workspace_bytes) : c_may_be_out_(resolved.c_may_be_out) {
+  for (size_t i = 0; i < operand_count; ++i) {
+    footprints_[i] = resolved.footprints[i];
+    footprints_[i].alignment = std::max<size_t>(footprints_[i].alignment, resolved.problem.align);
+  }
+  footprints_[workspace_index] = {workspace_bytes, workspace_bytes, workspace_alignment};
+}
+
+void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {
+  if (workspace.bytes < footprints_[workspace_index].bytes) {
+    fail(KREG_INVALID, "workspace: has ", workspace.bytes, " bytes, but the plan needs ",
+         footprints_[workspace_index].bytes);
+  }
+  Addresses at = addresses_of(operands);
+  at[workspace_index] = reinterpret_cast<uintptr_t>(workspace.data);
+  for (size_t i = 0; i < at.size(); ++i) {
+    if (footprints_[i].bytes == 0) {
+      at[i] = 0;
+    } else if (at[i] == 0) {
+      fail(KREG_INVALID, names[i], ": is null");
+    } else if ((at[i] & (footprints_[i].alignment - 1)) != 0) {
+      fail(KREG_INVALID, names[i], ": is aligned to ", size_t{1} << std::countr_zero(at[i]),
+           " bytes, but the plan needs ", footprints_[i].alignment,
+           i == workspace_index ? "" : " (its `align`, and at least one number)");
+    }
+  }
+  for (const size_t target : written) {
+    if (at[target] == 0) continue;
+    for (size_t i = 0; i < at.size(); ++i) {
+      if (at[i] == 0 || i == target) continue;
+      const bool in_place = target == KREG_OPERAND_OUT && i == KREG_OPERAND_C && at[i] == at[target];
+      if (in_place && c_may_be_out_) continue;
+      if (ends_inside(at[i], footprints_[i], at[target], footprints_[target]) ||
+          ends_inside(at[target], footprints_[target], at[i], footprints_[i])) {
+        fail(KREG_INVALID, names[target], ": overlaps ", names[i],
+             in_place ? ", whose strides or element size differ" : "");
+      }
+    }
+  }
+  std::memcpy(reinterpret_cast<char*>(&operands) + first_pointer, at.data(), pointer_bytes);
+}
+
+int32_t common_alignment(const kreg_problem& problem, const kreg_operands& operands) {
+  const Addresses at = addresses_of(operands);
+  uintptr_t bits = default_problem.align;
+  for (size_t i = 0; i < operand_count; ++i) {
+    if (uses_operand(problem, static_cast<kreg_operand>(i))) bits |= at[i];
+  }
+  return int32_t{1} << std::countr_zero(bits);
+}
+
+}  // namespace kreg::core

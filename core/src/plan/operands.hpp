@@ -1,0 +1,29 @@
+#pragma once
+
+#include "src/problem/resolve.hpp"
+
+namespace kreg::core {
+
+struct Workspace {
+  void* data;
+  size_t bytes;
+};
+
+// What a plan demands of the memory of a run.
+class OperandRules {
+ public:
+  OperandRules(const Resolved& resolved, size_t workspace_bytes);
+
+  // Refuses memory that is missing, misaligned or certain to overlap, and nulls the pointers that are not used.
+  void enforce(kreg_operands& operands, Workspace workspace) const;
+
+ private:
+  // The workspace comes last, as one more operand.
+  std::array<Footprint, operand_count + 1> footprints_;
+  bool c_may_be_out_;
+};
+
+// The `align`, up to the default, that holds for every pointer that the problem uses.
+int32_t common_alignment(const kreg_problem& problem, const kreg_operands& operands);
+
+}  // namespace kreg::core

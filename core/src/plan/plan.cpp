@@ -1,0 +1,72 @@
+#include "src/plan/plan.hpp"
+
+#include "src/problem/scalars.hpp"
+#include "src/support/sized_struct.hpp"
+#include "src/text/words.hpp"
+
+namespace kreg::core {
+namespace {
+
+const kreg_device& real(const kreg_device& device) {
+  if (device.ordinal < 0) {
+    fail(KREG_NO_DEVICE, "sm_", device.arch, " is a description, which can be explained but not planned for");
+  }
+  return device;
+}
+
+}  // namespace
+
+Plan::Plan(const Registry& registry, const Request& request, const kreg_device& device)
+    : Plan(request, device, choose(registry, request, real(device))) {}
+
+Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer)
+    : plugin_(offer.plugin_name()),
+      candidate_(offer.candidate),
+      problem_(request.resolved().problem),
+      scalars_(scalars_of(problem_)),
+      rules_(request.resolved(), candidate_.workspace_bytes) {
+  problem_.plugin = problem_.kernel = nullptr;
+  if (logging()) {
+    log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
+                    " variant=", candidate_.variant));
+  }
+  if (offer.plugin == nullptr) return;
+
+  compute_ = offer.plugin->provider()->compute;
+  std::optional<cuda::RelaxedCapture> relaxed;
+  if (device.kind == KREG_DEVICE_CUDA) {
+    gpu_ = &cuda::gpu(device.ordinal);
+    relaxed.emplace();
+  }
+  const cuda::ContextScope scope(gpu_);
+  clear_plugin_error();
+  const kreg_status status =
+      compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
+  if (status != KREG_OK) fail_in_plugin(status);
+}
+
+Plan::~Plan() {
+  if (compute_.destroy != nullptr) compute_.destroy(state_);
+}
+
+void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const {
+  if (compute_.run == nullptr) return;
+  kreg_scalars scalars = scalars_;
+  if (operands.scalars != nullptr) {
+    scalars = read_struct(operands.scalars, "scalars");
+    check_scalars_fit(problem_, scalars);
+  }
+  operands.scalars = &scalars;
+  rules_.enforce(operands, workspace);
+
+  const cuda::ContextScope scope(gpu_);
+  clear_plugin_error();
+  const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
+  if (status != KREG_OK) fail_in_plugin(status);
+}
+
+void Plan::fail_in_plugin(kreg_status status) const {
+  fail(status, plugin_, ": ", candidate_.kernel, ": ", plugin_error());
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "cuda/context.hpp"
+#include "src/plan/choice.hpp"
+#include "src/plan/operands.hpp"
+
+namespace kreg::core {
+
+// A chosen kernel, ready to run. It keeps nothing of its registry.
+class Plan {
+ public:
+  Plan(const Registry& registry, const Request& request, const kreg_device& device);
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+  ~Plan();
+
+  void run(kreg_operands operands, Workspace workspace, void* stream) const;
+
+  [[nodiscard]] const char* plugin() const { return plugin_; }
+  [[nodiscard]] const kreg_candidate& candidate() const { return candidate_; }
+
+ private:
+  Plan(const Request& request, const kreg_device& device, const Offer& offer);
+  [[noreturn]] void fail_in_plugin(kreg_status status) const;
+
+  const char* plugin_;
+  kreg_candidate candidate_;
+  kreg_problem problem_;  // without its pins, whose text was the caller's
+  kreg_scalars scalars_;
+  OperandRules rules_;
+  cuda::Gpu* gpu_ = nullptr;
+  kreg_compute compute_{};  // all null if the output is empty
+  void* state_ = nullptr;
+};
+
+}  // namespace kreg::core

@@ -1,0 +1,147 @@
+#include "src/plan/survey.hpp"
+
+#include <fnmatch.h>
+#include <strings.h>
+
+#include <cmath>
+#include <tuple>
+
+#include "src/support/sized_struct.hpp"
+
+namespace kreg::core {
+namespace {
+
+class Survey {
+ public:
+  Survey(const Request& request, const kreg_device& device, Findings* findings)
+      : request_(request), problem_(request.resolved().problem), device_(device), findings_(findings) {}
+
+  [[nodiscard]] const std::optional<Offer>& best() const { return best_; }
+
+  void ask(const Plugin& plugin) {
+    plugin_ = &plugin;
+    if (!admits_manifest()) return;
+    const Provider* provider = plugin.provider();
+    if (provider == nullptr) return decline([&] { return "skipped: " + plugin.why_skipped(); });
+    const Resolved& form = request_.form_for(plugin.manifest());
+    if (const Key* key = provider->vocabulary.first_unknown(form)) {
+      return decline([&] { return provider->vocabulary.why_unknown(form, *key); });
+    }
+    collect(provider->compute, form.problem);
+  }
+
+ private:
+  template <class Reason>
+  void decline(Reason reason) {
+    if (findings_ != nullptr) findings_->refusals.push_back({plugin_, reason()});
+  }
+
+  bool admits_manifest() {
+    const Manifest& manifest = plugin_->manifest();
+    const bool named = problem_.plugin != nullptr || problem_.kernel != nullptr;
+    if (problem_.plugin != nullptr && strcasecmp(problem_.plugin, manifest.name.c_str()) != 0) return false;
+    if (!plugin_->is_listed()) {
+      decline([&] { return "skipped: " + plugin_->why_skipped(); });
+    } else if (!contains(manifest.ops, request_.form_for(manifest).problem.op)) {
+      decline([&] { return concat("does not serve ", op_name(problem_.op)); });
+    } else if (!contains(manifest.devices, device_.kind)) {
+      decline([&] { return concat("does not run on ", device_.kind == KREG_DEVICE_CPU ? "the CPU" : "a GPU"); });
+    } else if (contains(manifest.on_request, device_.kind) && !named) {
+      decline([&] { return concat("serves only when named, as by plugin=", manifest.name); });
+    } else {
+      has_code_ = manifest.has_code_for(device_);
+      if (has_code_ || is_description()) return true;
+      decline([&] { return manifest.why_no_code(device_); });
+      return findings_ != nullptr;  // its table still tells which kernel to build
+    }
+    return false;
+  }
+
+  void collect(const kreg_compute& compute, const kreg_problem& problem) {
+    const std::optional<Offer> best_before = best_;
+    const size_t found_before = findings_ != nullptr ? findings_->candidates.size() : 0;
+    const kreg_offers offers{.struct_size = sizeof(kreg_offers), .context = this, .add = add};
+    offered_ = false;
+    clear_plugin_error();
+    const kreg_status status = compute.offer(&problem, &device_, &offers);
+    if (out_of_memory_) throw std::bad_alloc();
+    if (status == KREG_OK && offered_) return;
+
+    best_ = best_before;
+    if (findings_ != nullptr) findings_->candidates.resize(found_before);
+    decline([&] { return concat(status == KREG_OK ? "offered no kernel" : plugin_error()); });
+  }
+
+  static void add(void* context, const kreg_candidate* candidate) noexcept {
+    auto& self = *static_cast<Survey*>(context);
+    try {
+      if (candidate != nullptr) self.weigh({self.plugin_, shared_fields(*candidate)});
+    } catch (const std::bad_alloc&) {
+      self.out_of_memory_ = true;
+    }
+  }
+
+  void weigh(Offer offer) {
+    if (offer.candidate.kernel == nullptr) return;
+    offered_ = true;
+    if (std::isnan(offer.candidate.estimated_us)) offer.candidate.estimated_us = HUGE_VAL;
+    const Objection objection = objection_to(offer.candidate);
+    if (objection == Objection::none && (!best_ || ranks_before(offer, *best_))) best_ = offer;
+    if (findings_ != nullptr) findings_->candidates.push_back({offer, objection});
+  }
+
+  [[nodiscard]] Objection objection_to(const kreg_candidate& candidate) const {
+    if (problem_.kernel != nullptr && fnmatch(problem_.kernel, candidate.kernel, FNM_CASEFOLD) != 0) {
+      return Objection::other_kernel;
+    }
+    if (problem_.variant != KREG_AUTO && candidate.variant != problem_.variant) return Objection::other_variant;
+    if (problem_.max_workspace != KREG_AUTO &&
+        candidate.workspace_bytes > static_cast<size_t>(problem_.max_workspace)) {
+      return Objection::workspace;
+    }
+    const bool counts_as_built = has_code_ ? candidate.built != 0 : is_description();
+    return counts_as_built ? Objection::none : Objection::not_built;
+  }
+
+  [[nodiscard]] bool is_description() const { return device_.ordinal < 0; }
+
+  const Request& request_;
+  const kreg_problem& problem_;
+  const kreg_device& device_;
+  Findings* findings_;
+  std::optional<Offer> best_;
+  bool out_of_memory_ = false;
+
+  // Of the plugin being asked.
+  const Plugin* plugin_ = nullptr;
+  bool has_code_ = false;
+  bool offered_ = false;
+};
+
+}  // namespace
+
+bool ranks_before(const Offer& left, const Offer& right) {
+  const auto cost = [](const Offer& offer) {
+    return std::pair(offer.plugin->manifest().last_resort, offer.candidate.estimated_us);
+  };
+  if (cost(left) != cost(right)) return cost(left) < cost(right);
+  const auto identity = [](const Offer& offer) {
+    return std::tuple(std::string_view(offer.candidate.kernel), std::string_view(offer.plugin->manifest().name),
+                      offer.candidate.variant);
+  };
+  return identity(left) < identity(right);
+}
+
+std::optional<Offer> survey(const Registry& registry, const Request& request, const kreg_device& device,
+                            Findings* findings) {
+  Survey round(request, device, findings);
+  for (const bool last_resort : {false, true}) {
+    if (round.best() && findings == nullptr) break;
+    for (const Plugin& plugin : registry.plugins()) {
+      if (plugin.manifest().last_resort == last_resort) round.ask(plugin);
+    }
+  }
+  return round.best();
+}
+
+}  // namespace kreg::core

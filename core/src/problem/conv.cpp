@@ -1,0 +1,122 @@
+// The shapes and storage of a convolution, dense or depthwise.
+#include <algorithm>
+
+#include "src/problem/resolver.hpp"
+
+namespace kreg::core {
+namespace {
+
+// x, y or w.
+struct Tensor {
+  int64_t pixels;  // images, or filters, times their area
+  int64_t channels;
+  std::string_view channel_key;
+  bool blocked = true;  // whether a layout's block applies to its channels
+};
+
+void resolve_channels(Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  resolver.require_given(problem.n, "n");
+  resolver.require_given(problem.c, "c");
+  if (problem.op == KREG_OP_DWCONV) {
+    const int64_t groups = std::max<int64_t>(problem.c, 1);
+    const int64_t k = resolver.times(problem.c, problem.multiplier, "multiplier");
+    resolver.require(resolver.derive(&kreg_problem::groups, groups) == groups, "groups", "must be c in a dwconv");
+    resolver.require(resolver.derive(&kreg_problem::k, k) == k, "k", "must be c * multiplier in a dwconv, here ", k);
+    return;
+  }
+  resolver.require_given(problem.k, "k");
+  const int64_t groups = resolver.derive(&kreg_problem::groups, 1);
+  resolver.require(problem.c % groups == 0 && problem.k % groups == 0, "groups", groups,
+                   " must divide both c = ", problem.c, " and k = ", problem.k);
+}
+
+void resolve_axis(Resolver& resolver, int axis) {
+  kreg_problem& problem = resolver.problem();
+  resolver.require_given(problem.size[axis], "size");
+  resolver.require_given(problem.filter[axis], "filter");
+  resolver.implied().pad_end[axis] = problem.pad[axis];
+  if (problem.pad_end[axis] == KREG_AUTO) problem.pad_end[axis] = problem.pad[axis];
+
+  const int64_t padded =
+      resolver.plus(resolver.plus(problem.size[axis], problem.pad[axis], "pad"), problem.pad_end[axis], "pad_end");
+  const int64_t reach =
+      resolver.plus(resolver.times(problem.dilation[axis], problem.filter[axis] - 1, "dilation"), 1, "dilation");
+  resolver.require(reach <= padded, "filter", "reaches over ", reach, " elements, but the padded size is ", padded);
+}
+
+void flatten_axis(kreg_problem& problem, int axis) {
+  problem.size[axis] = problem.filter[axis] = problem.stride[axis] = problem.dilation[axis] = 1;
+  problem.pad[axis] = problem.pad_end[axis] = 0;
+}
+
+void check_wgrad(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  constexpr std::string_view why = "is not for wgrad, whose output has no pixels and channels to index it by";
+  resolver.require(problem.b_type == problem.type, "b_type",
+                   "must be the same as type in wgrad, which reads no filter");
+  resolver.require(problem.bias == KREG_TYPE_NONE, "bias", why);
+  resolver.require(problem.row_scale == 0, "row_scale", why);
+  resolver.require(problem.col_scale == 0, "col_scale", why);
+}
+
+int64_t channel_block(kreg_layout layout) {
+  switch (layout) {
+    case KREG_LAYOUT_NCHW4: return 4;
+    case KREG_LAYOUT_NCHW32: return 32;
+    case KREG_LAYOUT_NCHW64: return 64;
+    default: return 1;
+  }
+}
+
+void place(Resolver& resolver, kreg_operand operand, kreg_type type, const Tensor& tensor, kreg_layout layout) {
+  const int64_t block = tensor.blocked ? channel_block(layout) : 1;
+  resolver.require(tensor.channels % block == 0, tensor.channel_key, "gives ", tensor.channels,
+                   " channels, which the layout's block of ", block, " does not divide");
+  resolver.place(operand, type, resolver.times(tensor.pixels, tensor.channels, tensor.channel_key), "size");
+}
+
+void place_operands(Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  Tensor x{problem.n, problem.c, "c"};
+  Tensor y{problem.n, problem.k, "k"};
+  Tensor w{problem.k, problem.c / problem.groups, problem.groups == 1 ? "c" : "groups"};
+  w.blocked = problem.groups == 1 || w.channels != 1;  // a depthwise filter has no channels to interleave
+  for (int axis = 0; axis < problem.axes; ++axis) {
+    x.pixels = resolver.times(x.pixels, problem.size[axis], "size");
+    y.pixels = resolver.times(y.pixels, kreg_output_size(&problem, axis), "size");
+    w.pixels = resolver.times(w.pixels, problem.filter[axis], "filter");
+  }
+  // Plugins count multiplications.
+  static_cast<void>(resolver.times(resolver.times(y.pixels, w.pixels, "filter"), w.channels, "c"));
+
+  const Tensor& a = problem.pass == KREG_PASS_DGRAD ? y : x;
+  const Tensor& b = problem.pass == KREG_PASS_WGRAD ? y : w;
+  const Tensor& out = *std::array{&y, &x, &w}[problem.pass];
+  place(resolver, KREG_OPERAND_A, problem.type, a, problem.layout);
+  place(resolver, KREG_OPERAND_B, problem.b_type, b, problem.layout);
+  place(resolver, KREG_OPERAND_OUT, problem.out_type, out, problem.out_layout);
+  place(resolver, KREG_OPERAND_C, problem.c_type, out, problem.out_layout);
+  resolver.place(KREG_OPERAND_BIAS, problem.bias, out.channels, out.channel_key);
+  resolver.place(KREG_OPERAND_COL_SCALE, KREG_TYPE_F32, out.channels, out.channel_key);
+  resolver.place(KREG_OPERAND_ROW_SCALE, KREG_TYPE_F32, out.pixels, "size");
+}
+
+}  // namespace
+
+void resolve_conv(Resolver& resolver) {
+  kreg_problem& problem = resolver.problem();
+  resolve_channels(resolver);
+  for (int axis = 0; axis < problem.axes; ++axis) resolve_axis(resolver, axis);
+  for (int axis = problem.axes; axis < KREG_MAX_AXES; ++axis) {
+    flatten_axis(problem, axis);
+    flatten_axis(resolver.implied(), axis);
+  }
+  resolve_numerics(resolver);
+  if (problem.pass == KREG_PASS_WGRAD) check_wgrad(resolver);
+  resolver.require_one_of(tensor_layouts, resolver.derive(&kreg_problem::out_layout, problem.layout), "out_layout",
+                          " in a convolution");
+  place_operands(resolver);
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,174 @@
+// The shapes and storage of a matrix product.
+#include <algorithm>
+
+#include "src/problem/coincidence.hpp"
+#include "src/problem/resolver.hpp"
+
+namespace kreg::core {
+namespace {
+
+struct StrideKey {
+  std::string_view name;
+  int64_t kreg_problem::*field;
+};
+
+// The keys of one operand's strides, innermost first.
+struct StorageKeys {
+  StrideKey line, head, batch, plane;
+};
+
+constexpr StorageKeys a_keys{{"lda", &kreg_problem::lda},
+                             {"a_head_stride", &kreg_problem::a_head_stride},
+                             {"a_batch_stride", &kreg_problem::a_batch_stride},
+                             {"a_plane_stride", &kreg_problem::a_plane_stride}};
+constexpr StorageKeys b_keys{{"ldb", &kreg_problem::ldb},
+                             {"b_head_stride", &kreg_problem::b_head_stride},
+                             {"b_batch_stride", &kreg_problem::b_batch_stride},
+                             {"b_plane_stride", &kreg_problem::b_plane_stride}};
+constexpr StorageKeys c_keys{{"ldc", &kreg_problem::ldc},
+                             {"c_head_stride", &kreg_problem::c_head_stride},
+                             {"c_batch_stride", &kreg_problem::c_batch_stride},
+                             {"c_plane_stride", &kreg_problem::c_plane_stride}};
+constexpr StorageKeys out_keys{{"ldo", &kreg_problem::ldo},
+                               {"out_head_stride", &kreg_problem::out_head_stride},
+                               {"out_batch_stride", &kreg_problem::out_batch_stride},
+                               {"out_plane_stride", &kreg_problem::out_plane_stride}};
+
+// A matrix as runs of adjacent elements, a leading dimension apart.
+struct Lines {
+  int64_t count;
+  int64_t length;
+  int64_t padding;  // what the last block of an interleaved layout lacks
+};
+
+Lines lines_of(const Resolver& resolver, kreg_layout layout, int64_t rows, int64_t columns, std::string_view key) {
+  const auto interleaved = [&](int64_t blocked, int64_t other, int64_t width) {
+    const int64_t padding = (width - blocked % width) % width;
+    return Lines{blocked / width + (padding != 0 ? 1 : 0), resolver.times(other, width, key), padding};
+  };
+  switch (layout) {
+    case KREG_LAYOUT_ROW: return {rows, columns, 0};
+    case KREG_LAYOUT_COL: return {columns, rows, 0};
+    case KREG_LAYOUT_ROW32: return interleaved(rows, columns, 32);
+    case KREG_LAYOUT_ROW64: return interleaved(rows, columns, 64);
+    case KREG_LAYOUT_COL32: return interleaved(columns, rows, 32);
+    default: return interleaved(columns, rows, 64);
+  }
+}
+
+// One operand's strides, derived where they were left out: packed, or else those of `model`.
+class Storage {
+ public:
+  Storage(Resolver& resolver, const StorageKeys& keys, Lines lines, const Storage* model = nullptr)
+      : resolver_(resolver), model_(model), lines_(lines), extent_(lines.length), solid_(lines.length) {
+    const kreg_problem& problem = resolver.problem();
+    empty_ = lines.count == 0 || lines.length == 0 || problem.heads == 0 || problem.batch == 0;
+
+    const int64_t ld = add_axis(keys.line, lines.count, lines.length);
+    resolver.require(ld >= lines.length, keys.line.name, "must be at least ", lines.length,
+                     " for this shape and layout, not ", ld);
+    const int64_t head_stride = add_axis(keys.head, problem.heads, resolver.times(lines.count, ld, keys.line.name));
+    add_axis(keys.batch, problem.batch, resolver.times(problem.heads, head_stride, keys.head.name));
+    const bool planar = problem.planar != 0;
+    const int64_t plane_stride = add_axis(keys.plane, planar ? 2 : 1, planar && !empty_ ? extent_ : 0);
+    resolver.require(planar || plane_stride == 0, keys.plane.name, "needs planar");
+  }
+
+  void place(kreg_operand operand, kreg_type type) const {
+    if (empty_) return;
+    resolver_.place(operand, type, extent_ - lines_.padding, lines_.padding == 0 ? solid_ : 1, widest_key_);
+  }
+
+  // Names the innermost stride that makes two elements meet.
+  void require_distinct_elements() const {
+    if (empty_ || nested_) return;
+    std::array<Axis, 1 + axis_count> so_far{{{lines_.length, 1}}};
+    for (size_t i = 0; i < axis_count; ++i) {
+      so_far[i + 1] = axes_[i];
+      resolver_.require(!may_coincide(std::span(so_far).first(i + 2)), keys_[i], axes_[i].stride,
+                        " makes elements of the output coincide");
+    }
+  }
+
+  [[nodiscard]] bool lies_as(const Storage& other) const {
+    return std::equal(axes_.begin(), axes_.end(), other.axes_.begin(),
+                      [](Axis ours, Axis theirs) { return ours.count <= 1 || ours.stride == theirs.stride; });
+  }
+
+ private:
+  static constexpr size_t axis_count = 4;
+
+  int64_t add_axis(const StrideKey& key, int64_t count, int64_t packed) {
+    const size_t index = added_++;
+    const int64_t stride = resolver_.derive(key.field, model_ != nullptr ? model_->axes_[index].stride : packed);
+    axes_[index] = {count, stride};
+    keys_[index] = key.name;
+    if (index == 0) widest_key_ = key.name;
+    if (count <= 1) return stride;
+
+    const int64_t reach = resolver_.times(count - 1, stride, key.name);
+    nested_ = nested_ && stride >= extent_;
+    if (reach > extent_) widest_key_ = key.name;
+    extent_ = resolver_.plus(extent_, reach, key.name);
+    if (stride <= solid_) solid_ += reach;
+    return stride;
+  }
+
+  Resolver& resolver_;
+  const Storage* model_;
+  Lines lines_;
+  std::array<Axis, axis_count> axes_{};
+  std::array<std::string_view, axis_count> keys_;
+  size_t added_ = 0;
+  int64_t extent_;
+  int64_t solid_;
+  std::string_view widest_key_;
+  bool empty_ = false;
+  bool nested_ = true;  // each stride clears all before it
+};
+
+void check_sizes(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  int64_t work = 1;
+  const auto count = [&](int64_t size, std::string_view key) {
+    resolver.require_given(size, key);
+    work = resolver.times(work, std::max<int64_t>(size, 1), key);
+  };
+  count(problem.m, "m");
+  count(problem.n, "n");
+  count(problem.k, "k");
+  count(problem.heads, "heads");
+  count(problem.batch, "batch");
+}
+
+}  // namespace
+
+void resolve_gemm(Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  check_sizes(resolver);
+  resolve_numerics(resolver);
+  resolver.require_one_of(matrix_layouts, resolver.derive(&kreg_problem::out_layout, KREG_LAYOUT_ROW), "out_layout",
+                          " in a gemm");
+
+  const Storage a(resolver, a_keys, lines_of(resolver, problem.a_layout, problem.m, problem.k, "a_layout"));
+  const Storage b(resolver, b_keys, lines_of(resolver, problem.b_layout, problem.k, problem.n, "b_layout"));
+  const Lines out_lines = lines_of(resolver, problem.out_layout, problem.m, problem.n, "out_layout");
+  const Storage out(resolver, out_keys, out_lines);
+  const Storage c(resolver, c_keys, out_lines, &out);
+
+  a.place(KREG_OPERAND_A, problem.type);
+  b.place(KREG_OPERAND_B, problem.b_type);
+  c.place(KREG_OPERAND_C, problem.c_type);
+  out.place(KREG_OPERAND_OUT, problem.out_type);
+  out.place(KREG_OPERAND_MASK, problem.out_type);
+  resolver.place(KREG_OPERAND_BIAS, problem.bias, problem.n, "n");
+  resolver.place(KREG_OPERAND_ROW_SCALE, KREG_TYPE_F32, problem.m, "m");
+  resolver.place(KREG_OPERAND_COL_SCALE, KREG_TYPE_F32, problem.n, "n");
+  resolver.place(KREG_OPERAND_COLUMN_SUMS, problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32,
+                 problem.batch * problem.heads * problem.n, "n");
+
+  out.require_distinct_elements();
+  if (!c.lies_as(out)) resolver.forbid_c_as_out();
+}
+
+}  // namespace kreg::core

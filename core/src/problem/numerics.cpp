@@ -1,0 +1,86 @@
+// Which types go together, and what the epilogue of each may do.
+#include "src/problem/resolver.hpp"
+#include "src/problem/scalars.hpp"
+#include "src/problem/types.hpp"
+
+namespace kreg::core {
+namespace {
+
+constexpr ValueSet real_types = float_types | integer_types;
+constexpr ValueSet counted_types = integer_types | set_of(KREG_TYPE_B1);
+constexpr std::string_view for_this_type = " for this type";
+
+ValueSet partners_of(kreg_type type) {
+  if (contains(fp8_types, type)) return fp8_types;
+  if (contains(narrow_integer_types, type)) return narrow_integer_types;
+  return set_of(type);
+}
+
+kreg_type accumulator_of(kreg_type type) {
+  if (contains(counted_types, type)) return KREG_TYPE_S32;
+  return part_bits(type) == 64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
+}
+
+kreg_type output_of(kreg_type type) {
+  if (contains(counted_types, type)) return KREG_TYPE_S32;
+  if (contains(fp8_types, type)) return KREG_TYPE_BF16;
+  return type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : type;
+}
+
+void resolve_types(Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  const kreg_type type = problem.type;
+  resolver.require_one_of(float_types | complex_types | counted_types, type, "type", {});
+  resolver.require_one_of(partners_of(type), resolver.derive(&kreg_problem::b_type, type), "b_type", for_this_type);
+
+  const ValueSet outputs = contains(complex_types, type) ? complex_types : real_types;
+  const kreg_type out_type = resolver.derive(&kreg_problem::out_type, output_of(type));
+  resolver.require_one_of(outputs, out_type, "out_type", for_this_type);
+  resolver.require_one_of(outputs, resolver.derive(&kreg_problem::c_type, out_type), "c_type", for_this_type);
+  resolver.require_one_of(real_types | set_of(KREG_TYPE_NONE), problem.bias, "bias", {});
+  if (kreg_type_bits(problem.c_type) != kreg_type_bits(out_type)) resolver.forbid_c_as_out();
+
+  const bool fits_f16 = contains(fp8_types | set_of(KREG_TYPE_F16, KREG_TYPE_CF16), type);
+  resolver.require_one_of(set_of(accumulator_of(type)) | (fits_f16 ? set_of(KREG_TYPE_F16) : 0),
+                          resolver.derive(&kreg_problem::acc_type, accumulator_of(type)), "acc_type", for_this_type);
+  resolver.require(problem.fast_accum == 0 || contains(fp8_types, type), "fast_accum", "is only for e4m3 and e5m2");
+  resolver.require(problem.bit_op == KREG_BIT_OP_XOR || type == KREG_TYPE_B1, "bit_op", "is only for b1");
+}
+
+void check_complex(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  constexpr std::string_view why = "is not for complex types, which take only alpha and beta";
+  resolver.require(problem.bias == KREG_TYPE_NONE, "bias", why);
+  resolver.require(problem.activation == KREG_ACTIVATION_NONE, "activation", why);
+  resolver.require(problem.bias_scale == 1, "bias_scale", why);
+  resolver.require(problem.out_scale == 1, "out_scale", why);
+  resolver.require(problem.row_scale == 0, "row_scale", why);
+  resolver.require(problem.col_scale == 0, "col_scale", why);
+  resolver.require(problem.mask == 0, "mask", why);
+  resolver.require(problem.column_sums == 0, "column_sums", why);
+}
+
+void check_real(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  constexpr std::string_view why = "is only for complex types";
+  resolver.require(problem.alpha_imag == 0, "alpha_imag", why);
+  resolver.require(problem.beta_imag == 0, "beta_imag", why);
+  resolver.require(problem.conj_a == 0, "conj_a", why);
+  resolver.require(problem.conj_b == 0, "conj_b", why);
+  resolver.require(problem.planar == 0, "planar", why);
+}
+
+}  // namespace
+
+void resolve_numerics(Resolver& resolver) {
+  resolve_types(resolver);
+  const kreg_problem& problem = resolver.problem();
+  if (contains(complex_types, problem.type)) {
+    check_complex(resolver);
+  } else {
+    check_real(resolver);
+  }
+  check_zero_points(problem, scalars_of(problem));
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,67 @@
+// What the rules of the operations work on.
+#pragma once
+
+#include "src/problem/resolve.hpp"
+
+namespace kreg::core {
+
+class Resolver {
+ public:
+  explicit Resolver(Resolved& result) : result_(result) {}
+
+  [[nodiscard]] kreg_problem& problem() const { return result_.problem; }
+  // What each key would be if it alone were left out.
+  [[nodiscard]] kreg_problem& implied() { return implied_; }
+
+  // Gives a key this value unless the problem states one, and returns what it then holds.
+  template <class T>
+  T derive(T kreg_problem::*field, std::type_identity_t<T> value) {
+    implied_.*field = value;
+    if (problem().*field == default_problem.*field) problem().*field = value;
+    return problem().*field;
+  }
+
+  template <class... Parts>
+  void require(bool holds, std::string_view key, const Parts&... otherwise) const {
+    if (!holds) [[unlikely]]
+      refuse(problem().op, key, otherwise...);
+  }
+  void require_given(int64_t value, std::string_view key) const { require(value != KREG_AUTO, key, "must be given"); }
+  void require_one_of(ValueSet allowed, int32_t value, std::string_view key, std::string_view context) const {
+    if (!contains(allowed, value)) refuse_value(allowed, value, key, context);
+  }
+
+  // Arithmetic that blames a key for overflow.
+  [[nodiscard]] int64_t times(int64_t left, int64_t right, std::string_view key) const {
+    int64_t product = 0;
+    require(!__builtin_mul_overflow(left, right, &product), key, overflows);
+    return product;
+  }
+  [[nodiscard]] int64_t plus(int64_t left, int64_t right, std::string_view key) const {
+    int64_t sum = 0;
+    require(!__builtin_add_overflow(left, right, &sum), key, overflows);
+    return sum;
+  }
+
+  // Records that an operand spans `extent` elements, the first `solid` of them without a gap.
+  void place(kreg_operand operand, kreg_type type, int64_t extent, int64_t solid, std::string_view key);
+  void place(kreg_operand operand, kreg_type type, int64_t extent, std::string_view key) {
+    place(operand, type, extent, extent, key);
+  }
+  void forbid_c_as_out() { result_.c_may_be_out = false; }
+
+ private:
+  static constexpr std::string_view overflows = "is too large: the problem's sizes overflow 64 bits";
+
+  [[noreturn]] void refuse_value(ValueSet allowed, int32_t value, std::string_view key, std::string_view context) const;
+
+  Resolved& result_;
+  kreg_problem implied_;
+};
+
+// The types and the epilogue, which gemm and the convolutions share.
+void resolve_numerics(Resolver& resolver);
+void resolve_gemm(Resolver& resolver);
+void resolve_conv(Resolver& resolver);
+
+}  // namespace kreg::core

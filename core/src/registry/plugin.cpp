@@ -1,0 +1,78 @@
+#include "src/registry/plugin.hpp"
+
+#include "cuda/driver.hpp"
+#include "src/registry/library.hpp"
+#include "src/support/sized_struct.hpp"
+
+namespace kreg::core {
+namespace {
+
+thread_local std::array<char, 1024> reason;
+
+void set_error(const char* message) {
+  const size_t length = message != nullptr ? strnlen(message, reason.size() - 1) : 0;
+  std::copy_n(message, length, reason.begin());
+  reason[length] = '\0';
+}
+
+constexpr kreg_host host{.struct_size = sizeof(kreg_host), .set_error = set_error, .cuda_symbol = cuda::driver_symbol};
+
+Provider load(const Manifest& manifest) {
+  const std::string library = manifest.library.string();
+  const kreg_plugin* entry = load_library(manifest.library)(&host);
+  if (entry == nullptr) fail(KREG_INVALID, library, ": kreg_plugin_entry returned null");
+  const kreg_plugin plugin = shared_fields(*entry);
+  if (plugin.abi != KREG_PLUGIN_ABI) {
+    fail(KREG_INVALID, library, ": has ABI version ", plugin.abi, ", but this core has ", KREG_PLUGIN_ABI);
+  }
+  if (plugin.name == nullptr || lower_case(plugin.name) != manifest.name) {
+    fail(KREG_INVALID, library, ": is the plugin ", plugin.name != nullptr ? plugin.name : "without a name", ", not ",
+         manifest.name);
+  }
+  const kreg_compute compute = plugin.compute != nullptr ? shared_fields(*plugin.compute) : kreg_compute{};
+  if (plugin.keys == nullptr || compute.kernel_at == nullptr || compute.offer == nullptr || compute.plan == nullptr ||
+      compute.run == nullptr || compute.destroy == nullptr) {
+    fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute");
+  }
+  return {plugin.name, compute, Vocabulary(plugin.keys)};
+}
+
+}  // namespace
+
+Plugin::Plugin(const std::filesystem::path& manifest_path) : manifest_path_(manifest_path.string()) {
+  try {
+    manifest_ = read_manifest(manifest_path);
+    listed_ = true;
+  } catch (const Failure& failure) {
+    manifest_.name = manifest_path.stem().string();
+    skip(failure.what());
+  }
+}
+
+void Plugin::shadow_by(const Plugin& first) {
+  listed_ = false;
+  skip(concat(manifest_path_, " is hidden by ", first.manifest_path_, ", which was found first"));
+}
+
+const Provider* Plugin::provider() const {
+  if (!listed_) return nullptr;
+  std::call_once(loaded_, [this] {
+    try {
+      provider_ = load(manifest_);
+      if (logging()) log_line(concat("loaded ", manifest_.name, " from ", manifest_.library.string()));
+    } catch (const Failure& failure) {
+      skip(failure.what());
+    }
+  });
+  return provider_ ? &*provider_ : nullptr;
+}
+
+void Plugin::skip(std::string why) const {
+  skipped_ = std::move(why);
+  if (logging()) log_line(concat("skipped ", manifest_.name, ": ", skipped_));
+}
+
+std::string_view plugin_error() { return reason[0] != '\0' ? reason.data() : "gave no reason"; }
+void clear_plugin_error() { reason[0] = '\0'; }
+
+}  // namespace kreg::core

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <kreg/plugin.h>
+
+#include <mutex>
+
+#include "src/registry/manifest.hpp"
+#include "src/registry/vocabulary.hpp"
+
+namespace kreg::core {
+
+// What a plugin's library yields. The pointers stay valid for the life of the process.
+struct Provider {
+  const char* name;
+  kreg_compute compute;
+  Vocabulary vocabulary;
+};
+
+// A manifest that was found, and its library once something needs it.
+class Plugin {
+ public:
+  // A broken manifest gives a plugin that is named after its file, and skipped.
+  explicit Plugin(const std::filesystem::path& manifest_path);
+
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+  [[nodiscard]] const std::string& manifest_path() const { return manifest_path_; }
+  // Whether its manifest was sound, and the first of its name.
+  [[nodiscard]] bool is_listed() const { return listed_; }
+  void shadow_by(const Plugin& first);
+
+  // Loads on the first call. Null if the plugin is skipped, and then why_skipped() says why.
+  [[nodiscard]] const Provider* provider() const;
+  [[nodiscard]] const std::string& why_skipped() const { return skipped_; }
+
+ private:
+  void skip(std::string why) const;
+
+  std::string manifest_path_;
+  Manifest manifest_;
+  bool listed_ = false;
+  mutable std::once_flag loaded_;
+  mutable std::optional<Provider> provider_;
+  mutable std::string skipped_;
+};
+
+// What a plugin last passed to set_error on this thread. Declining is routine, so it is kept apart from
+// kreg_last_error. Clear it before a call whose failure will be reported.
+std::string_view plugin_error();
+void clear_plugin_error();
+
+}  // namespace kreg::core

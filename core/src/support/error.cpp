@@ -1,0 +1,47 @@
+#include "src/support/error.hpp"
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+namespace kreg::core {
+namespace {
+
+// Not a string: a host's static destructors may call in after thread-local objects are gone.
+thread_local std::array<char, 4096> message;
+
+kreg_status record(kreg_status status, const char* text) {
+  std::snprintf(message.data(), message.size(), "%s", text);
+  if (logging()) std::fprintf(stderr, "kreg: %s\n", text);
+  return status;
+}
+
+}  // namespace
+
+const char* last_error() { return message.data(); }
+
+kreg_status record_exception() noexcept {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return record(failure.status(), failure.what());
+  } catch (const std::bad_alloc&) {
+    return record(KREG_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return record(KREG_INTERNAL, error.what());
+  } catch (...) {
+    return record(KREG_INTERNAL, "an unknown exception");
+  }
+}
+
+bool logging() {
+  static const bool asked = [] {
+    const char* value = secure_getenv("KREG_LOG");
+    return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+  }();
+  return asked;
+}
+
+void log_line(const std::string& line) { std::fprintf(stderr, "kreg: %s\n", line.c_str()); }
+
+}  // namespace kreg::core

@@ -1,0 +1,89 @@
+#include "src/text/document.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+
+namespace kreg::core {
+namespace {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+[[noreturn]] void fail_to_read(const std::string& path) {
+  fail(KREG_INVALID, path, ": ", std::generic_category().message(errno));
+}
+
+// Reads to the end, not to a stated size, so that a pipe serves too.
+std::string read_file(const std::string& path) {
+  const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
+  if (!file) fail_to_read(path);
+  std::string text;
+  std::array<char, 4096> chunk{};
+  while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+    text.append(chunk.data(), count);
+    if (text.size() > Document::max_bytes) {
+      fail(KREG_INVALID, path, ": larger than the limit of ", Document::max_bytes >> 20, " MiB");
+    }
+  }
+  if (std::ferror(file.get()) != 0) fail_to_read(path);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    fail(KREG_INVALID, path, ": is UTF-16; save it as UTF-8");
+  }
+  return text;
+}
+
+}  // namespace
+
+const Node* Node::find(std::string_view child_key) const {
+  const auto found =
+      std::find_if(children.begin(), children.end(), [&](const Node& child) { return child.key == child_key; });
+  return found != children.end() ? &*found : nullptr;
+}
+
+Document::Document(const std::filesystem::path& path, int newest_version, std::vector<std::string_view> keys)
+    : path_(path.string()), root_(parse_toml(read_file(path_), path_)) {
+  if (const Node* version = root_.find("version")) {
+    const int64_t number = integer(*version);
+    if (number < 1) refuse(*version, "must be at least 1");
+    if (number > newest_version) {
+      refuse(*version, number, " is newer than kreg ", kreg_version(), " reads, which is ", newest_version);
+    }
+  }
+  keys.emplace_back("version");
+  for (const Node& node : root_.children) {
+    if (std::count(keys.begin(), keys.end(), node.key) != 0) continue;
+    const std::string near = suggestion(node.key, keys);
+    refuse(node, "unknown key", near.empty() ? "; the top level takes " + join(keys, ", ") : near);
+  }
+}
+
+const Node& Document::required(std::string_view key) const {
+  const Node* node = root_.find(key);
+  if (node == nullptr) fail(KREG_INVALID, where(root_), ": ", key, ": must be given");
+  return *node;
+}
+
+const std::string& Document::text(const Node& node) const {
+  if (node.kind != Node::Kind::scalar) {
+    refuse(node, "expected one value, not a ", node.kind == Node::Kind::array ? "list" : "table");
+  }
+  return node.text;
+}
+
+int64_t Document::integer(const Node& node) const {
+  const std::optional<int64_t> number = parse_number<int64_t>(text(node));
+  if (!number) refuse(node, "expected a whole number, not \"", node.text, "\"");
+  return *number;
+}
+
+bool Document::boolean(const Node& node) const {
+  const std::string word = lower_case(text(node));
+  if (word != "true" && word != "false") refuse(node, "expected true or false, not \"", node.text, "\"");
+  return word == "true";
+}
+
+}  // namespace kreg::core

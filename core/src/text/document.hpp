@@ -1,0 +1,54 @@
+// A TOML file as a plain tree, with the rules that all of kreg's formats share.
+#pragma once
+
+#include <filesystem>
+
+#include "src/support/error.hpp"
+
+namespace kreg::core {
+
+struct Node {
+  enum class Kind : uint8_t { scalar, array, table };
+
+  Kind kind = Kind::scalar;
+  std::string key;   // in lower case; an array's items carry the array's
+  std::string text;  // of a scalar, whatever its TOML type
+  std::vector<Node> children;
+  uint32_t line = 1;
+
+  [[nodiscard]] const Node* find(std::string_view child_key) const;
+};
+
+class Document {
+ public:
+  static constexpr size_t max_bytes = size_t{4} << 20;
+  static constexpr int max_depth = 8;
+
+  // Refuses a file over the limits, of a version after `newest_version`, or with a top-level key not in `keys`.
+  Document(const std::filesystem::path& path, int newest_version, std::vector<std::string_view> keys);
+
+  [[nodiscard]] const Node& root() const { return root_; }
+  [[nodiscard]] const Node& required(std::string_view key) const;
+
+  // These refuse a node of another kind.
+  [[nodiscard]] const std::string& text(const Node& node) const;
+  [[nodiscard]] int64_t integer(const Node& node) const;
+  [[nodiscard]] bool boolean(const Node& node) const;
+
+  // "path:line"
+  [[nodiscard]] std::string where(const Node& node) const { return concat(path_, ":", node.line); }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Node& node, const Parts&... why) const {
+    fail(KREG_INVALID, where(node), ": ", node.key, ": ", why...);
+  }
+
+ private:
+  std::string path_;
+  Node root_;
+};
+
+// Kept apart from the rest, as the one user of toml++.
+Node parse_toml(std::string_view text, const std::string& path);
+
+}  // namespace kreg::core

@@ -1,0 +1,84 @@
+// All of toml++ is compiled here, whatever the system's package would link.
+#define TOML_IMPLEMENTATION
+#define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 32
+#include <toml++/toml.h>
+
+#include <set>
+
+#include "src/text/document.hpp"
+
+namespace kreg::core {
+namespace {
+
+[[noreturn]] void fail_too_deep(const std::string& path, size_t line) {
+  fail(KREG_INVALID, path, ":", line, ": nested deeper than the limit of ", Document::max_depth);
+}
+
+// toml++ bounds the nesting of values but not of dotted keys, and recurses through the tables that they make.
+void check_dotted_keys(std::string_view text, const std::string& path) {
+  size_t number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    int dots = 0;
+    char quote = 0;
+    for (size_t i = 0; i < line.size() && (quote != 0 || line[i] != '#'); ++i) {
+      const char letter = line[i];
+      if (quote != 0) {
+        if (letter == '\\' && quote == '"') ++i;
+        if (letter == quote) quote = 0;
+      } else if (letter == '"' || letter == '\'') {
+        quote = letter;
+      } else if (letter == '=' || letter == ',') {
+        dots = 0;
+      } else if (letter == '.' && ++dots > Document::max_depth) {
+        fail_too_deep(path, number);
+      }
+    }
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by max_depth
+Node convert(const toml::node& source, const std::string& key, int depth, const std::string& path) {
+  Node node;
+  node.key = key;
+  node.line = std::max<uint32_t>(source.source().begin.line, 1);
+  if (depth > Document::max_depth) fail_too_deep(path, node.line);
+
+  if (const toml::table* table = source.as_table()) {
+    node.kind = Node::Kind::table;
+    std::set<std::string> seen;
+    for (const auto& [name, child] : *table) {
+      const Node& added = node.children.emplace_back(convert(child, lower_case(name.str()), depth + 1, path));
+      if (!seen.insert(added.key).second) fail(KREG_INVALID, path, ":", added.line, ": ", added.key, ": given twice");
+    }
+  } else if (const toml::array* array = source.as_array()) {
+    node.kind = Node::Kind::array;
+    for (const toml::node& item : *array) node.children.push_back(convert(item, key, depth + 1, path));
+  } else if (const auto* string = source.as_string()) {
+    node.text = string->get();
+  } else if (const auto* integer = source.as_integer()) {
+    node.text = concat(integer->get());
+  } else if (const auto* real = source.as_floating_point()) {
+    node.text = concat(real->get());
+  } else if (const auto* boolean = source.as_boolean()) {
+    node.text = boolean->get() ? "true" : "false";
+  } else {
+    fail(KREG_INVALID, path, ":", node.line, ": ", key, ": no key takes a date or a time");
+  }
+  return node;
+}
+
+}  // namespace
+
+Node parse_toml(std::string_view text, const std::string& path) {
+  check_dotted_keys(text, path);
+  try {
+    return convert(toml::parse(text), {}, 0, path);
+  } catch (const toml::parse_error& error) {
+    const toml::source_position at = error.source().begin;
+    fail(KREG_INVALID, path, ":", at.line, ":", at.column, ": ", error.description());
+  }
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <deque>
+
+#include "src/text/row.hpp"
+
+namespace kreg::core {
+
+// Resolved problems from files and words.
+class Workload {
+ public:
+  explicit Workload(std::span<const char* const> items);
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  [[nodiscard]] std::span<const kreg_workload_entry> entries() const { return entries_; }
+
+ private:
+  void expand(const Row& row);
+
+  // The entries point into both.
+  std::vector<Row> rows_;
+  std::deque<kreg_problem> problems_;
+  std::vector<kreg_workload_entry> entries_;
+};
+
+}  // namespace kreg::core
