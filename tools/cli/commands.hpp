@@ -1,0 +1,50 @@
+// The subcommands of `kreg`, apart from the parsing of their arguments.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace kreg::cli {
+
+enum ExitCode { exit_ok = 0, exit_not_ok = 1, exit_bad_input = 2 };
+
+struct Options {
+  std::vector<std::string> command_line;
+
+  bool json = false;
+  std::vector<std::string> paths;
+  std::string device;
+
+  std::vector<std::string> problems;
+  std::vector<std::string> filters;
+  size_t shard = 0;
+  size_t shards = 1;
+  bool all_kernels = false;
+
+  double timeout = 60;
+  int restarts = 5;
+  size_t resume = 0;  // rows that an earlier process finished, or faulted on
+
+  std::string peer;
+  double seconds = 0.15;
+  bool latency = false;
+
+  std::string plugin;
+  std::string kernels = "*";
+  bool quick = false;
+};
+
+ExitCode list(const Options& options);
+ExitCode doctor(const Options& options);
+ExitCode explain(const Options& options);
+ExitCode run(const Options& options);
+ExitCode bench(const Options& options);
+ExitCode latency(const Options& options);
+ExitCode check(const Options& options);
+
+// Runs a command, and turns what it throws into a message and an exit code.
+ExitCode guarded(const std::function<ExitCode()>& command);
+
+}  // namespace kreg::cli

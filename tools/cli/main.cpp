@@ -1,0 +1,129 @@
+// The command line of `kreg`. The only file that sees CLI11, which is slow to compile.
+#include <kreg/kreg.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.hpp"
+
+namespace {
+
+using kreg::cli::Options;
+
+class CommandLine {
+ public:
+  explicit CommandLine(Options& options) : options_(options) {
+    app_.set_version_flag("--version", std::string("kreg ") + kreg_version());
+    app_.require_subcommand(1);
+    app_.footer("Example: kreg bench op=gemm type=bf16 m=4096 n=4096 k=4096 --vs cublas");
+
+    add("list", "List the plugins and their kernels", kreg::cli::list);
+    add("doctor", "Show the devices, the search path, and each plugin loaded or why not", kreg::cli::doctor);
+
+    CLI::App& explain =
+        add("explain", "Show the kernel chosen and why others declined; run nothing", kreg::cli::explain);
+    take_problems(explain, "Show every candidate, not only the best few");
+
+    CLI::App& run = add("run", "Run on seeded data and check against reference", kreg::cli::run);
+    take_problems(run, "Check every kernel and variant that fits");
+    take_supervision(run);
+
+    CLI::App& bench = add("bench", "Check, then time", kreg::cli::bench);
+    take_problems(bench, "Check and time every kernel and variant that fits");
+    take_supervision(bench);
+    bench.add_option("--vs", options.peer, "Time this plugin too, at its best")->type_name("PLUGIN");
+    bench.add_option("--seconds", options.seconds, "Time to spend measuring each problem")
+        ->check(CLI::Range(0.0, 3600.0))
+        ->capture_default_str();
+    bench.add_flag("--latency", options.latency, "Measure the host's side: the first call, a run, and planning")
+        ->excludes("--all-kernels");
+
+    CLI::App& check = add("check", "Check each kernel on edge cases derived from its tile", kreg::cli::check);
+    check.add_option("PLUGIN", options.plugin, "Default: every plugin that serves unasked");
+    check.add_option("--kernel", options.kernels, "Only the kernels that match")->type_name("GLOB");
+    check.add_flag("--quick", options.quick, "One small problem a kernel, in exact allocations: for compute-sanitizer");
+    take_device_and_shard(check);
+    take_supervision(check);
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kreg::cli::exit_ok : kreg::cli::exit_bad_input;
+    }
+    return kreg::cli::guarded([&] { return options_.latency ? kreg::cli::latency(options_) : command_(options_); });
+  }
+
+ private:
+  using Command = kreg::cli::ExitCode (*)(const Options&);
+
+  CLI::App& add(const char* name, const char* description, Command command) {
+    CLI::App& app = *app_.add_subcommand(name, description);
+    app.callback([this, command] { command_ = command; });
+    app.add_flag("--json", options_.json, "Print one JSON object a line");
+    app.add_option("--path", options_.paths, "Search this folder for plugins first")
+        ->type_name("FOLDER")
+        ->check(CLI::ExistingDirectory)
+        ->allow_extra_args(false);
+    return app;
+  }
+
+  void take_device_and_shard(CLI::App& app) {
+    app.add_option("--device", options_.device,
+                   "cpu, cuda[:N], cuda:N@sm_75, or to explain, sm_86 (default: a GPU if there is one)");
+    app.add_option_function<std::string>(
+           "--shard", [this](const std::string& text) { parse_shard(text); }, "Only the I-th of every N")
+        ->type_name("I/N");
+  }
+
+  void take_problems(CLI::App& app, const char* all_kernels) {
+    app.add_option("PROBLEMS", options_.problems, "Workload files and key=value words")->required();
+    app.add_option("--filter", options_.filters, "Only the rows whose name matches; may be repeated")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
+    app.add_flag("--all-kernels", options_.all_kernels, all_kernels);
+    take_device_and_shard(app);
+  }
+
+  // A restart appends its own --restarts and --resume to the command line.
+  void take_supervision(CLI::App& app) {
+    app.add_option("--timeout", options_.timeout, "Seconds after which a kernel counts as hung; 0: never")
+        ->check(CLI::Range(0.0, 1e6))
+        ->capture_default_str();
+    app.add_option("--restarts", options_.restarts, "Device faults to go on after, each time in a new process")
+        ->check(CLI::Range(0, 1000))
+        ->capture_default_str()
+        ->take_last();
+    app.add_option("--resume", options_.resume)->take_last()->group("");
+  }
+
+  // Counting from 0 and from 1 both cover every row.
+  void parse_shard(const std::string& text) {
+    std::istringstream stream(text);
+    int index = -1;
+    int count = 0;
+    char slash = 0;
+    stream >> index >> slash >> count;
+    if (!stream || !stream.eof() || slash != '/' || index < 0 || count < 1 || index > count) {
+      throw CLI::ValidationError("--shard", "expected I/N with I at most N, such as 2/8, but got " + text);
+    }
+    options_.shard = index % count;
+    options_.shards = count;
+  }
+
+  Options& options_;
+  CLI::App app_{"A registry of GPU kernels", "kreg"};
+  Command command_ = nullptr;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Options options;
+  options.command_line.assign(argv, argv + argc);
+  return CommandLine(options).execute(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "kreg: %s\n", error.what());
+  return kreg::cli::exit_not_ok;
+}

@@ -1,0 +1,45 @@
+// Lines for people and for programs. Each is written whole and at once, so that processes can share a file.
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kreg::cli {
+
+class Json {
+ public:
+  Json& text(std::string_view key, std::string_view value);
+  // Null for an empty text or a NaN.
+  Json& optional_text(std::string_view key, std::string_view value);
+  Json& number(std::string_view key, double value);
+  Json& integer(std::string_view key, std::integral auto value) { return raw(key, std::to_string(value)); }
+  Json& boolean(std::string_view key, bool value) { return raw(key, value ? "true" : "false"); }
+  Json& objects(std::string_view key, const std::vector<Json>& values);
+
+  [[nodiscard]] std::string str() const { return "{" + members_ + "}"; }
+
+ private:
+  Json& raw(std::string_view key, const std::string& value);
+
+  std::string members_;
+};
+
+[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
+// With a fixed number of decimals; "-" for a NaN.
+std::string figure(double value, int decimals);
+// An estimate, to four digits.
+std::string rough(double value);
+std::string indent(const std::string& lines, const std::string& margin = "    ");
+std::string plural(size_t count, const std::string& noun);
+
+void print(const std::string& line);
+void print(const Json& object);
+void warn(const std::string& message);
+
+// Shown on a terminal only, until the next line is printed.
+void show_progress(size_t done, size_t total, const std::string& what);
+void clear_progress();
+
+}  // namespace kreg::cli

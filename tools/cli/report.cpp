@@ -1,0 +1,145 @@
+#include "cli/report.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "harness/tensor.hpp"
+
+namespace kreg::cli {
+namespace {
+
+// If every operand crosses the memory bus once.
+double bytes_moved(const Problem& problem) {
+  double bytes = 0;
+  for (size_t operand = 0; operand < harness::operand_count; ++operand) {
+    bytes += static_cast<double>(operand_bytes(problem, static_cast<kreg_operand>(operand)));
+  }
+  return bytes;
+}
+
+// Ratios of another's time over ours.
+class Ratios {
+ public:
+  void add(const Item& item, double other_us, double our_us) {
+    const double ratio = other_us / our_us;
+    if (std::isnan(ratio)) return;
+    if (count_++ == 0 || ratio < worst_) {
+      worst_ = ratio;
+      worst_label_ = item.label;
+    }
+    log_sum_ += std::log(ratio);
+    other_total_ += static_cast<double>(item.count) * other_us;
+    our_total_ += static_cast<double>(item.count) * our_us;
+  }
+
+  void print_as(const std::string& title) const {
+    if (count_ == 0) return;
+    print(format("%s, %s: geometric mean %.3f, totals %.3f (%.1f us over %.1f us), worst %.3f (%s)", title.c_str(),
+                 plural(count_, "row").c_str(), std::exp(log_sum_ / static_cast<double>(count_)),
+                 other_total_ / our_total_, other_total_, our_total_, worst_, worst_label_.c_str()));
+  }
+
+ private:
+  size_t count_ = 0;
+  double log_sum_ = 0;
+  double other_total_ = 0;
+  double our_total_ = 0;
+  double worst_ = 0;
+  std::string worst_label_;
+};
+
+}  // namespace
+
+Report::Report(const Options& options, const Selection& selection, bool timed)
+    : options_(options), label_width_(selection.label_width()), timed_(timed) {}
+
+void Report::begin(const Device& device) const {
+  if (options_.json) return;
+  print(describe(device));
+  std::string header = format("%-*s  %-11s", label_width_, "problem", "status");
+  if (timed_) header += format(" %10s %10s %8s %7s", "estimate", "us", "Top/s", "GB/s");
+  if (!options_.peer.empty()) header += format(" %10s %7s", options_.peer.c_str(), "ratio");
+  print(header + "  kernel");
+}
+
+void Report::add(const Row& row) {
+  rows_.push_back(row);
+  print(options_.json ? json_of(row).str() : line_of(row));
+}
+
+bool Report::all_ok() const {
+  return std::all_of(rows_.begin(), rows_.end(), [](const Row& row) { return row.status == Status::ok; });
+}
+
+Json Report::json_of(const Row& row) const {
+  Json json = problem_json(*row.item, row.name, row.status);
+  if (options_.all_kernels) json.boolean("chosen", row.chosen);
+  if (timed_) {
+    json.integer("count", row.item->count).number("estimated_us", row.estimated_us).number("us", row.us);
+    json.number("peer_us", row.peer_us);
+  }
+  if (!options_.peer.empty()) json.optional_text("peer_kernel", describe(row.peer));
+  return row.detail.empty() ? json : json.text("detail", row.detail);
+}
+
+std::string Report::line_of(const Row& row) const {
+  const Item& item = *row.item;
+  const std::string status =
+      name_of(row.status) +
+      std::string(options_.all_kernels && row.chosen && !row.name.kernel.empty() ? ", chosen" : "");
+  std::string line = format("%-*s  %-11s", label_width_, item.label.c_str(), status.c_str());
+  if (timed_) {
+    const double tops = harness::operation_count(item.problem) / row.us / 1e6;
+    line +=
+        format(" %10s %10s %8s %7s", rough(row.estimated_us).c_str(), figure(row.us, 2).c_str(),
+               figure(tops, tops < 10 ? 3 : 1).c_str(), figure(bytes_moved(item.problem) / row.us / 1e3, 0).c_str());
+  }
+  if (!options_.peer.empty()) {
+    line += format(" %10s %7s", figure(row.peer_us, 2).c_str(), figure(row.peer_us / row.us, 3).c_str());
+  }
+  line += "  " + describe(row.name);
+  if (row.status != Status::ok) line += "\n" + indent(item.words);
+  return row.detail.empty() ? line : line + "\n" + indent(row.detail);
+}
+
+void Report::summarize() const {
+  if (options_.json) return;
+  const auto with = [&](Status status) {
+    return std::count_if(rows_.begin(), rows_.end(), [&](const Row& row) { return row.status == status; });
+  };
+  print(format("\n%td ok, %td wrong, %td unsupported%s", with(Status::ok), with(Status::wrong),
+               with(Status::unsupported), options_.resume != 0 ? " since the last device fault" : ""));
+  summarize_ratios();
+  if (options_.all_kernels) summarize_choices();
+}
+
+void Report::summarize_ratios() const {
+  constexpr std::array pass_names{"fprop", "dgrad", "wgrad"};
+  Ratios all;
+  std::map<kreg_pass, Ratios> by_pass;
+  for (const Row& row : rows_) {
+    if (!row.chosen) continue;
+    all.add(*row.item, row.peer_us, row.us);
+    if (row.item->problem.op != KREG_OP_GEMM) by_pass[row.item->problem.pass].add(*row.item, row.peer_us, row.us);
+  }
+  all.print_as("against " + options_.peer);
+  if (by_pass.size() < 2) return;
+  for (const auto& [pass, ratios] : by_pass) ratios.print_as(std::string("  ") + pass_names.at(pass));
+}
+
+// How much the cost model leaves on the table.
+void Report::summarize_choices() const {
+  std::map<const Item*, double> fastest;
+  for (const Row& row : rows_) {
+    double& best = fastest.try_emplace(row.item, NAN).first->second;
+    best = std::fmin(best, row.us);
+  }
+  Ratios ratios;
+  for (const Row& row : rows_) {
+    if (row.chosen) ratios.add(*row.item, fastest[row.item], row.us);
+  }
+  ratios.print_as("against the fastest candidate");
+}
+
+}  // namespace kreg::cli

@@ -1,0 +1,43 @@
+// What `run` and `bench` print: each row as it finishes, then a summary.
+#pragma once
+
+#include <cmath>
+
+#include "cli/selection.hpp"
+
+namespace kreg::cli {
+
+struct Row {
+  const Item* item = nullptr;
+  Status status = Status::ok;
+  std::string detail;
+  harness::KernelName name;
+  bool chosen = true;
+  double estimated_us = NAN;
+  double us = NAN;
+  harness::KernelName peer;
+  double peer_us = NAN;
+};
+
+class Report {
+ public:
+  Report(const Options& options, const Selection& selection, bool timed);
+
+  void begin(const Device& device) const;
+  void add(const Row& row);
+  void summarize() const;
+  [[nodiscard]] bool all_ok() const;
+
+ private:
+  [[nodiscard]] Json json_of(const Row& row) const;
+  [[nodiscard]] std::string line_of(const Row& row) const;
+  void summarize_ratios() const;
+  void summarize_choices() const;
+
+  const Options& options_;
+  int label_width_;
+  bool timed_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace kreg::cli

@@ -1,0 +1,88 @@
+#include "cli/selection.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <map>
+
+#include "harness/words.hpp"
+
+namespace kreg::cli {
+namespace {
+
+void label(std::vector<Item>& items) {
+  std::map<std::string, size_t> rows_named;
+  std::map<std::pair<std::string, std::string>, size_t> rows_with_word;
+  for (const Item& item : items) {
+    ++rows_named[item.name];
+    for (const std::string& word : harness::split(item.words, ' ')) ++rows_with_word[{item.name, word}];
+  }
+  for (Item& item : items) {
+    item.label = item.name;
+    for (const std::string& word : harness::split(item.words, ' ')) {
+      if (rows_with_word[{item.name, word}] < rows_named[item.name]) item.label += " " + word;
+    }
+  }
+}
+
+}  // namespace
+
+Selection::Selection(const Options& options) : workload_(Workload::open(options.problems)) {
+  for (const Workload::Entry& entry : workload_) {
+    items_.push_back({entry.name, "", to_words(*entry.problem), entry.count, *entry.problem});
+  }
+  const auto matches = [](const std::string& glob, const Item& item) {
+    return fnmatch(glob.c_str(), item.name.c_str(), 0) == 0;
+  };
+  for (const std::string& glob : options.filters) {
+    if (std::none_of(items_.begin(), items_.end(), [&](const Item& item) { return matches(glob, item); })) {
+      throw Error(KREG_INVALID, "--filter " + glob + " matches the name of no row");
+    }
+  }
+  std::erase_if(items_, [&](const Item& item) {
+    return !options.filters.empty() && std::none_of(options.filters.begin(), options.filters.end(),
+                                                    [&](const std::string& glob) { return matches(glob, item); });
+  });
+  label(items_);
+  items_ = shard_of(items_, options);
+}
+
+int Selection::label_width() const {
+  size_t width = std::string_view("problem").size();
+  for (const Item& item : items_) width = std::max(width, item.label.size());
+  return static_cast<int>(std::min<size_t>(width, 56));
+}
+
+Device find_device(const Options& options) {
+  return Device::find(options.device.empty() ? nullptr : options.device.c_str());
+}
+
+std::string describe(const Device& device) {
+  if (device.kind == KREG_DEVICE_CPU)
+    return format("cpu: %s, %s", device.name, plural(device.processors, "thread").c_str());
+  const std::string where = device.ordinal < 0 ? format("sm_%d", device.arch) : format("cuda:%d", device.ordinal);
+  return format("%s: %s, sm_%d, %d SMs, %d KB of shared memory a block, %.0f MB of L2", where.c_str(), device.name,
+                device.arch, device.processors, device.shared_bytes_per_block / 1024,
+                static_cast<double>(device.l2_bytes) / (1 << 20));
+}
+
+const char* name_of(Status status) {
+  if (status == Status::ok) return "ok";
+  return status == Status::wrong ? "wrong" : "unsupported";
+}
+
+std::string describe(const harness::KernelName& name) {
+  std::string text = name.kernel;
+  if (name.variant != 0) text += " variant=" + std::to_string(name.variant);
+  return name.variant_words.empty() ? text : text + " (" + name.variant_words + ")";
+}
+
+Json problem_json(const Item& item, const harness::KernelName& name, Status status) {
+  Json json;
+  json.text("name", item.name).text("problem", item.words);
+  json.optional_text("plugin", name.plugin).optional_text("kernel", name.kernel).text("status", name_of(status));
+  if (!name.kernel.empty()) json.integer("variant", name.variant).text("variant_words", name.variant_words);
+  return json;
+}
+
+}  // namespace kreg::cli

@@ -1,0 +1,61 @@
+#include "cli/supervisor.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "cli/selection.hpp"
+
+namespace kreg::cli {
+
+ExitCode guarded(const std::function<ExitCode()>& command) {
+  try {
+    return command();
+  } catch (const Error& error) {
+    warn(error.what());
+    return error.status() == KREG_INVALID || error.status() == KREG_NO_DEVICE ? exit_bad_input : exit_not_ok;
+  } catch (const std::exception& error) {
+    warn(error.what());
+    return exit_not_ok;
+  }
+}
+
+Supervisor::Supervisor(const Options& options, Blame blame)
+    : options_(options),
+      blame_(std::move(blame)),
+      registry_(Registry::open(options.paths)),
+      rig_(registry_, find_device(options),
+           {.fence = options.quick ? harness::Fence::allocation : harness::Fence::guard_zones,
+            .timeout_seconds = options.timeout,
+            .on_hang = [this](const harness::KernelName& kernel) {
+              blame_(kernel, format("it hangs: not done after %g s, which --timeout sets", options_.timeout));
+            }}) {}
+
+void Supervisor::for_each_row(size_t count, const std::function<void(size_t row)>& body) {
+  for (size_t row = options_.resume; row < count; ++row) {
+    try {
+      body(row);
+    } catch (const harness::DeviceFault& fault) {
+      blame_(rig_.watchdog.suspect(), std::string("it faults: ") + fault.what());
+      restart(row + 1, count);
+    }
+  }
+  clear_progress();
+}
+
+void Supervisor::restart(size_t row, size_t count) const {
+  if (row < count && options_.restarts > 0) {
+    std::vector<std::string> words = options_.command_line;
+    words.push_back(format("--restarts=%d", options_.restarts - 1));
+    words.push_back(format("--resume=%zu", row));
+    std::vector<char*> arguments;
+    arguments.reserve(words.size() + 1);
+    for (std::string& word : words) arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    execv("/proc/self/exe", arguments.data());
+  }
+  if (row < count) warn("the device has faulted, with " + plural(count - row, "row") + " left");
+  std::_Exit(exit_not_ok);  // nothing can be released on a device that has faulted
+}
+
+}  // namespace kreg::cli

@@ -1,0 +1,53 @@
+// Checks plans against `reference` on the same device.
+#pragma once
+
+#include <span>
+
+#include "harness/compare.hpp"
+#include "harness/rig.hpp"
+
+namespace kreg::harness {
+
+class Checker {
+ public:
+  explicit Checker(Rig& rig);
+
+  // Sets the failure of each contender that is wrong. They share the data and the reference's runs.
+  // `problem` is resolved. Throws DeviceFault if a kernel faults: the rig's watchdog names it.
+  void check(const Problem& problem, std::span<Contender> contenders);
+
+ private:
+  void run_reference(const Problem& problem, const Operands& operands);
+  void compute_expected();
+  Tolerance out_tolerance();
+  void compute_unrounded(kreg_type type);
+
+  // Each of these returns what is wrong, or nothing.
+  std::string examine(const Plan& plan);
+  std::string launch(const Plan& plan, const Operands& operands, std::byte dirt);
+  std::string judge_outputs();
+  std::string repeat(const Plan& plan);
+  std::string run_in_place(const Plan& plan);
+  std::string changed_input();
+
+  [[nodiscard]] Operands operands() const;
+  Block& got(const StagedOperand& output) { return output.which == KREG_OPERAND_OUT ? got_out_ : got_sums_; }
+
+  Rig& rig_;
+  Machine& machine_;
+  Stage& stage_;
+  Buffer workspace_;
+  Block reference_workspace_;
+  Block got_out_;
+  Block got_sums_;
+  Block scratch_;
+  Block unrounded_on_device_;
+  Block unrounded_;
+
+  // Of the pass under way.
+  Problem problem_;
+  Recipe recipe_{};
+  bool have_unrounded_ = false;
+};
+
+}  // namespace kreg::harness

@@ -1,0 +1,42 @@
+// The planned ways to serve one problem.
+#pragma once
+
+#include <kreg/kreg.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kreg::harness {
+
+struct KernelName {
+  std::string plugin;
+  std::string kernel;
+  int64_t variant = 0;
+  std::string variant_words;
+};
+
+struct Contender {
+  KernelName name;
+  double estimated_us = 0;
+  bool chosen = false;       // what a host would get
+  std::optional<Plan> plan;  // absent if planning failed
+  std::string failure;       // empty until it fails to plan, to run or to be right
+};
+
+enum class Field { choice, all_kernels };
+
+struct Lineup {
+  std::vector<Contender> contenders;
+  std::string unsupported;  // why there are none
+};
+
+// Plans the choice, or every candidate that could be chosen. `reference` takes part only if it is the choice.
+Lineup line_up(const Registry& registry, const Problem& problem, const Device& device, Field field);
+
+// Throws unless the registry has a manifest of this name.
+void require_plugin(const Registry& registry, const Device& device, const std::string& name);
+
+// The problem as put to another plugin: without what steers our own choice, and with ample workspace.
+Problem for_plugin(Problem problem, const char* plugin);
+
+}  // namespace kreg::harness

@@ -1,0 +1,41 @@
+#include "harness/cuda_driver.hpp"
+
+#include <dlfcn.h>
+
+#include <kreg/kreg.hpp>
+#include <string>
+
+#include "harness/machine.hpp"
+
+namespace kreg::harness::cuda {
+namespace {
+
+// Illegal addresses and instructions, traps and their like: cuda.h says of each that the process must be relaunched.
+bool is_sticky(Result result) {
+  return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
+}
+
+}  // namespace
+
+void* symbol(const char* name) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw Error(KREG_NO_DEVICE, "the CUDA driver, libcuda.so.1, cannot be opened");
+  void* address = dlsym(library, name);
+  if (address == nullptr) throw Error(KREG_NO_DEVICE, std::string("the CUDA driver is too old: it lacks ") + name);
+  return address;
+}
+
+void fail(const char* name, Result result) {
+  const char* error = nullptr;
+  driver().error_name.unchecked(result, &error);
+  const std::string what = error != nullptr ? error : "error " + std::to_string(result);
+  if (is_sticky(result)) throw DeviceFault(what);
+  throw Error(result == out_of_memory ? KREG_OUT_OF_MEMORY : KREG_DEVICE_ERROR, std::string(name) + ": " + what);
+}
+
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+}  // namespace kreg::harness::cuda

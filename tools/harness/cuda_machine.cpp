@@ -1,0 +1,101 @@
+#include "harness/cuda_driver.hpp"
+#include "harness/machine.hpp"
+
+namespace kreg::harness {
+namespace {
+
+using cuda::driver;
+using Owned = std::shared_ptr<void>;
+
+Owned own(cuda::Handle handle, cuda::Function<cuda::Handle> release) {
+  return {handle, [release](cuda::Handle held) { release.unchecked(held); }};
+}
+
+class CudaMachine final : public Machine {
+ public:
+  // The context is never released: plans, and the code that plugins have loaded, may outlive the machine.
+  explicit CudaMachine(int ordinal) {
+    int device = 0;
+    cuda::Handle context = nullptr;
+    cuda::Handle stream = nullptr;
+    driver().init(0);
+    driver().device_get(&device, ordinal);
+    driver().retain_primary_context(&context, device);
+    driver().set_context(context);
+    // Work that a plugin puts on the default stream by mistake then races, and shows.
+    driver().create_stream(&stream, cuda::stream_non_blocking);
+    stream_ = own(stream, driver().destroy_stream);
+  }
+
+  Memory allocate(Side side, size_t bytes) override {
+    const bool host = side == Side::host;
+    void* memory = nullptr;
+    (host ? driver().allocate_host : driver().allocate)(&memory, bytes);
+    return std::static_pointer_cast<std::byte>(own(memory, host ? driver().free_host : driver().free));
+  }
+  [[nodiscard]] void* stream() const override { return stream_.get(); }
+
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
+    if (bytes != 0) driver().copy(to, from, bytes, stream());
+  }
+  void fill(std::byte* to, std::byte value, size_t bytes) override {
+    if (bytes != 0) driver().fill(to, static_cast<unsigned char>(value), bytes, stream());
+  }
+  void synchronize() override { driver().synchronize_stream(stream()); }
+
+  Work record(const Work& work) override {
+    const Owned graph = capture(work);
+    cuda::Handle handle = nullptr;
+    driver().instantiate(&handle, graph.get(), 0);
+    const Owned executable = own(handle, driver().destroy_executable);
+    driver().upload_graph(handle, stream());
+    return [this, executable] { driver().launch_graph(executable.get(), stream()); };
+  }
+
+  // Everything is enqueued before the first wait, so that the GPU never idles between items.
+  std::vector<double> time(std::span<const Work> items) override {
+    while (events_.size() <= items.size()) {
+      cuda::Handle event = nullptr;
+      driver().create_event(&event, 0);
+      events_.push_back(own(event, driver().destroy_event));
+    }
+    driver().record_event(events_[0].get(), stream());
+    for (size_t i = 0; i < items.size(); ++i) {
+      items[i]();
+      driver().record_event(events_[i + 1].get(), stream());
+    }
+    synchronize();
+
+    std::vector<double> times;
+    for (size_t i = 0; i < items.size(); ++i) {
+      float ms = 0;
+      driver().elapsed_ms(&ms, events_[i].get(), events_[i + 1].get());
+      times.push_back(1e3 * ms);
+    }
+    return times;
+  }
+
+ private:
+  // The strictest mode, which refuses an allocation or a wait inside `work`.
+  Owned capture(const Work& work) {
+    cuda::Handle graph = nullptr;
+    driver().begin_capture(stream(), cuda::capture_mode_global);
+    try {
+      work();
+    } catch (...) {
+      if (driver().end_capture.unchecked(stream(), &graph) == cuda::success) driver().destroy_graph.unchecked(graph);
+      throw;
+    }
+    driver().end_capture(stream(), &graph);
+    return own(graph, driver().destroy_graph);
+  }
+
+  Owned stream_;
+  std::vector<Owned> events_;
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> open_cuda_machine(int ordinal) { return std::make_unique<CudaMachine>(ordinal); }
+
+}  // namespace kreg::harness

@@ -1,0 +1,273 @@
+#include "harness/edge_cases.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "harness/numbers.hpp"
+#include "harness/words.hpp"
+
+namespace kreg::harness {
+namespace {
+
+using std::to_string;
+
+int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+
+std::string word(const char* key, int64_t value) { return std::string(" ") + key + "=" + to_string(value); }
+
+// A convolution in two axes; other counts of axes are made from it.
+struct Geometry {
+  int64_t height, width;
+  int64_t filter_height = 3, filter_width = 3;
+  int64_t stride = 1, dilation = 1;
+  bool padded = true;  // so that a stride of 1 keeps the size
+  int axes = 2;
+};
+
+// The cases for one problem of a kernel's `serves`, whose keys win over those of any case.
+class Cases {
+ public:
+  Cases(const Words& served, const kreg_kernel_info& kernel, const kreg_device& device) : served_(served) {
+    const auto tile = [&](int axis) { return kernel.tile[axis] > 0 ? kernel.tile[axis] : 16; };
+    rows_ = tile(0);
+    columns_ = tile(1);
+    depth_ = tile(2);
+    // More tiles than can run at once, so that a persistent kernel goes round.
+    side_ = static_cast<int64_t>(std::sqrt(2 * device.processors)) + 1;
+
+    const std::string op = value("op", "gemm");
+    const std::string any_size = op == "gemm" ? " m=64 n=64 k=64" : channels(1, 64, 64) + geometry({64, 64});
+    sample_ = *Workload::open({with(any_size)})[0].problem;
+    grain_ = 128 /
+             std::min({kreg_type_bits(sample_.type), kreg_type_bits(sample_.b_type), kreg_type_bits(sample_.out_type)});
+    for (const kreg_layout layout : {sample_.a_layout, sample_.b_layout, sample_.layout, sample_.out_layout}) {
+      if (layout == KREG_LAYOUT_ROW32 || layout == KREG_LAYOUT_COL32 || layout == KREG_LAYOUT_NCHW32) {
+        grain_ = std::max<int64_t>(grain_, 32);
+      } else if (layout == KREG_LAYOUT_ROW64 || layout == KREG_LAYOUT_COL64 || layout == KREG_LAYOUT_NCHW64) {
+        grain_ = std::max<int64_t>(grain_, 64);
+      }
+    }
+
+    if (op == "gemm") {
+      add_gemm();
+    } else if (op == "conv") {
+      add_conv();
+    } else {
+      add_dwconv();
+    }
+  }
+
+  [[nodiscard]] const std::vector<std::string>& all() const { return cases_; }
+
+ private:
+  [[nodiscard]] std::string value(const char* key, const std::string& otherwise) const {
+    const auto found = served_.find(key);
+    return found == served_.end() ? otherwise : found->second;
+  }
+  [[nodiscard]] std::string with(const std::string& words) const {
+    return join_words(parse_words(join_words(served_) + " " + words));
+  }
+  void add(const std::string& words) { cases_.push_back(with(words)); }
+
+  // Past a whole number of tiles by as little as keeps every row aligned to 16 bytes.
+  [[nodiscard]] int64_t past(int64_t size) const { return round_up(size + 1, grain_); }
+  [[nodiscard]] int64_t whole(int64_t size) const { return round_up(size, grain_); }
+  [[nodiscard]] std::string element_alignment() const {
+    return word("align", std::max(1, kreg_type_bits(sample_.type) / 8));
+  }
+
+  // Both paths of the epilogue, and what is peculiar to the types.
+  void add_epilogues(const std::string& shape) {
+    if (is_complex(sample_.type)) {
+      add(shape + " alpha=0.75 alpha_imag=-0.3 beta=-1.25 beta_imag=2");
+      return;
+    }
+    const bool integers = format_of(sample_.type).is_integer();
+    const std::string bias = integers ? " bias=s32" : (sample_.type == KREG_TYPE_F64 ? " bias=f64" : " bias=f32");
+    const std::string scales = sample_.op == KREG_OP_GEMM ? " row_scale=true col_scale=true" : " col_scale=true";
+    add(shape + bias + scales + " alpha=0.75 beta=-1.25 activation=relu");
+    add(shape + " alpha=-3 beta=2");
+    add(shape + " bias=" + (integers ? "f32" : value("out_type", "f16")) + " activation=relu");
+    add(shape + " alpha=0.3 bias=f32 activation=gelu out_type=" + (sample_.out_type == KREG_TYPE_F32 ? "f16" : "f32"));
+    add(shape + bias + " bias_scale=0.4 out_scale=0.3 out_type=s8 out_zero=-5");
+    add(shape + " alpha=0 beta=2");
+    if (integers && sample_.type != KREG_TYPE_B1) {
+      add(shape + (sample_.op == KREG_OP_GEMM ? " a_zero=5 b_zero=3" : " in_zero=5 w_zero=3"));
+    }
+  }
+
+  static std::string sizes(int64_t m, int64_t n, int64_t k) { return word("m", m) + word("n", n) + word("k", k); }
+
+  static std::string leading_dimensions(int64_t ld) {
+    return word("lda", ld) + word("ldb", ld) + word("ldc", ld) + word("ldo", ld);
+  }
+
+  void add_gemm() {
+    const int64_t m = past(rows_);
+    const int64_t n = past(2 * columns_);
+    const int64_t k = past(3 * depth_);
+    const int64_t few = std::max<int64_t>(1, rows_ - 1);  // for kernels that serve one row of tiles only
+    const std::string ragged = sizes(m, n, k);
+    const std::string odd = sizes(rows_ + 1, columns_ + 3, 2 * depth_ + 5);
+    add(ragged);
+    add(sizes(few, n, k));
+    add(sizes(rows_, columns_, depth_));
+    add(sizes(1, 1, 1));
+    add(sizes(grain_, grain_, grain_));
+    add(sizes(2 * rows_ - 1, whole(columns_), whole(2 * depth_)));
+    add(sizes(rows_, 2 * columns_ - 1, whole(2 * depth_)));
+    add(sizes(rows_, whole(columns_), 2 * depth_ - 1));
+    add(sizes(rows_, whole(columns_), past(67 * depth_)));
+    add(sizes(past(side_ * rows_), past(side_ * columns_), past(2 * depth_)));
+    add(sizes(rows_, past(side_ * side_ * columns_), past(depth_)));
+    add(sizes(m, n, 0) + " beta=2");
+    add(ragged + " batch=3 heads=2 beta=1");
+    add(sizes(few, n, k) + " batch=5 b_batch_stride=0");
+    add(sizes(rows_, whole(columns_), past(depth_)) + word("batch", side_ * side_));
+    add(sizes(m, n, past(9 * depth_)) + " split_k=3 beta=2");
+    add(sizes(m, n, past(9 * depth_)) + " split_k=3 beta=2 split_mode=serial");
+
+    add_epilogues(ragged);
+    add_epilogues(sizes(few, past(columns_), k));
+    add(ragged + (is_complex(sample_.type) ? " conj_a=true" : " mask=true column_sums=true batch=2"));
+    add(odd + (is_complex(sample_.type) ? " conj_b=true" : " mask=true column_sums=true beta=1"));
+    const int64_t longest = std::max({m, n, k});
+    add(odd + leading_dimensions(past(longest)) + " beta=2");
+    add(odd + leading_dimensions(longest + 7) + " beta=2" + element_alignment());
+    add(ragged + element_alignment());
+  }
+
+  [[nodiscard]] std::string channels(int64_t n, int64_t c, int64_t k) const {
+    if (value("op", "") == "dwconv") return word("n", n) + word("c", c);
+    const int64_t groups = std::stoll(value("groups", "1"));
+    return word("n", n) + word("c", c * groups) + word("k", k * groups);
+  }
+
+  [[nodiscard]] int axes_served(int otherwise) const {
+    const std::string layout = value("layout", "");
+    if (layout == "ncw" || layout == "nwc") return 1;
+    if (layout == "ncdhw" || layout == "ndhwc") return 3;
+    for (const char* key : {"size", "filter", "stride", "dilation", "pad"}) {
+      if (const size_t count = split(value(key, ""), ',').size(); count > 1) return static_cast<int>(count);
+    }
+    return otherwise;
+  }
+
+  [[nodiscard]] std::string geometry(const Geometry& g) const {
+    const int axes = axes_served(g.axes);
+    std::string size;
+    std::string filter;
+    std::string pad;
+    for (int axis = 0; axis < axes; ++axis) {
+      const auto served_or = [&](const char* key, int64_t otherwise) {
+        const std::vector<std::string> values = split(value(key, to_string(otherwise)), ',');
+        return std::stoll(values.at(values.size() == 1 ? 0 : axis));
+      };
+      const int inner_axes = axes - 1 - axis;
+      const int64_t taps =
+          served_or("filter", inner_axes == 0 ? g.filter_width
+                                              : std::min<int64_t>(g.filter_height, inner_axes == 1 ? INT64_MAX : 3));
+      const int64_t span = (taps - 1) * served_or("dilation", g.dilation);
+      const int64_t padding = served_or("pad", g.padded ? span / 2 : 0);
+      const int64_t wanted = inner_axes == 0 ? g.width : (inner_axes == 1 ? g.height : std::min<int64_t>(g.height, 3));
+      const std::string comma = axis == 0 ? "" : ",";
+      size += comma + to_string(std::max(wanted, span + 1 - 2 * padding));
+      filter += comma + to_string(taps);
+      pad += comma + to_string(padding);
+    }
+    return " size=" + size + " filter=" + filter + " pad=" + pad + word("stride", g.stride) +
+           word("dilation", g.dilation);
+  }
+
+  // What conv and dwconv share: every way that a filter can meet the edge of an image.
+  void add_geometries(const std::string& usual, int64_t height, int64_t width) {
+    const auto shaped = [&](Geometry g) { return usual + geometry(g); };
+    add(shaped({height, width, 1, 1}));
+    add(shaped({.height = height, .width = width, .padded = false}));
+    add(shaped({.height = height + 1, .width = width, .stride = 2}));
+    add(shaped({height, width, 1, 1, 2}));
+    add(shaped({.height = height, .width = width, .dilation = 2}));
+    add(shaped({height, width + 1, 4, 3, 3, 2}) + " pad_end=3");
+    add(shaped({height, width, 2, 5}) + " mode=convolution");
+    add(shaped({2, 3, 7, 7}));
+    add(shaped({.height = 1, .width = 8 * width + 3, .filter_width = 5, .axes = 1}));
+    add(shaped({.height = 5, .width = 6, .axes = 3}));
+    add(shaped({height, width}) + element_alignment());
+    add_epilogues(shaped({height, width}));
+  }
+
+  // The tile is of the implicit product, whose rows, columns and depth are other things in each pass.
+  void add_conv() {
+    const bool wgrad = sample_.pass == KREG_PASS_WGRAD;
+    const int64_t pixels = wgrad ? depth_ : rows_;
+    const int64_t c = sample_.pass == KREG_PASS_FPROP ? depth_ : columns_;
+    const int64_t k = sample_.pass == KREG_PASS_FPROP ? columns_ : (wgrad ? rows_ : depth_);
+    const int64_t images = pixels / 63 + 2;
+    const std::string ragged = channels(images, past(c), past(k));
+    add(ragged + geometry({7, 9}));
+    add(channels(images, whole(c), whole(k)) + geometry({7, 9}));
+    add(channels(1, whole(c), whole(k)) + geometry({1, pixels, 1, 1}));
+    add(channels(1, 1, 1) + geometry({1, 1, 1, 1}));
+    add(channels(1, grain_, grain_) + geometry({1, 1}));
+    add(channels(2, 3, whole(k)) + geometry({19, 22, 7, 7, 2}));
+    add(channels(2, 4, whole(k)) + geometry({19, 22, 7, 7, 2}));
+    add(channels(2, c + 1, k + 3) + geometry({5, 6}));
+    add(channels(2, whole(3 * c), whole(2 * k)) + geometry({5, 6}));
+    add(channels(side_ * side_ * pixels / 552 + 1, whole(c), whole(k)) + geometry({23, 24, 2, 3}));
+    add(channels(2, 2 * whole(c), 2 * whole(k)) + geometry({7, 9}) + " groups=2");
+    add(channels(2, 64, 64) + geometry({7, 9}) + " groups=16");
+    add_geometries(channels(images, whole(c), past(k)), 7, 9);
+  }
+
+  // The tile is taken as rows and columns of the image, and channels.
+  void add_dwconv() {
+    constexpr int64_t longest_side = 64;
+    const int64_t height = std::min(rows_, longest_side);
+    const int64_t width = std::min(columns_, longest_side);
+    const int64_t c = std::min(depth_, longest_side);
+    const std::string usual = channels(3, past(c), 0);
+    add(usual + geometry({height + 1, past(width)}));
+    add(channels(1, whole(c), 0) + geometry({height, width}));
+    add(channels(1, 1, 0) + geometry({1, 1, 1, 1}));
+    add(channels(17, whole(c), 0) + geometry({7, 7, 13, 13}));
+    add(channels(2, c + 1, 0) + geometry({2 * height + 3, width + 5, 7, 7}));
+    add(usual + geometry({height + 3, 2 * width - 1, 5, 5}));
+    add(usual + geometry({height + 3, past(width), 5, 5, 2}));
+    add(channels(2, grain_, 0) + geometry({33, 40, 31, 31}));
+    add(channels(2, grain_, 0) + geometry({9, 70, 5, 51}));
+    add(channels(side_ + 16, whole(std::min<int64_t>(side_ * c, 96)), 0) + geometry({height + 1, past(width)}));
+    add(usual + geometry({height, width}) + " multiplier=2");
+    add_geometries(usual, height + 1, past(width));
+  }
+
+  const Words& served_;
+  Problem sample_;  // at some size, for its resolved types and layouts
+  int64_t rows_ = 0, columns_ = 0, depth_ = 0;
+  int64_t side_ = 0;
+  int64_t grain_ = 0;  // elements in 16 bytes, or in a layout's block
+  std::vector<std::string> cases_;
+};
+
+}  // namespace
+
+std::vector<std::string> edge_cases(const kreg_kernel_info& kernel, const kreg_device& device) {
+  // The problems of a wide sweep share the cases out, after the first few, which all get.
+  constexpr size_t common_cases = 2;
+  constexpr size_t times_each_case = 4;
+  const std::vector<Words> served = expand_sweeps(parse_words(kernel.serves));
+  const size_t stride = (served.size() + times_each_case - 1) / times_each_case;
+
+  std::vector<std::string> chosen;
+  std::set<std::string> seen;
+  for (size_t i = 0; i < served.size(); ++i) {
+    const Cases cases(served[i], kernel, device);
+    for (size_t j = 0; j < cases.all().size(); ++j) {
+      const bool dealt = j < common_cases || (i + j) % stride == 0;
+      if (dealt && seen.insert(cases.all()[j]).second) chosen.push_back(cases.all()[j]);
+    }
+  }
+  return chosen;
+}
+
+}  // namespace kreg::harness
