@@ -74,4 +74,7 @@ if doctest_dep.found()
   subdir('tests')
 endif
 
+import('pkgconfig').generate(
+  name: 'kreg', description: 'A registry of GPU kernels', libraries: ['-L${libdir}', '-lkreg'])
+meson.override_dependency('kreg', kreg_dep)
 install_subdir('configs/workloads', install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')

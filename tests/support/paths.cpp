@@ -14,10 +14,8 @@ fs::path fixture_dir(std::string_view folder) {
 }
 
 fs::path kreg_program() {
-  for (const char* place : {"kreg", "../tools/kreg"}) {
-    if (fs::is_regular_file(program_dir() / place)) return program_dir() / place;
-  }
-  return program_dir() / "../tools/cli/kreg";
+  const fs::path installed = program_dir() / "kreg";
+  return fs::is_regular_file(installed) ? installed : program_dir() / "../tools/kreg";
 }
 
 }  // namespace kreg::test

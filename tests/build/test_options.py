@@ -1,0 +1,40 @@
+"""The Meson options, by what configuring says. Nothing is compiled."""
+
+import os
+import unittest
+
+from gen.files import SOURCE_ROOT
+from gen.rows import read_plugin
+from tests.build.commands import MESON, run
+from tests.gen.toy import ToyCase
+
+needs_nvcc = unittest.skipUnless(os.environ["NVCC"], "needs nvcc")
+
+
+class OptionsTest(ToyCase):
+    def configure(self, *options: str, succeeds: bool = True) -> str:
+        return run(*MESON, "setup", self.folder / "build", SOURCE_ROOT, "-Dtests=disabled", *options, succeeds=succeeds)
+
+    def test_an_unknown_plugin_is_refused(self) -> None:
+        self.assertRegex(self.configure("-Dplugins=gem", succeeds=False), 'there is no "gem".*reference')
+
+    def test_a_glob_that_matches_nothing_is_refused(self) -> None:
+        self.assertIn('"gem_*" matches no kernel', self.configure("-Dkernels=gem_*", succeeds=False))
+
+    def test_a_family_cannot_be_had_without_cuda(self) -> None:
+        output = self.configure("-Dplugins=gemm_tensorop", "-Dcuda=disabled", succeeds=False)
+        self.assertIn("gemm_tensorop needs the CUDA Toolkit", output)
+
+    @needs_nvcc
+    def test_a_kernel_set_prints_its_choice_and_warns_of_gone_names(self) -> None:
+        family = read_plugin(SOURCE_ROOT / "configs/plugins/gemm_tensorop.toml")
+        chosen, *others = (kernel.name for kernel in family.kernels if kernel.serves and 90 in kernel.archs)
+        kernel_set = self.write("set.toml", f'version = 1\nkernels = ["{chosen}", "gone"]')
+        output = self.configure(f"-Dkernel_set={kernel_set}", "-Dgpu_archs=90")
+        self.assertRegex(output, "WARNING: .*set.toml: .* gone")
+        self.assertEqual(set(output.split()) & {chosen, *others}, {chosen})
+
+    @needs_nvcc
+    def test_cuda_archs_is_heard_and_remembered(self) -> None:
+        self.assertRegex(self.configure("-Dcuda_archs=80,75"), "GPU architectures *: 75,80\n")
+        self.assertRegex(self.configure("--reconfigure"), "GPU architectures *: 75,80\n")
