@@ -1,0 +1,69 @@
+#include <dlfcn.h>
+
+#include "sandbox.hpp"
+
+namespace kreg::test {
+namespace {
+
+TEST_CASE("descriptions need no GPU") {
+  const Device hopper = Device::find("SM_90");
+  CHECK(hopper.kind == KREG_DEVICE_CUDA);
+  CHECK(hopper.ordinal == -1);
+  CHECK(hopper.processors == 132);
+  CHECK(hopper.shared_bytes_per_block == 232448);
+  CHECK(Device::find("sm_75").shared_bytes_per_block == 64 * 1024);
+  for (const char* consumer : {"sm_86", "sm_89", "sm_120"}) {
+    CHECK(Device::find(consumer).shared_bytes_per_block == 99 * 1024);
+  }
+  CHECK(Device::cpu().processors >= 1);
+}
+
+TEST_CASE("a bad device name says what would do") {
+  for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cpu@sm_75"}) {
+    CHECK_HOLDS(failure([&] { Device::find(name); }), "expected cpu, cuda, cuda:N");
+  }
+  CHECK_HOLDS(failure([] { Device::find("sm_70"); }), "expected one of sm_75, sm_80");
+  CHECK_FALSE(failure([] { Device::cuda(9999); }, KREG_NO_DEVICE).empty());
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("a real GPU agrees with the description of its architecture") {
+    const Device gpu = Device::cuda(0);
+    const Device model = Device::find("sm_" + std::to_string(gpu.arch));
+    CHECK(gpu.shared_bytes_per_block == model.shared_bytes_per_block);
+    CHECK(gpu.shared_bytes_per_processor == model.shared_bytes_per_processor);
+    CHECK(gpu.threads_per_processor == model.threads_per_processor);
+    CHECK(gpu.clock_mhz > 500);
+    CHECK(gpu.memory_bytes_per_us > 50'000);
+    CHECK(gpu.memory_bytes_per_us < 50'000'000);
+  }
+
+  TEST_CASE("a plugin plans with a context and in relaxed capture mode, and the host keeps neither") {
+    const Device gpu = Device::cuda(0);
+    void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+    const auto has_context = [&] {
+      void* context = nullptr;
+      reinterpret_cast<int (*)(void**)>(dlsym(driver, "cuCtxGetCurrent"))(&context);
+      return context != nullptr;
+    };
+    const auto capture_mode = [&] {
+      const auto exchange = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuThreadExchangeStreamCaptureMode"));
+      int mode = 0;
+      exchange(&mode);
+      const int current = mode;
+      exchange(&mode);
+      return current;
+    };
+    const Sandbox sandbox;
+    sandbox.add_plugin("fake", gemm_on_gpu).on_plan = [&](const Problem&) {
+      CHECK(has_context());
+      CHECK(capture_mode() == 2);
+    };
+    CHECK(sandbox.open().plan({.m = 1, .n = 1, .k = 1}, gpu).plugin() == "fake");
+    CHECK_FALSE(has_context());
+    CHECK(capture_mode() == 0);
+  }
+}
+
+}  // namespace
+}  // namespace kreg::test

@@ -1,0 +1,98 @@
+// The core's use of the CUDA driver, against a mock. A program of its own, as a process has one driver.
+#include <dlfcn.h>
+
+#include "fixtures/mock_driver.hpp"
+#include "sandbox.hpp"
+#include "support/paths.hpp"
+
+namespace kreg::test {
+namespace {
+
+// Loaded before main, so that every later request for its soname finds it.
+MockDriver& mock = *reinterpret_cast<decltype(&mock_driver)>(
+    dlsym(dlopen((fixture_dir("core") / "libmock_driver.so").c_str(), RTLD_NOW), "mock_driver"))();
+
+constexpr Problem small_gemm{.m = 2, .n = 2, .k = 2};
+
+// First, while the core has had no cause to start it.
+TEST_CASE("listing and explaining do not start the driver") {
+  const int inits = mock.inits;
+  const Sandbox sandbox;
+  sandbox.add_plugin("fake", gemm_on_gpu);
+  const Registry registry = Registry::open({sandbox.folder()});
+  CHECK_FALSE(registry.kernels().empty());
+  CHECK(registry.explain(small_gemm, Device::find("sm_90")).status == KREG_OK);
+  CHECK(Device::cpu().kind == KREG_DEVICE_CPU);
+  CHECK(mock.inits == inits);
+}
+
+TEST_CASE("a GPU is described from its attributes") {
+  const Device gpu = Device::cuda(1);
+  CHECK(std::string(gpu.name) == "Mock 1");
+  CHECK(gpu.ordinal == 1);
+  CHECK(gpu.arch == 90);
+  CHECK(gpu.clock_mhz == 1980);
+  CHECK(gpu.shared_bytes_per_block == 232448);
+  CHECK(gpu.memory_bytes_per_us == 3'352'320);
+  CHECK(std::string(Device::find().name) == "Mock 0");
+  CHECK(failure([] { Device::cuda(2); }, KREG_NO_DEVICE) == "there is no cuda:2; GPUs found: 2");
+}
+
+TEST_CASE("a GPU may act as an older architecture") {
+  const Device turing = Device::find("cuda:1@sm_75");
+  CHECK(turing.ordinal == 1);
+  CHECK(turing.arch == 75);
+  CHECK(turing.shared_bytes_per_block == 65536);
+  CHECK(turing.threads_per_processor == 1024);
+  CHECK(turing.processors == 132);
+  CHECK_HOLDS(failure([] { Device::find("cuda:0@sm_100"); }), "cannot act as sm_100");
+}
+
+TEST_CASE("a plugin works in a context of its GPU, and the host's comes back") {
+  MockContext hosts_on_0{0};
+  MockContext hosts_on_1{1};
+  const MockContext* expected = &mock.primaries[1];
+  SUBCASE("the host has none") { mock.stack = {}; }
+  SUBCASE("the host's is on another GPU") { mock.stack = {&hosts_on_0}; }
+  SUBCASE("the host's is on this GPU") {
+    mock.stack = {&hosts_on_1};
+    expected = &hosts_on_1;
+  }
+  const std::vector<MockContext*> before = mock.stack;
+
+  const Sandbox sandbox;
+  Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
+  const auto check_state = [&](int capture_mode) {
+    CHECK((!mock.stack.empty() && mock.stack.back() == expected));
+    CHECK(mock.capture_mode == capture_mode);
+  };
+  script.on_plan = [&](const Problem&) { check_state(2); };
+  script.on_run = [&](const Operands&) { check_state(0); };
+  const Registry registry = sandbox.open();
+  alignas(16) char memory[3][16]{};
+  registry.plan(small_gemm, Device::cuda(1)).run({.a = memory[0], .b = memory[1], .out = memory[2]});
+  CHECK(script.runs == 1);
+  script.plan_status = KREG_DEVICE_ERROR;
+  failure([&] { static_cast<void>(registry.plan(small_gemm, Device::cuda(1))); }, KREG_DEVICE_ERROR);
+
+  CHECK((mock.stack == before));
+  CHECK(mock.capture_mode == 0);
+  CHECK(mock.retains == 1);
+  CHECK(script.host->cuda_symbol("cuInit") != nullptr);
+  CHECK(script.host->cuda_symbol("cuAbsent") == nullptr);
+  mock.stack.clear();
+}
+
+TEST_CASE("a plugin with no code for this GPU is named, with the kernel to build") {
+  const Sandbox sandbox;
+  const Script& script = sandbox.add_plugin("ampere", gemm_on_gpu + std::string("architectures = ['sm_80']"));
+  const Registry registry = sandbox.open();
+  const std::string message =
+      failure([&] { static_cast<void>(registry.plan(small_gemm, Device::cuda(0))); }, KREG_UNSUPPORTED);
+  CHECK_HOLDS(message, "ampere: holds no code for sm_90, only for sm_80");
+  CHECK_HOLDS(message, "ampere_kernel, is not in this build");
+  CHECK(script.plans == 0);
+}
+
+}  // namespace
+}  // namespace kreg::test

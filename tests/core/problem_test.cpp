@@ -1,0 +1,201 @@
+#include <random>
+#include <set>
+
+#include "sandbox.hpp"
+
+namespace kreg::test {
+namespace {
+
+struct Refusal {
+  const char* words;
+  const char* key;
+};
+
+void check_refusals(const std::string& base, std::initializer_list<Refusal> refusals) {
+  for (const Refusal& refusal : refusals) {
+    const std::string words = base + " " + refusal.words;
+    CAPTURE(words);
+    const std::string message = failure([&] { problem(words); });
+    CHECK_MESSAGE(message.starts_with(refusal.key + std::string(": ")), message);
+  }
+}
+
+size_t bytes(const std::string& words, kreg_operand operand) { return operand_bytes(problem(words), operand); }
+
+TEST_CASE("types are derived as the table of operations says") {
+  const auto check = [](kreg_type type, kreg_type accumulator, kreg_type output) {
+    const Problem gemm = resolve({.type = type, .m = 1, .n = 1, .k = 1});
+    CHECK(gemm.b_type == type);
+    CHECK(gemm.acc_type == accumulator);
+    CHECK(gemm.out_type == output);
+    CHECK(gemm.c_type == output);
+  };
+  check(KREG_TYPE_BF16, KREG_TYPE_F32, KREG_TYPE_BF16);
+  check(KREG_TYPE_TF32, KREG_TYPE_F32, KREG_TYPE_F32);
+  check(KREG_TYPE_E5M2, KREG_TYPE_F32, KREG_TYPE_BF16);
+  check(KREG_TYPE_CF32, KREG_TYPE_F32, KREG_TYPE_CF32);
+  check(KREG_TYPE_CF64, KREG_TYPE_F64, KREG_TYPE_CF64);
+  check(KREG_TYPE_U4, KREG_TYPE_S32, KREG_TYPE_S32);
+  check(KREG_TYPE_B1, KREG_TYPE_S32, KREG_TYPE_S32);
+}
+
+TEST_CASE("storage is packed unless given, and C follows the output") {
+  const Problem gemm = problem("m=3 n=5 k=7 batch=2 heads=4 b_layout=col ldo=8");
+  CHECK(gemm.lda == 7);
+  CHECK(gemm.ldb == 7);
+  CHECK(gemm.a_head_stride == 21);
+  CHECK(gemm.a_batch_stride == 84);
+  CHECK(gemm.out_head_stride == 24);
+  CHECK(gemm.ldc == 8);
+  CHECK(gemm.c_batch_stride == 96);
+
+  const Problem interleaved = problem("type=s8 m=3 n=5 k=40 a_layout=col32 b_layout=row64");
+  CHECK(interleaved.lda == 3 * 32);
+  CHECK(interleaved.a_head_stride == 2 * 3 * 32);
+  CHECK(interleaved.ldb == 5 * 64);
+
+  CHECK(problem("type=cf32 planar=true m=3 n=5 k=7 batch=2").a_plane_stride == 42);
+}
+
+TEST_CASE("an operand's bytes end with its last element") {
+  CHECK(bytes("m=3 n=5 k=7 lda=10", KREG_OPERAND_A) == 27 * 2);
+  CHECK(bytes("m=3 n=5 k=7 batch=9 b_batch_stride=0", KREG_OPERAND_B) == 35 * 2);
+  CHECK(bytes("type=s4 m=3 n=5 k=7", KREG_OPERAND_A) == 11);
+  CHECK(bytes("type=b1 m=3 n=5 k=7", KREG_OPERAND_A) == 3);
+  CHECK(bytes("type=s8 m=3 n=5 k=40 a_layout=col32", KREG_OPERAND_A) == 96 + 2 * 32 + 8);
+  CHECK(bytes("type=cf32 planar=true m=3 n=5 k=7 a_plane_stride=100", KREG_OPERAND_A) == 121 * 4);
+  CHECK(bytes("type=f64 m=3 n=5 k=7 batch=2 heads=3 column_sums=true", KREG_OPERAND_COLUMN_SUMS) == 30 * 8);
+  CHECK(bytes("type=f32 m=35783 n=1 k=65133", KREG_OPERAND_A) == size_t{35783} * 65133 * 4);
+
+  const std::string conv = "op=conv n=2 c=4 k=6 groups=2 size=8,9 filter=3 dilation=2,1 ";
+  CHECK(bytes(conv, KREG_OPERAND_OUT) == 2 * 6 * 4 * 7 * 2);
+  CHECK(bytes(conv + "row_scale=true", KREG_OPERAND_ROW_SCALE) == 2 * 4 * 7 * 4);
+  CHECK(bytes(conv + "pass=dgrad", KREG_OPERAND_OUT) == 2 * 4 * 8 * 9 * 2);
+  CHECK(bytes(conv + "pass=dgrad bias=f32", KREG_OPERAND_BIAS) == 4 * 4);
+  CHECK(bytes(conv + "pass=wgrad", KREG_OPERAND_OUT) == 6 * 2 * 9 * 2);
+}
+
+TEST_CASE("what is not read has no bytes") {
+  CHECK(bytes("m=3 n=5 k=7", KREG_OPERAND_C) == 0);
+  CHECK(bytes("m=3 n=5 k=7 alpha=0", KREG_OPERAND_A) == 0);
+  CHECK(bytes("m=3 n=5 k=0", KREG_OPERAND_B) == 0);
+  CHECK(bytes("m=0 n=5 k=7", KREG_OPERAND_B) == 0);
+  CHECK(bytes("op=conv pass=wgrad n=0 c=2 k=2 size=4 filter=3", KREG_OPERAND_OUT) == 12 * 2);
+}
+
+TEST_CASE("a convolution's derived keys") {
+  const Problem conv = problem("op=dwconv n=1 c=8 multiplier=2 size=16 filter=5 stride=2 pad=1 layout=nwc");
+  CHECK(conv.axes == 1);
+  CHECK(conv.groups == 8);
+  CHECK(conv.k == 16);
+  CHECK(conv.pad_end[0] == 1);
+  CHECK(conv.out_layout == KREG_LAYOUT_NHWC);
+  CHECK(kreg_output_size(&conv, 0) == 7);
+  CHECK(kreg_output_size(&conv, 1) == 1);
+  CHECK(kreg_output_size(&conv, 2) == 1);
+}
+
+TEST_CASE("a bad gemm is refused, naming the key") {
+  check_refusals("", {{"m=1 n=1", "k"}, {"m=1 k=1", "n"}});
+  check_refusals("m=4 n=8 k=16", {{"batch=2 out_batch_stride=0", "out_batch_stride"},
+                                  {"heads=2 out_head_stride=8", "out_head_stride"},
+                                  {"type=cf32 planar=true out_plane_stride=31", "out_plane_stride"},
+                                  {"lda=15", "lda"},
+                                  {"b_layout=col ldb=8", "ldb"},
+                                  {"ldc=7", "ldc"},
+                                  {"out_layout=col32 ldo=127", "ldo"},
+                                  {"m=4294967296 n=4294967296", "n"},
+                                  {"batch=4611686018427387904", "batch"},
+                                  {"lda=4611686018427387904", "lda"},
+                                  {"batch=2 b_batch_stride=4611686018427387904", "b_batch_stride"},
+                                  {"a_plane_stride=64", "a_plane_stride"},
+                                  {"out_layout=nhwc", "out_layout"},
+                                  {"align=12", "align"},
+                                  {"filter=3", "filter"},
+                                  {"pass=dgrad", "pass"}});
+}
+
+TEST_CASE("types and epilogues that mean nothing are refused, naming the key") {
+  check_refusals("m=4 n=8 k=16", {{"type=u64", "type"},
+                                  {"b_type=bf16", "b_type"},
+                                  {"type=b1 b_type=s8", "b_type"},
+                                  {"type=b1 out_type=b1", "out_type"},
+                                  {"out_type=cf32", "out_type"},
+                                  {"type=cf32 c_type=f32", "c_type"},
+                                  {"type=f32 acc_type=f16", "acc_type"},
+                                  {"fast_accum=true", "fast_accum"},
+                                  {"bit_op=and", "bit_op"},
+                                  {"bias=cf32", "bias"},
+                                  {"alpha=nan", "alpha"},
+                                  {"beta_imag=1", "beta_imag"},
+                                  {"conj_b=true", "conj_b"},
+                                  {"planar=true", "planar"},
+                                  {"type=cf32 activation=relu", "activation"},
+                                  {"type=cf32 out_scale=2", "out_scale"},
+                                  {"a_zero=1", "a_zero"},
+                                  {"type=b1 a_zero=1", "a_zero"},
+                                  {"type=u8 a_zero=-1", "a_zero"},
+                                  {"type=u8 b_type=s8 b_zero=128", "b_zero"},
+                                  {"type=s8 out_type=u4 out_zero=16", "out_zero"}});
+}
+
+TEST_CASE("a bad convolution is refused, naming the key") {
+  check_refusals("op=conv n=1 c=8 k=8", {{"filter=3", "size"}, {"size=3", "filter"}});
+  check_refusals("op=conv n=1 c=8 k=12 size=8,8 filter=3", {{"groups=8", "groups"},
+                                                            {"dilation=4", "filter"},
+                                                            {"size=8,8,8 pad=1,1", "pad"},
+                                                            {"stride=0", "stride"},
+                                                            {"size=4294967296,4294967296", "size"},
+                                                            {"pad=9223372036854775807", "pad"},
+                                                            {"layout=nchw32", "c"},
+                                                            {"layout=nchw4 out_layout=nchw32", "k"},
+                                                            {"layout=nchw4 groups=4", "groups"},
+                                                            {"out_layout=row", "out_layout"},
+                                                            {"w_type=f32", "w_type"},
+                                                            {"in_zero=3", "in_zero"},
+                                                            {"pass=wgrad type=u8 w_type=s8", "w_type"},
+                                                            {"pass=wgrad bias=f32", "bias"},
+                                                            {"pass=wgrad row_scale=true", "row_scale"},
+                                                            {"multiplier=2", "multiplier"},
+                                                            {"op=dwconv", "k"},
+                                                            {"op=dwconv k=8 groups=4", "groups"},
+                                                            {"mask=true", "mask"},
+                                                            {"m=4", "m"}});
+}
+
+TEST_CASE("a struct is held to the same limits as text") {
+  const auto refused = [](const Problem& given) { return failure([&] { resolve(given); }); };
+  CHECK_HOLDS(refused({.op = static_cast<kreg_op>(99)}), "op: must be one of");
+  CHECK_HOLDS(refused({.type = static_cast<kreg_type>(-5), .m = 1, .n = 1, .k = 1}), "type: must be one of");
+  CHECK_HOLDS(refused({.m = -2, .n = 1, .k = 1}), "m: must be at least 0");
+  CHECK_HOLDS(refused({.m = 1, .n = 1, .k = 1, .batch = KREG_AUTO}), "batch: must be at least 0");
+  CHECK_HOLDS(refused({.op = KREG_OP_CONV, .axes = 4}), "axes: must be at most 3");
+}
+
+TEST_CASE("outputs are refused exactly when two elements coincide") {
+  std::mt19937 random(1);
+  const auto up_to = [&](int64_t most) { return static_cast<int64_t>(random() % (most + 1)); };
+  int accepted = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    Problem gemm{.m = 1 + up_to(3), .n = 1 + up_to(2), .k = 1, .batch = 1 + up_to(3), .heads = 1 + up_to(2)};
+    gemm.ldo = gemm.n + up_to(12);
+    gemm.out_head_stride = up_to(24);
+    gemm.out_batch_stride = up_to(40);
+    const int64_t count = gemm.m * gemm.n * gemm.heads * gemm.batch;
+    std::set<int64_t> offsets;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t matrix = i / gemm.n / gemm.m;
+      offsets.insert(i % gemm.n + i / gemm.n % gemm.m * gemm.ldo + matrix % gemm.heads * gemm.out_head_stride +
+                     matrix / gemm.heads * gemm.out_batch_stride);
+    }
+    Problem resolved;
+    const bool valid = kreg_problem_resolve(&gemm, &resolved) == KREG_OK;
+    REQUIRE(valid == (std::ssize(offsets) == count));
+    accepted += valid ? 1 : 0;
+  }
+  CHECK(accepted > 500);
+  CHECK(accepted < 2500);
+}
+
+}  // namespace
+}  // namespace kreg::test
