@@ -167,8 +167,8 @@ class Cook {
   void fit_accumulator() {
     double limit = integer_sums() ? 0x1p31 : INFINITY;
     if (exact()) {
-      // fp8 tensor cores keep about 14 bits of a sum.
-      limit = problem_.acc_type == KREG_TYPE_F16 ? 0x1p11 : (fp8_sums() ? 0x1p12 : 0x1p24);
+      // fp8 tensor cores keep about 14 bits of a sum. f32 keeps 24, of which the epilogue needs a few.
+      limit = problem_.acc_type == KREG_TYPE_F16 ? 0x1p11 : (fp8_sums() ? 0x1p12 : 0x1p19);
       // A dropped term must outlast the output's rounding. Zeros would hide more terms than they help to show.
       while (sums().typical > whole_range(out_) && narrow_factors()) continue;
     }

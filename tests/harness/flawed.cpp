@@ -1,0 +1,203 @@
+// A plugin for testing the tests: row-major products on the CPU, each kernel named after its one flaw.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "common/host/compute.hpp"
+#include "harness/numbers.hpp"
+
+namespace kreg {
+namespace {
+
+using harness::Format;
+using harness::format_of;
+
+enum Flaw {
+  none,
+  tensor_core,  // no flaw either: it sums as loosely as the hardware may
+  one_element,
+  unwritten,
+  past_end,
+  before_start,
+  into_gap,
+  reads_gap,
+  writes_input,
+  clean_workspace,
+  past_workspace,
+  drops_term,
+  doubles_term,
+  short_inputs,
+  truncates,
+  ties_away,
+  unrepeatable,
+  planned_scalars,
+  wide_alignment,
+  not_in_place,
+  bad_variant,
+  picky,
+  refuses_to_run,
+  hangs,
+  flaw_count
+};
+
+constexpr std::array<const char*, flaw_count> names{"flawless",       "flawless_tensor_core",
+                                                    "one_element",    "unwritten",
+                                                    "past_end",       "before_start",
+                                                    "into_gap",       "reads_gap",
+                                                    "writes_input",   "clean_workspace",
+                                                    "past_workspace", "drops_term",
+                                                    "doubles_term",   "short_inputs",
+                                                    "truncates",      "ties_away",
+                                                    "unrepeatable",   "planned_scalars",
+                                                    "wide_alignment", "not_in_place",
+                                                    "bad_variant",    "picky",
+                                                    "refuses_to_run", "hangs"};
+constexpr size_t workspace_bytes = 48;
+
+double toward_zero(double value, double step) { return std::trunc(value / step) * step; }
+
+class Product final : public Plan {
+ public:
+  Product(const kreg_problem& problem, Flaw flaw) : p_(problem), flaw_(flaw), out_(format_of(problem.out_type)) {}
+
+  void run(const kreg_operands& operands, std::byte* workspace, void* /*stream*/) const override {
+    if (flaw_ == refuses_to_run) throw PluginError(KREG_DEVICE_ERROR, "not today");
+    while (flaw_ == hangs) std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (flaw_ == wide_alignment && reinterpret_cast<uintptr_t>(operands.out) % (2 * size_t(p_.align)) != 0) return;
+
+    auto* out = static_cast<std::byte*>(operands.out);
+    const bool dirty =
+        std::any_of(workspace, workspace + workspace_bytes, [](std::byte b) { return b != std::byte{}; });
+    std::fill_n(workspace, workspace_bytes + (flaw_ == past_workspace ? 1 : 0), std::byte{});
+    for (int64_t i = 0; i < p_.m; ++i) {
+      for (int64_t j = 0; j < p_.n; ++j) {
+        const bool last = i == p_.m - 1 && j == p_.n - 1;
+        if (last && flaw_ == unwritten) continue;
+        if (flaw_ == not_in_place) out_.store(out, i * p_.ldo + j, 0);
+        double value = finish(operands, sum(operands, i, j), i, j);
+        if ((last && flaw_ == one_element) || (dirty && flaw_ == clean_workspace)) value += 1;
+        out_.store(out, i * p_.ldo + j, out_.encode(value));
+      }
+    }
+    stray(operands, out);
+  }
+
+ private:
+  [[nodiscard]] double sum(const kreg_operands& operands, int64_t i, int64_t j) const {
+    if (operands.a == nullptr) return 0;
+    const auto read = [&](const void* memory, kreg_type type, int64_t index) {
+      const double value = format_of(type).read(static_cast<const std::byte*>(memory), index);
+      return flaw_ == short_inputs ? format_of(KREG_TYPE_TF32).round(value) : value;
+    };
+    std::vector<double> terms(p_.k);
+    for (int64_t l = 0; l < p_.k; ++l) {
+      terms[l] = read(operands.a, p_.type, i * p_.lda + l) * read(operands.b, p_.b_type, l * p_.ldb + j);
+    }
+    if (flaw_ == drops_term) terms.back() = 0;
+    if (flaw_ == doubles_term) terms.front() *= 2;
+    if (flaw_ == reads_gap) terms.push_back(0 * read(operands.a, p_.type, i * p_.lda + p_.k));
+    static std::atomic<int64_t> calls = 0;
+    if (flaw_ == unrepeatable) std::rotate(terms.begin(), terms.begin() + calls++ * 7 % 11 % p_.k, terms.end());
+
+    if (flaw_ == tensor_core) return truncating_sum(terms);
+    const Format& accumulator = format_of(p_.acc_type);
+    double total = 0;
+    for (const double term : terms) total = accumulator.round(total + term);
+    return total;
+  }
+
+  // Each instruction aligns its terms and the sum to the largest, and cuts off the rest. fp8 is promoted now and then.
+  [[nodiscard]] double truncating_sum(const std::vector<double>& terms) const {
+    const bool fp8 = p_.type == KREG_TYPE_E4M3;
+    const Format kept{32, fp8 ? 14 : 24, 127, -INFINITY, INFINITY};
+    const size_t per_instruction = fp8 ? 32 : 8;
+    float promoted = 0;
+    double total = 0;
+    for (size_t first = 0; first < terms.size(); first += per_instruction) {
+      const size_t end = std::min(first + per_instruction, terms.size());
+      double step = kept.step(total);
+      for (size_t l = first; l < end; ++l) step = std::max(step, kept.step(terms[l]));
+      total = toward_zero(total, step);
+      for (size_t l = first; l < end; ++l) total += toward_zero(terms[l], step);
+      total = toward_zero(total, kept.step(total));
+      if (fp8 && p_.fast_accum == 0 && end % 128 == 0) promoted += static_cast<float>(std::exchange(total, 0));
+    }
+    return promoted + total;
+  }
+
+  [[nodiscard]] double finish(const kreg_operands& operands, double sum, int64_t i, int64_t j) const {
+    const kreg_scalars& scalars = *operands.scalars;
+    const auto* c = static_cast<const std::byte*>(operands.c);
+    const double residual = c == nullptr ? 0 : format_of(p_.c_type).read(c, i * p_.ldc + j);
+    const double alpha = flaw_ == planned_scalars ? p_.alpha : scalars.alpha;
+    if (p_.out_type == KREG_TYPE_S32) return alpha * sum + scalars.beta * residual;
+
+    const auto f32 = [](double value) { return static_cast<float>(value); };
+    const double value = (f32(alpha) * f32(sum) + f32(scalars.beta) * f32(residual)) * f32(scalars.out_scale);
+    if (flaw_ == truncates) return toward_zero(value, out_.step(value));
+    return flaw_ == ties_away ? std::round(value / out_.step(value)) * out_.step(value) : value;
+  }
+
+  void stray(const kreg_operands& operands, std::byte* out) const {
+    if (flaw_ == past_end) out_.store(out, (p_.m - 1) * p_.ldo + p_.n, 0);
+    if (flaw_ == before_start) out[-1] = std::byte{};
+    if (flaw_ == into_gap && p_.ldo > p_.n) out_.store(out, p_.n, 0);
+    if (flaw_ == writes_input && operands.b != nullptr)
+      const_cast<std::byte*>(static_cast<const std::byte*>(operands.b))[-1] = {};
+  }
+
+  kreg_problem p_;
+  Flaw flaw_;
+  const Format& out_;
+};
+
+struct Family {
+  static constexpr const char* name = "flawed";
+  static constexpr const char* keys =
+      "op=gemm m n k lda ldb ldc ldo alpha beta out_scale align fast_accum acc_type=f16,f32,s32 "
+      "type=f16,bf16,f32,e4m3,s8"
+      " b_type=f16,bf16,f32,e4m3,s8 out_type=" KREG_REAL_TYPES " c_type=" KREG_REAL_TYPES;
+
+  static const kreg_kernel_info* kernel_at(size_t index) {
+    static const auto kernels = [] {
+      std::array<kreg_kernel_info, flaw_count> table{};
+      for (size_t i = 0; i < table.size(); ++i) {
+        table[i] = {sizeof(kreg_kernel_info), names[i], "op=gemm type=f16", {8, 8, 8}, KREG_DEVICE_CPU, 0, 0, 1};
+      }
+      return table;
+    }();
+    return index < kernels.size() ? &kernels[index] : nullptr;
+  }
+
+  static void offer(const kreg_problem& problem, const kreg_device& /*device*/, Offers& offers) {
+    for (size_t flaw = 0; flaw < flaw_count; ++flaw) {
+      if (flaw == picky && problem.k != 1) continue;
+      for (int64_t variant = 0; variant < (flaw == bad_variant ? 2 : 1); ++variant) {
+        kreg_candidate candidate{};
+        candidate.kernel = names[flaw];
+        candidate.variant = variant;
+        candidate.workspace_bytes = workspace_bytes;
+        candidate.estimated_us = static_cast<double>(1 + flaw + variant);
+        candidate.built = 1;
+        offers.add(candidate);
+      }
+    }
+  }
+
+  static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& /*device*/,
+                                    const kreg_candidate& candidate) {
+    const auto flaw =
+        static_cast<Flaw>(std::find(names.begin(), names.end(), std::string_view(candidate.kernel)) - names.begin());
+    return std::make_unique<Product>(problem, flaw == bad_variant && candidate.variant == 1 ? one_element : flaw);
+  }
+};
+
+}  // namespace
+}  // namespace kreg
+
+const kreg_plugin* kreg_plugin_entry(const kreg_host* host) { return kreg::compute_plugin<kreg::Family>(host); }
