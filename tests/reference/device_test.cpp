@@ -1,0 +1,103 @@
+// The GPU's kernels against the host's loops, at sizes that cross their tiles, in every slicing.
+#include "harness/compare.hpp"
+#include "harness/stage.hpp"
+#include "run.hpp"
+
+namespace kreg::test {
+namespace {
+
+using harness::StagedOperand;
+
+// A device with a problem's operands on it. Every site generates the same data from a recipe.
+struct Site {
+  Device device;
+  std::unique_ptr<harness::Machine> machine = harness::Machine::open(device);
+  harness::Stage stage{*machine, harness::Fence::guard_zones};
+  harness::Block workspace{*machine, harness::Side::device};
+  harness::Block scratch{*machine, harness::Side::host};
+
+  explicit Site(const char* name) : device(Device::find(name)) {}
+
+  void run(const Problem& problem, const harness::Recipe& recipe) {
+    stage.place(problem);
+    stage.load(recipe);
+    stage.poison_outputs();
+    const Plan plan = registry().plan(problem, device);
+    const size_t bytes = plan.workspace_bytes();
+    if (bytes > 0) machine->fill(workspace.reserve(bytes), std::byte{0xff}, bytes);
+
+    Operands operands = stage.operands();
+    operands.scalars = &recipe.scalars;
+    plan.run(operands, {workspace.data(), bytes}, machine->stream());
+    for (StagedOperand& operand : stage) {
+      if (!operand.is_output()) continue;
+      operand.buffer.download(operand.image);
+      CHECK(operand.buffer.trespass(scratch) == "");
+    }
+    machine->synchronize();
+  }
+};
+
+void check_agreement(Site& host, Site& gpu, Problem problem, harness::Data data) {
+  const harness::Recipe recipe = harness::make_recipe(problem, data);
+  host.run(problem, recipe);
+  const Explanation explanation = registry().explain(problem, gpu.device);
+  REQUIRE_MESSAGE(explanation.status == KREG_OK, explanation.message);
+  for (const Verdict& verdict : explanation.verdicts) {
+    if (!verdict.declined.empty()) continue;
+    problem.variant = verdict.candidate->variant;
+    INFO(to_words(problem));
+    gpu.run(problem, recipe);
+    for (const auto& [output, error] : {std::pair(KREG_OPERAND_OUT, recipe.out_error),
+                                        std::pair(KREG_OPERAND_COLUMN_SUMS, recipe.column_sum_error)}) {
+      const StagedOperand& got = gpu.stage[output];
+      if (got.tensor.bytes() == 0) continue;
+      const std::string fault =
+          harness::compare(got.tensor, got.host_data(), host.stage[output].host_data(), {.error = error});
+      CHECK(fault == "");
+    }
+  }
+}
+
+void check_agreement(const std::string& common, std::initializer_list<const char*> rows) {
+  Site host("cpu");
+  Site gpu("cuda");
+  for (const char* row : rows) {
+    for (const Problem& problem : problems_of(common + " " + row)) {
+      check_agreement(host, gpu, problem, harness::Data::small_integers);
+      check_agreement(host, gpu, problem, harness::Data::random);
+    }
+  }
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("gemm on a GPU equals gemm on the host") {
+    check_agreement("op=gemm",
+                    {
+                        "m=130 n=67 k=275 beta=2 type=f16,bf16,tf32,f32,f64,e4m3,e5m2,cf16,cf32,cf64,s8,u8,s32",
+                        "m=70 n=66 k=2312 beta=2 type=f16,f64,cf32,s8,b1 b_layout=col",
+                        "m=66 n=130 k=64 type=s4,u4 out_type=s4,u4 beta=1 b_layout=col out_layout=row,col",
+                        "m=64 n=64 k=256 type=b1 bit_op=and",
+                        "m=96 n=96 k=96 type=s8 out_type=s8 a_layout=col32 b_layout=row32 out_layout=col32",
+                        "m=33 n=65 k=40 type=cf32 planar=true conj_a=true beta=2",
+                        "m=65 n=70 k=33,2100 batch=2 heads=3 type=f16 mask=true column_sums=true",
+                        "m=65 n=70 k=64 type=e4m3 row_scale=true col_scale=true bias=bf16 activation=gelu,silu",
+                        "m=1 n=1000 k=4096 type=bf16 b_layout=row,col",
+                        "m=2 n=3 k=4 batch=70000 type=f32",
+                    });
+  }
+
+  TEST_CASE("convolutions on a GPU equal those on the host") {
+    check_agreement("pass=fprop,dgrad,wgrad",
+                    {
+                        "op=conv n=3 c=20 k=70 size=9,11 filter=3 pad=1 stride=1,2 type=f16,cf32,s8 layout=nchw,nhwc",
+                        "op=conv n=1 c=240 k=240 size=4,4 filter=3 pad=1 type=bf16",
+                        "op=conv n=2 c=12 k=16 groups=2 size=5,6,7 filter=3 pad=1 dilation=2 type=f32 layout=ndhwc",
+                        "op=conv n=9 c=6 k=6 size=17,19 filter=2 type=f32,cf32,s8 beta=2",
+                        "op=dwconv n=7 c=3 multiplier=1,2 size=18,20 filter=17 pad=8 type=f16,cf32,s8",
+                    });
+  }
+}
+
+}  // namespace
+}  // namespace kreg::test
