@@ -19,11 +19,12 @@ class Comparison {
   [[nodiscard]] bool any_wrong() const {
     std::atomic<bool> found = false;
     for_slices(tensor_.slots(), [&](size_t begin, size_t end) {
-      constexpr size_t stretch = 64;
-      for (size_t first = begin; first < end && !found; first += stretch) {
-        const size_t last = std::min(first + stretch, end);
-        const size_t byte = first * format_.bits / 8;
-        if (std::memcmp(got_ + byte, want_ + byte, (last - first) * format_.bits / 8) == 0) continue;
+      // Most words are equal as they stand, even where the outputs are not.
+      const size_t per_word = 64 / format_.bits;
+      size_t byte = begin * format_.bits / 8;
+      for (size_t first = begin; first < end && !found; first += per_word, byte += 8) {
+        const size_t last = std::min(first + per_word, end);
+        if (last - first == per_word && std::memcmp(got_ + byte, want_ + byte, 8) == 0) continue;
         for (size_t slot = first; slot < last; ++slot) {
           if (is_wrong(slot)) found = true;
         }
