@@ -1,8 +1,15 @@
 plugin_host_sources = files('host/error.cpp')
 if have_cuda
   plugin_host_sources += files(
+    'epilogue/no_product.cpp',
+    'epilogue/output.cpp',
+    'epilogue/output_stage.cpp',
+    'gemm/inputs.cpp',
+    'gemm/product.cpp',
     'host/driver.cpp',
     'host/launch.cpp',
+    'host/tensor_maps.cpp',
+    'wgmma/tiling.cpp',
   )
 endif
 

@@ -1,0 +1,89 @@
+// Instructions that every architecture has, or can do without.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "common/arithmetic.hpp"
+
+namespace kreg {
+
+inline constexpr unsigned all_lanes = 0xffffffffU;
+
+KREG_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+
+// Broadcast, so that the compiler knows it to be uniform and may keep what follows from it in uniform registers.
+KREG_DEVICE int warp_index() { return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / warp_size), 0); }
+
+// A dependent launch starts while the previous kernel still runs. This waits for that kernel's writes, and then lets
+// the next kernel start in the same way.
+KREG_DEVICE void wait_for_prior_grid() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Shared memory goes by its 32-bit address, which the asynchronous instructions want and swizzles can XOR.
+KREG_DEVICE uint32_t dynamic_shared_address() {
+  extern __shared__ __align__(1024) unsigned char dynamic_shared[];
+  return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic_shared));
+}
+
+template <class T>
+KREG_DEVICE T& shared_at(uint32_t address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+// The XOR swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: eight rows' 16-byte units land in different banks.
+template <int RowBytes>
+KREG_DEVICE constexpr uint32_t swizzled(uint32_t offset) {
+  static_assert(RowBytes == 32 || RowBytes == 64 || RowBytes == 128);
+  return offset ^ (offset >> 3 & (RowBytes - 16));
+}
+
+// N values that move as one access, or as several of 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+  T values[N];
+
+  KREG_DEVICE T& operator[](int index) { return values[index]; }
+  KREG_DEVICE const T& operator[](int index) const { return values[index]; }
+};
+
+// The narrowest unsigned type of at least so many bits.
+template <int Bits>
+using Unsigned =
+    std::conditional_t<(Bits > 32), uint64_t,
+                       std::conditional_t<(Bits > 16), uint32_t, std::conditional_t<(Bits > 8), uint16_t, uint8_t>>>;
+
+// Registers have no run-time index. This branches to one unrolled copy of `body`, which sees the index as a constant.
+// Some copy always runs, so that what `body` assigns is not live before the call.
+template <int End, int Begin = 0, class Body>
+KREG_DEVICE void with_constant(int index, Body body) {
+  if constexpr (End - Begin == 1) {
+    asm volatile("");  // keeps the branch from becoming a select for every register
+    body(Begin);
+  } else if constexpr (End - Begin > 1) {
+    constexpr int middle = (Begin + End) / 2;
+    if (index < middle) {
+      with_constant<middle, Begin>(index, body);
+    } else {
+      with_constant<End, middle>(index, body);
+    }
+  }
+}
+
+KREG_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+KREG_DEVICE int load_acquire(const int* address) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
+}
+
+KREG_DEVICE void store_release(int* address, int value) {
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+}  // namespace kreg

@@ -1,0 +1,63 @@
+// The epilogue's fast path works on one chunk of a warp's tile at a time: 16 rows of up to 128 output bytes.
+#pragma once
+
+#include "common/epilogue/run_access.cuh"
+#include "common/epilogue/thread_map.hpp"
+
+namespace kreg {
+
+template <class Tile, kreg_type Out>
+struct Chunks {
+  static constexpr kreg_type type = Out;
+  static constexpr int element_bytes = kreg_type_bits(Out) / 8;
+  static constexpr int row_bytes = fast_chunk_bytes(Out, Tile::columns);
+  static constexpr int columns = row_bytes / element_bytes;
+  static constexpr int per_strip = Tile::columns / columns;
+  static constexpr int count = Tile::strips * per_strip;
+  static constexpr int per_lane = strip_rows * columns / warp_size;
+
+  // An s32 output takes this path only where it is exact.
+  using Value = std::conditional_t<Out == KREG_TYPE_S32, uint32_t, float>;
+  using Element = Unsigned<element_bytes * 8>;
+  using Pair = Unsigned<element_bytes * 16>;
+
+  // A lane's share of a chunk, in accumulator order, before and after conversion.
+  using Values = Vector<Value, per_lane>;
+  using Pairs = Vector<Pair, per_lane / 2>;
+
+  static KREG_DEVICE Cell origin(const WarpPlace& place, int chunk) {
+    return {place.row + chunk / per_strip * Tile::pitch, place.column + chunk % per_strip * columns};
+  }
+
+  static KREG_DEVICE auto* sums(auto& tile, int chunk) {
+    return &tile.sums[chunk / per_strip][chunk % per_strip * per_lane];
+  }
+
+  static KREG_DEVICE Values values(const Tile& tile, int chunk) {
+    Values values;
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) values[i] = static_cast<Value>(sums(tile, chunk)[i]);
+    return values;
+  }
+
+  static KREG_DEVICE Pairs convert(const Quantizer& quantizer, const Values& values) {
+    Pairs pairs;
+#pragma unroll
+    for (int i = 0; i < per_lane / 2; ++i) {
+      const Value first = values[2 * i];
+      const Value second = values[2 * i + 1];
+      if constexpr (Out == KREG_TYPE_S32) {
+        pairs[i] = first | Pair{second} << 32;
+      } else if constexpr (is_integer(Out)) {
+        pairs[i] = __byte_perm(quantize(first, quantizer), quantize(second, quantizer), 0x40);
+      } else if constexpr (element_bytes == 2) {
+        pairs[i] = pair_from_floats<Out>(first, second);
+      } else {
+        pairs[i] = from_float<Out>(first) | Pair{from_float<Out>(second)} << 32;
+      }
+    }
+    return pairs;
+  }
+};
+
+}  // namespace kreg

@@ -1,0 +1,161 @@
+// The stores of the epilogue's fast path. A warp turns its tile into rows one chunk at a time, in shared memory of its
+// own, so that warps never wait for each other.
+#pragma once
+
+#include "common/device/hopper.cuh"
+#include "common/epilogue/chunk.cuh"
+
+namespace kreg {
+
+struct StoreConfig {
+  kreg_type type;    // the output type that the fast path serves; KREG_TYPE_NONE leaves the path out
+  bool tma = false;  // takes two staging buffers instead of one
+  // Keeps the last chunks in registers until flush(), when the staging buffers are free and the tensor cores are busy
+  // with the next tile.
+  bool deferred = false;
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int buffers() const { return tma ? 2 : 1; }
+};
+
+template <class Tile, StoreConfig Config>
+class FastStore {
+  using Chunk = Chunks<Tile, Config.type>;
+  using Element = typename Chunk::Element;
+  using Pairs = typename Chunk::Pairs;
+
+ public:
+  KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) { hold_nothing(); }
+
+  // `convert` gives a chunk of `tile` by its number. With `may_defer`, the caller promises a flush().
+  template <class Convert>
+  KREG_DEVICE void store(const EpilogueParams& params, const WarpPlace& place, Tile& tile, bool may_defer,
+                         Convert convert) {
+    const int first_held = may_defer ? Chunk::count - held_chunks : Chunk::count;
+#pragma unroll 1
+    for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+      const Pairs pairs = convert(chunk);
+      if (chunk < first_held) {
+        emit(params, place, chunk, pairs);
+      } else {
+        // The first chunks' sums are spent, which the compiler cannot see in a loop: reuse their registers by hand.
+        with_constant<held_chunks>(chunk - first_held,
+                                   [&](int known) { memcpy(Chunk::sums(tile, known), &pairs, sizeof pairs); });
+      }
+    }
+#pragma unroll
+    for (int held = 0; held < held_chunks; ++held) memcpy(&held_[held], Chunk::sums(tile, held), sizeof(Pairs));
+    held_place_ = place;
+    holding_ = first_held < Chunk::count;
+  }
+
+  KREG_DEVICE void flush(const EpilogueParams& params) {
+    if constexpr (held_chunks > 0) {
+#pragma unroll 1
+      for (int held = 0; holding_ && held < held_chunks; ++held) {
+        emit(params, held_place_, Chunk::count - held_chunks + held, held_[0]);
+        held_[0] = held_[held_chunks - 1];
+      }
+      holding_ = false;
+    }
+  }
+
+  // Tells the compiler, on a path that does not store(), that nothing is held.
+  KREG_DEVICE void hold_nothing() {
+    for (Pairs& pairs : held_) pairs = {};
+    held_place_ = {};
+    holding_ = false;
+  }
+
+  // Shared memory must outlive the copies that read it.
+  KREG_DEVICE void drain() {
+    if constexpr (Config.tma) wait_for_box_stores<0>();
+  }
+
+ private:
+  static constexpr int held_chunks = !Config.deferred || Chunk::count <= 2 ? 0 : Chunk::count == 3 ? 1 : 2;
+
+  static KREG_DEVICE uint32_t staged(uint32_t buffer, Cell cell) {
+    return buffer + swizzled<Chunk::row_bytes>(cell.row * Chunk::row_bytes + cell.column * Chunk::element_bytes);
+  }
+
+  static KREG_DEVICE void stage(uint32_t buffer, const Pairs& pairs) {
+    const int lane = lane_index();
+    if constexpr (Config.tma && Chunk::element_bytes == 2) {
+#pragma unroll
+      for (int i = 0; i < Chunk::per_lane / 2; i += 4) {
+        store_matrices(staged(buffer, {lane % 16, i * 4 + lane / 16 * 8}), pairs[i], pairs[i + 1], pairs[i + 2],
+                       pairs[i + 3]);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < Chunk::per_lane / 2; ++i) {
+        shared_at<typename Chunk::Pair>(staged(buffer, accumulator_cell(lane, 2 * i))) = pairs[i];
+      }
+    }
+  }
+
+  KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) {
+    const Cell origin = Chunk::origin(place, chunk);
+    if (origin.row >= params.rows || origin.column >= params.columns) return;
+
+    const uint32_t buffer = staging_ + next_buffer_ * staging_buffer_bytes;
+    next_buffer_ = (next_buffer_ + 1) % Config.buffers();
+    if constexpr (Config.tma) wait_for_box_stores<Config.buffers() - 1>();
+    __syncwarp();
+    stage(buffer, pairs);
+    if constexpr (Config.tma) {
+      if (params.store == StoreMode::boxes) {
+        publish_to_async_proxy();
+        __syncwarp();
+        if (elect_one())
+          store_box(params.out_map, {origin.column, origin.row, place.batch.inner, place.batch.outer}, buffer);
+        return;
+      }
+    }
+    __syncwarp();
+    copy_out(params, place.batch, origin, buffer);
+  }
+
+  static KREG_DEVICE void copy_out(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer) {
+    const View& view = params.out.view;
+    const int lane = lane_index();
+    const int rows = params.rows - origin.row;
+    const int columns = params.columns - origin.column;
+    // Lanes work out one row's offset each, and share them.
+    const int64_t lane_row_offset = view.row_offset(batch, params.row_radix.split(origin.row + lane % strip_rows));
+    const auto copy = [&]<class Unit>(Cell cell, Element* column_start) {
+      Element* to = column_start + __shfl_sync(all_lanes, lane_row_offset, cell.row);
+      const Unit unit = shared_at<Unit>(staged(buffer, cell));
+      if (cell.row < rows && cell.column < columns) *reinterpret_cast<Unit*>(to) = unit;
+    };
+    const auto column_start = [&](int column) {
+      return static_cast<Element*>(params.out.data) +
+             view.column_offset(origin.column + column + batch.inner * params.columns_per_inner_batch);
+    };
+
+    if (params.store == StoreMode::vectors) {
+      constexpr int units_per_row = Chunk::row_bytes / 16;
+      const int column = unit_cell(lane, 0, units_per_row).column * (16 / Chunk::element_bytes);
+      Element* start = column_start(column);
+#pragma unroll
+      for (int pass = 0; pass < units_per_row / 2; ++pass) {
+        copy.template operator()<uint4>({unit_cell(lane, pass, units_per_row).row, column}, start);
+      }
+    } else {
+#pragma unroll 1
+      for (int column = lane; column < Chunk::columns; column += warp_size) {
+        Element* start = column_start(column);
+#pragma unroll 4
+        for (int row = 0; row < strip_rows; ++row) copy.template operator()<Element>({row, column}, start);
+      }
+    }
+  }
+
+  uint32_t staging_;
+  uint32_t next_buffer_ = 0;
+  bool holding_;
+  WarpPlace held_place_;
+  Pairs held_[held_chunks > 0 ? held_chunks : 1];
+};
+
+}  // namespace kreg

@@ -1,0 +1,43 @@
+#include "common/epilogue/no_product.hpp"
+
+#include "common/epilogue/output_stage.hpp"
+
+namespace kreg {
+namespace {
+
+constexpr Variant no_slices{.slices = 0};
+
+class NoProductPlan final : public Plan {
+ public:
+  NoProductPlan(const kreg_problem& problem, const OutputShape& shape, const kreg_device& device,
+                WorkspaceLayout layout)
+      : output_(problem, device, shape, {}, no_slices, {problem, shape, no_slices, 0, layout}) {}
+
+  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
+    output_.end(output_.begin(operands, {}, workspace, stream), operands, stream);
+  }
+
+ private:
+  OutputStage output_;
+};
+
+}  // namespace
+
+void offer_no_product(const kreg_problem& problem, const OutputShape& shape, const kreg_device& device,
+                      Offers& offers) {
+  WorkspaceLayout layout;
+  [[maybe_unused]] const OutputWorkspace slices(problem, shape, no_slices, 0, layout);
+  const Kernel& kernel = finish_kernel(accumulator_type(problem.type));
+  offers.add({.kernel = kernel.info.name,
+              .variant = no_slices.number(),
+              .workspace_bytes = layout.bytes(),
+              .estimated_us = output_stage_us(problem, shape, no_slices, device),
+              .built = kernel.built_for(device)});
+}
+
+std::unique_ptr<Plan> plan_no_product(const kreg_problem& problem, const OutputShape& shape,
+                                      const kreg_device& device) {
+  return std::make_unique<NoProductPlan>(problem, shape, device, WorkspaceLayout{});
+}
+
+}  // namespace kreg

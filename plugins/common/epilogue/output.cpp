@@ -1,0 +1,181 @@
+#include "common/epilogue/output.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/host/tensor_maps.hpp"
+
+namespace kreg {
+namespace {
+
+bool is_whole(double value) { return std::isfinite(value) && value == std::rint(value); }
+bool reads_c(const kreg_problem& problem) { return problem.beta != 0 || problem.beta_imag != 0; }
+bool at_most_relu(const kreg_problem& problem) {
+  return problem.activation == KREG_ACTIVATION_NONE || problem.activation == KREG_ACTIVATION_RELU;
+}
+
+// `scalars` is the problem itself, or the kreg_scalars of a run.
+bool is_exact(const kreg_problem& problem, const auto& scalars) {
+  return is_integer(problem.type) && problem.out_type == KREG_TYPE_S32 && is_whole(scalars.alpha) &&
+         scalars.out_scale == 1 && !problem.row_scale && !problem.col_scale && at_most_relu(problem) &&
+         (problem.bias == KREG_TYPE_NONE || (problem.bias == KREG_TYPE_S32 && scalars.bias_scale == 1)) &&
+         (!reads_c(problem) || (is_integer(problem.c_type) && is_whole(scalars.beta)));
+}
+
+bool scalars_suit_fast_path(const kreg_problem& problem, const auto& scalars) {
+  if (problem.out_type == KREG_TYPE_S32) return is_exact(problem, scalars) && scalars.out_zero == 0;
+  // The fast path folds out_scale into the other factors, ahead of relu.
+  return scalars.out_scale > 0 && scalars.alpha_imag == 0 && scalars.beta_imag == 0 &&
+         (scalars.c_zero == 0 || is_integer(problem.out_type));
+}
+
+bool moves_in_groups(const kreg_problem& problem, const OutputShape& shape, const View& view, int count) {
+  return view.vectorizable(count) && shape.columns % count == 0 && shape.columns_per_inner_batch % count == 0 &&
+         problem.align >= bytes_of(part_type(problem.out_type), count);
+}
+
+bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape) {
+  if (problem.mask || problem.column_sums || !at_most_relu(problem)) return false;
+  // A correction takes the place of the bias.
+  if (needs_correction(problem) && (problem.out_type != KREG_TYPE_S32 || problem.bias != KREG_TYPE_NONE)) return false;
+  if (problem.bias != KREG_TYPE_NONE && kreg_type_bits(problem.bias) < 16) return false;
+  return !reads_c(problem) || (problem.c_type == problem.out_type && shape.c.block_shift == View::unblocked &&
+                               moves_in_groups(problem, shape, shape.c, 2));
+}
+
+TiledShape box_shape(const OutputShape& shape, const FastPath& fast) {
+  const int64_t bytes = bytes_of(fast.type, 1);
+  return {.type = fast.type,
+          .sizes = {shape.columns, shape.rows, shape.inner_batches, shape.outer_batches},
+          .stride_bytes = {shape.out.row_strides[0] * bytes,
+                           (shape.out.inner_stride + shape.columns_per_inner_batch) * bytes,
+                           shape.out.outer_stride * bytes},
+          .box = {fast_chunk_bytes(fast.type, fast.warp_columns) / static_cast<int>(bytes), strip_rows}};
+}
+
+Quantizer quantizer(kreg_type type, int32_t zero) {
+  if (!is_integer(type)) return {};
+  const int64_t span = int64_t{1} << kreg_type_bits(type);
+  const int64_t lowest = is_signed_integer(type) ? -span / 2 : 0;
+  const auto less_zero = [zero](int64_t bound) {
+    return static_cast<int32_t>(std::clamp<int64_t>(bound - zero, INT32_MIN, INT32_MAX));
+  };
+  return {less_zero(lowest), less_zero(lowest + span - 1), zero};
+}
+
+// Appends terms in the order in which the kernel must apply them.
+class TermList {
+ public:
+  TermList(EpilogueParams& params, const OutputShape& shape) : params_(params), shape_(shape) {}
+
+  int add(const Term& term) {
+    if (term.tensor.data == nullptr) return FastTerms::absent;
+    params_.terms[params_.term_count] = term;
+    return params_.term_count++;
+  }
+
+  int add(const void* data, kreg_type type, const View& view, TermRole role, double factor = 1, int32_t zero = 0) {
+    return add({{const_cast<void*>(data), view, part_type(type)}, role, static_cast<float>(zero), number(factor)});
+  }
+
+  void add_vector(const void* data, kreg_type type, bool of_problem_rows, TermRole role, double factor = 1) {
+    if (data == nullptr) return;
+    const bool along_rows = of_problem_rows != shape_.transposed;
+    FastTerms& fast = params_.fast;
+    int& slot = role == TermRole::add ? (along_rows ? fast.row_add : fast.column_add)
+                                      : (along_rows ? fast.row_scale : fast.column_scale);
+    slot = add(data, type, along_rows ? shape_.row_vector : shape_.column_vector, role, factor);
+  }
+
+ private:
+  EpilogueParams& params_;
+  const OutputShape& shape_;
+};
+
+}  // namespace
+
+int32_t wrapped(int64_t value) { return static_cast<int32_t>(static_cast<uint32_t>(value)); }
+
+Number number(double value) {
+  constexpr double span = 4294967296.0;
+  const double residue = std::abs(value) < span ? value : std::isfinite(value) ? std::fmod(value, span) : 0;
+  return {value, static_cast<float>(value), wrapped(static_cast<int64_t>(residue))};
+}
+
+const char* epilogue_objection(const kreg_problem& problem) {
+  const bool wide_sums = accumulator_type(problem.type) == KREG_TYPE_F64;
+  for (const kreg_type type : {problem.out_type, problem.c_type, problem.bias}) {
+    const kreg_type part = part_type(type);
+    if (wide_sums && part != KREG_TYPE_NONE && part != KREG_TYPE_F64 && part != KREG_TYPE_F32) {
+      return "with f64 sums, out_type, c_type and bias must be f64 or f32";
+    }
+    if (!wide_sums && part == KREG_TYPE_F64) return "an f64 out_type, c_type or bias needs f64 inputs";
+  }
+  return nullptr;
+}
+
+bool needs_correction(const kreg_problem& problem) {
+  return problem.a_zero != 0 || problem.b_zero != 0 ||
+         (problem.type == KREG_TYPE_B1 && problem.bit_op == KREG_BIT_OP_XOR);
+}
+
+StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
+  if (part_type(problem.out_type) != fast.type || !terms_suit_fast_path(problem, shape)) return StoreMode::general;
+  if (fast.type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
+  if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return StoreMode::elements;
+  if (!fast.tma || shape.row_radix.divisors > 0 || shape.out.block_shift != View::unblocked) return StoreMode::vectors;
+  const auto strides = box_shape(shape, fast).stride_bytes;
+  return *std::max_element(strides.begin(), strides.end()) <= tma_max_stride_bytes ? StoreMode::boxes
+                                                                                   : StoreMode::vectors;
+}
+
+EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast, StoreMode mode,
+                           const kreg_operands& operands, const Correction& correction) {
+  const kreg_scalars& scalars = *operands.scalars;
+  EpilogueParams params{};
+  params.out = {operands.out, shape.out, part_type(problem.out_type)};
+  params.rows = static_cast<int>(shape.rows);
+  params.columns = static_cast<int>(shape.columns);
+  params.inner_batches = static_cast<int>(shape.inner_batches);
+  params.columns_per_inner_batch = static_cast<int>(shape.columns_per_inner_batch);
+  params.row_radix = shape.row_radix;
+  params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
+  if (params.store == StoreMode::boxes) params.out_map = encode(box_shape(shape, fast), operands.out);
+  params.exact = is_exact(problem, scalars);
+  params.activation = problem.activation;
+  params.quantizer = quantizer(params.out.type, scalars.out_zero);
+
+  const double folded = params.store == StoreMode::general ? 1 : scalars.out_scale;
+  params.alpha = number(scalars.alpha * folded);
+  params.alpha_imag = number(scalars.alpha_imag);
+  params.beta_imag = number(scalars.beta_imag);
+  params.out_scale = number(scalars.out_scale);
+
+  // In the exact case alpha joins the correction, and every term is an integer one.
+  const int64_t whole_alpha = params.exact ? params.alpha.s32 : 1;
+  const int64_t c_offset = params.exact ? wrapped(int64_t{number(scalars.beta).s32} * scalars.c_zero) : 0;
+  params.integer_factor = wrapped(whole_alpha * correction.factor);
+  params.integer_offset = wrapped(whole_alpha * correction.offset - c_offset);
+  TermList terms(params, shape);
+  const auto add_correction = [&](Term term) {
+    term.factor.s32 = wrapped(whole_alpha * term.factor.s32);
+    return terms.add(term);
+  };
+  params.fast.row_add = add_correction(correction.row_term);
+  params.fast.column_add = add_correction(correction.column_term);
+  const int corrections = params.term_count;
+
+  terms.add_vector(operands.row_scale, KREG_TYPE_F32, true, TermRole::multiply);
+  terms.add_vector(operands.col_scale, KREG_TYPE_F32, false, TermRole::multiply);
+  terms.add_vector(operands.bias, problem.bias, false, TermRole::add, scalars.bias_scale * folded);
+  params.fast.residual =
+      terms.add(operands.c, problem.c_type, shape.c, TermRole::add, scalars.beta * folded, scalars.c_zero);
+  terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
+
+  params.integer_terms = params.exact ? params.term_count : corrections;
+  params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
+                      params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
+  return params;
+}
+
+}  // namespace kreg

@@ -1,0 +1,143 @@
+#include "common/epilogue/output_stage.hpp"
+
+#include "common/host/cost.hpp"
+#include "common/host/driver.hpp"
+
+namespace kreg {
+namespace {
+
+int sum_bytes(const kreg_problem& problem) { return kreg_type_bits(accumulator_type(problem.type)) / 8; }
+
+bool finishes_apart(const Variant& variant) { return variant.slices == 0 || variant.splits(SplitMode::parallel); }
+
+// The column sums are finished like a split product whose rows are the batches, and whose slices are the pieces.
+OutputShape shape_of_sums(const OutputShape& shape) {
+  OutputShape sums;
+  sums.rows = shape.batches();
+  sums.columns = shape.transposed ? shape.rows : shape.columns;
+  sums.out = {.row_strides = {sums.columns}, .column_stride = 1};
+  return sums;
+}
+
+}  // namespace
+
+const Kernel& finish_kernel(kreg_type sum_type) {
+  for (const Row<FinishConfig>& row : finish_rows) {
+    if (row.config.sum_type == sum_type) return *row.kernel;
+  }
+  throw PluginError(KREG_INTERNAL, "no finish helper has this type of sums");
+}
+
+OutputWorkspace::OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
+                                 int64_t warp_tiles, WorkspaceLayout& layout) {
+  const int bytes = sum_bytes(problem);
+  if (variant.slices > 1 && variant.mode != SplitMode::cluster) {
+    partials.row_stride = round_up(shape.columns * bytes, run_bytes) / bytes;
+    partials.batch_stride = partials.row_stride * shape.rows;
+    const int64_t slice_elements = partials.batch_stride * shape.batches();
+    if (variant.mode == SplitMode::parallel) {
+      partials.slice_stride = slice_elements;
+      partials_offset = layout.take(slice_elements * variant.slices * bytes);
+    } else {
+      partials_offset = layout.take(slice_elements * bytes);
+      turn_counters = warp_tiles;
+      turns_offset = layout.take(turn_counters * int64_t{sizeof(int)});
+    }
+  }
+  if (problem.column_sums) {
+    sum_pieces = shape.transposed ? ceil_div(shape.columns * bytes, piece_bytes) : ceil_div(shape.rows, strip_rows);
+    sums.row_stride = round_up(shape_of_sums(shape).columns * bytes, run_bytes) / bytes;
+    sums.slice_stride = sums.row_stride * shape.batches();
+    sums_offset = layout.take(sums.slice_stride * sum_pieces * bytes);
+  }
+}
+
+double output_stage_us(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
+                       const kreg_device& device) {
+  const auto sums_bytes = static_cast<double>(shape.rows * shape.columns * shape.batches() * sum_bytes(problem));
+  double us = 0;
+  if (finishes_apart(variant)) us += helper_us(device, sums_bytes * (variant.slices + 1));
+  if (variant.splits(SplitMode::serial)) us += helper_us(device, 0);
+  if (problem.column_sums) us += helper_us(device, sums_bytes / strip_rows);
+  return us;
+}
+
+OutputStage::Finisher::Finisher(kreg_type sum_type, const OutputShape& shape, int64_t slices,
+                                const kreg_device& device) {
+  constexpr int warps = helper_threads / warp_size;
+  const int64_t pieces_per_strip = ceil_div(bytes_of(sum_type, shape.columns), piece_bytes);
+  const int64_t strips = ceil_div(shape.rows, strip_rows);
+  const int64_t pieces = pieces_per_strip * strips * shape.batches();
+  if (pieces > max_blocks - warps)
+    throw PluginError(KREG_UNSUPPORTED, "the output is too large to finish in one launch");
+
+  int warps_per_piece = 1;
+  while (warps_per_piece < warps && warps_per_piece * 2 <= slices &&
+         pieces * warps_per_piece < int64_t{device.processors} * warps) {
+    warps_per_piece *= 2;
+  }
+  params_.pieces = static_cast<int>(pieces);
+  params_.pieces_per_strip = Divisor(pieces_per_strip);
+  params_.strips = Divisor(strips);
+  params_.inner_batches = Divisor(shape.inner_batches);
+  params_.warps_per_piece = warps_per_piece;
+  launch_ = Launch(finish_kernel(sum_type), device,
+                   {.blocks = ceil_div(pieces * warps_per_piece, warps), .threads = helper_threads});
+}
+
+void OutputStage::Finisher::operator()(const EpilogueParams& epilogue, void* stream) const {
+  FinishParams params = params_;
+  params.epilogue = epilogue;
+  launch_(params, stream);
+}
+
+OutputStage::OutputStage(const kreg_problem& problem, const kreg_device& device, const OutputShape& shape,
+                         const FastPath& fast, const Variant& variant, const OutputWorkspace& workspace)
+    : problem_(problem),
+      shape_(shape),
+      fast_(fast),
+      variant_(variant),
+      workspace_(workspace),
+      mode_(finishes_apart(variant) ? StoreMode::general : store_mode(problem, shape, fast)) {
+  const kreg_type sum_type = accumulator_type(problem.type);
+  if (finishes_apart(variant)) finish_slices_ = Finisher(sum_type, shape, variant.slices, device);
+  if (problem.column_sums) {
+    const kreg_type real = sum_type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
+    const OutputShape sums = shape_of_sums(shape);
+    const kreg_scalars plain;
+    finish_sums_ = Finisher(real, sums, workspace.sum_pieces, device);
+    sums_epilogue_ =
+        bind_output({.type = real, .out_type = real}, sums, {}, StoreMode::general, {.scalars = &plain}, {});
+    sums_epilogue_.split.slices = static_cast<int>(workspace.sum_pieces);
+  }
+}
+
+EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
+                                  void* stream) const {
+  EpilogueParams params = bind_output(problem_, shape_, fast_, mode_, operands, correction);
+  params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials};
+  params.split.partials.data = workspace + workspace_.partials_offset;
+  if (workspace_.turn_counters > 0) {
+    params.split.turns = reinterpret_cast<int*>(workspace + workspace_.turns_offset);
+    KREG_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(params.split.turns), 0, workspace_.turn_counters,
+                static_cast<CUstream>(stream));
+  }
+  if (finish_sums_) {
+    params.sums = workspace_.sums;
+    params.sums.data = workspace + workspace_.sums_offset;
+    params.sums_along_rows = shape_.transposed;
+  }
+  return params;
+}
+
+void OutputStage::end(const EpilogueParams& params, const kreg_operands& operands, void* stream) const {
+  if (finish_slices_) finish_slices_(params, stream);
+  if (finish_sums_) {
+    EpilogueParams sums = sums_epilogue_;
+    sums.out.data = operands.column_sums;
+    sums.split.partials = params.sums;
+    finish_sums_(sums, stream);
+  }
+}
+
+}  // namespace kreg

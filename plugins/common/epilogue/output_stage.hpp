@@ -1,0 +1,65 @@
+// All that a plan does for its output around the main launch: the workspace of a split and of the column sums, and
+// the launches that finish them.
+#pragma once
+
+#include "common/epilogue/output.hpp"
+#include "common/helpers/rows.hpp"
+#include "common/host/launch.hpp"
+#include "common/host/variant.hpp"
+#include "common/host/workspace.hpp"
+
+namespace kreg {
+
+const Kernel& finish_kernel(kreg_type sum_type);
+
+// The output's slices of the workspace. Cheap enough to work out for every candidate.
+struct OutputWorkspace {
+  Partials partials, sums;  // without their addresses
+  size_t partials_offset = 0, turns_offset = 0, sums_offset = 0;
+  int64_t turn_counters = 0;
+  int64_t sum_pieces = 0;
+
+  // `warp_tiles` bounds WarpPlace::number.
+  OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant, int64_t warp_tiles,
+                  WorkspaceLayout& layout);
+};
+
+// The microseconds of the launches before and after the main one.
+double output_stage_us(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
+                       const kreg_device& device);
+
+class OutputStage {
+ public:
+  OutputStage(const kreg_problem& problem, const kreg_device& device, const OutputShape& shape, const FastPath& fast,
+              const Variant& variant, const OutputWorkspace& workspace);
+
+  // Returns the main launch's parameters, after enqueueing what must precede it.
+  EpilogueParams begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
+                       void* stream) const;
+  void end(const EpilogueParams& params, const kreg_operands& operands, void* stream) const;
+
+ private:
+  // One launch of the finish helper.
+  class Finisher {
+   public:
+    Finisher() = default;
+    Finisher(kreg_type sum_type, const OutputShape& shape, int64_t slices, const kreg_device& device);
+    explicit operator bool() const { return static_cast<bool>(launch_); }
+    void operator()(const EpilogueParams& epilogue, void* stream) const;
+
+   private:
+    FinishParams params_{};
+    Launch launch_;
+  };
+
+  kreg_problem problem_;
+  OutputShape shape_;
+  FastPath fast_;
+  Variant variant_;
+  OutputWorkspace workspace_;
+  StoreMode mode_;
+  Finisher finish_slices_, finish_sums_;
+  EpilogueParams sums_epilogue_{};
+};
+
+}  // namespace kreg

@@ -1,0 +1,127 @@
+// What a kernel is told about its output. The host reduces every epilogue of docs/operations.md to
+//
+//   x   = sum * integer_factor + integer_offset + the integer terms      (integer sums only; wraps)
+//   v   = activation(alpha * x, multiplied by or added to each further term in turn), masked
+//   out = convert(v * out_scale)
+//
+// Rows and columns are the kernel's own: a column-major output arrives transposed, and a complex one as twice as many
+// real columns.
+#pragma once
+
+#include "common/tensor_map.hpp"
+#include "common/types.hpp"
+#include "common/view.hpp"
+
+namespace kreg {
+
+// A scalar, converted ahead for each kind of arithmetic.
+struct Number {
+  double f64 = 0;
+  float f32 = 0;
+  int32_t s32 = 0;
+
+  template <class T>
+  [[nodiscard]] KREG_HOST_DEVICE constexpr T as() const {
+    if constexpr (std::is_same_v<T, double>) return f64;
+    if constexpr (std::is_same_v<T, float>) return f32;
+    if constexpr (std::is_integral_v<T>) return static_cast<T>(s32);
+  }
+};
+
+struct Tensor {
+  void* data = nullptr;
+  View view;
+  kreg_type type = KREG_TYPE_NONE;
+};
+
+enum class TermRole : int32_t { multiply, add, mask };
+
+// A bias, a scale vector, C, the mask or a zero-point correction. An added term counts as factor * (element - zero).
+struct Term {
+  Tensor tensor;
+  TermRole role = TermRole::add;
+  float zero = 0;
+  Number factor;
+};
+
+// Rounds, adds the zero point and saturates. The bounds are those of the type, less the zero point.
+struct Quantizer {
+  int32_t lowest = 0, highest = 0, zero = 0;
+};
+
+enum class StoreMode : int32_t {
+  general,   // the rolled routine; the others are the fast path's ways out of shared memory
+  boxes,     // TMA
+  vectors,   // 16 bytes a lane
+  elements,  // one element a lane, at any alignment
+};
+
+// Which terms the fast path finds where.
+struct FastTerms {
+  static constexpr int absent = -1;
+  int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
+  bool plain = true;  // the sums go out as they are
+};
+
+enum class SplitMode : int32_t {
+  parallel,  // each slice stores its sums, and a second launch finishes them
+  serial,    // slices add to one running sum in turn, and the last finishes it
+  cluster,   // slices are the blocks of a cluster, and meet in shared memory
+};
+
+// Unfinished sums in the workspace, in the accumulator's type. Rows are padded, so that whole runs can be accessed.
+struct Partials {
+  void* data = nullptr;
+  int64_t slice_stride = 0, batch_stride = 0, row_stride = 0;
+};
+
+struct Split {
+  int slices = 1;
+  SplitMode mode = SplitMode::parallel;
+  Partials partials;
+  int* turns = nullptr;  // serial: one counter for each warp of each tile, cleared before the launch
+};
+
+struct EpilogueParams {
+  static constexpr int max_terms = 7;
+
+  TensorMap out_map;  // for StoreMode::boxes
+  Tensor out;
+  int rows = 0, columns = 0;
+  int inner_batches = 1;
+  int columns_per_inner_batch = 0;  // a group's channels follow those of the groups before it
+  RowRadix row_radix;
+
+  StoreMode store = StoreMode::general;
+  FastTerms fast;
+  Split split;
+
+  bool exact = false;  // integer arithmetic throughout: x, after relu and the mask, is the result
+  kreg_activation activation = KREG_ACTIVATION_NONE;
+  int32_t integer_factor = 1, integer_offset = 0;
+  Number alpha, alpha_imag, beta_imag, out_scale;
+  Quantizer quantizer;
+
+  // Column sums, one "slice" for each piece that a warp finishes. A transposed problem sums along its rows instead.
+  Partials sums;
+  bool sums_along_rows = false;
+
+  int integer_terms = 0;  // these come first
+  int term_count = 0;
+  Term terms[max_terms];
+};
+
+// A warp finishes its tile in strips of 16 rows, and the general routine a strip in pieces 128 bytes of sums wide,
+// of which a lane takes two runs.
+inline constexpr int strip_rows = 16;
+inline constexpr int piece_bytes = 128;
+inline constexpr int run_bytes = 32;
+inline constexpr int staging_buffer_bytes = strip_rows * piece_bytes;
+
+// The bytes of a row in one chunk of the fast path: the widest swizzle that divides the warp's tile.
+KREG_HOST_DEVICE constexpr int fast_chunk_bytes(kreg_type out_type, int warp_columns) {
+  const auto row_bytes = static_cast<int>(bytes_of(out_type, warp_columns));
+  return row_bytes % 128 == 0 ? 128 : row_bytes % 64 == 0 ? 64 : 32;
+}
+
+}  // namespace kreg

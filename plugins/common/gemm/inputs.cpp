@@ -1,0 +1,187 @@
+#include "common/gemm/inputs.hpp"
+
+#include <algorithm>
+
+#include "common/host/cost.hpp"
+#include "common/host/tensor_maps.hpp"
+
+namespace kreg {
+namespace {
+
+constexpr int unit_bytes = 16;
+// Lines of a copy start on a sector, and long ones on a cache line, so that no load straddles two.
+int64_t packed_line_bytes(int64_t bytes) { return round_up(bytes, bytes > 512 ? 128 : 2 * unit_bytes); }
+
+bool is_aligned(const kreg_problem& problem, const Input& input, const InputRules& rules) {
+  const Matrix& matrix = input.matrix;
+  const int bits = kreg_type_bits(matrix.type);
+  const int64_t count = std::max(rules.alignment * 8 / bits, 1);
+  const std::array strides{input.line_stride(), matrix.view.inner_stride, matrix.view.outer_stride};
+  return problem.align >= rules.alignment && std::all_of(strides.begin(), strides.end(), [&](int64_t stride) {
+           return stride % count == 0 && stride / 8 <= tma_max_stride_bytes / bits;
+         });
+}
+
+ComplexForm complex_form(const Matrix& matrix, bool is_b) {
+  if (!is_complex(matrix.type)) return ComplexForm::none;
+  return is_b ? ComplexForm::blocks : ComplexForm::pairs;
+}
+
+Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_t depth, const InputRules& rules,
+            WorkspaceLayout& layout) {
+  const ComplexForm form = complex_form(source, is_b);
+  Input input{.matrix = source};
+  Matrix& matrix = input.matrix;
+  matrix.type = widened_type(part_type(source.type));
+  if (form == ComplexForm::blocks) matrix.rows *= 2;
+
+  bool loadable = source.plain();
+  if (form == ComplexForm::none) {
+    input.k_major = rules.k_major_only || !source.plain() || source.view.column_stride == 1;
+    loadable = loadable && matrix.type == source.type && (!input.k_major || source.view.column_stride == 1) &&
+               (matrix.type != KREG_TYPE_B1 || depth % 8 == 0);
+  } else {
+    loadable = loadable && form == ComplexForm::pairs && !source.conjugate && source.imaginary_offset == 1 &&
+               source.view.column_stride == 2;
+    matrix.view.column_stride = 1;
+  }
+  if (loadable && is_aligned(problem, input, rules)) return input;
+
+  const int64_t lines = input.k_major ? matrix.rows : depth;
+  const int64_t line_bytes = packed_line_bytes(bytes_of(matrix.type, input.k_major ? depth : matrix.rows));
+  const int64_t line_stride = line_bytes * 8 / kreg_type_bits(matrix.type);
+  matrix.row_radix = {};
+  matrix.view = {.outer_stride = matrix.outer_batches > 1 ? lines * line_stride * matrix.inner_batches : 0,
+                 .inner_stride = matrix.inner_batches > 1 ? lines * line_stride : 0,
+                 .row_strides = {input.k_major ? line_stride : 1},
+                 .column_stride = input.k_major ? 1 : line_stride};
+  input.repacked = true;
+  input.offset = layout.take(line_bytes * lines * matrix.batches());
+  return input;
+}
+
+int64_t copy_units(const Input& input, int64_t depth) {
+  const int64_t lines = (input.k_major ? input.matrix.rows : depth) * input.matrix.batches();
+  return bytes_of(input.matrix.type, input.line_stride()) / unit_bytes * lines;
+}
+
+SummedRows summed_rows(const Matrix& matrix) {
+  return {.from = {nullptr, matrix.view, matrix.type},
+          .count = static_cast<int>(matrix.rows * matrix.batches()),
+          .rows = Divisor(matrix.rows),
+          .inner_batches = Divisor(matrix.inner_batches)};
+}
+
+Term sums_term(const SummedRows& summed, const Matrix& matrix, bool along_rows, int64_t factor) {
+  const View view{.outer_stride = matrix.outer_batches > 1 ? matrix.rows * matrix.inner_batches : 0,
+                  .inner_stride = matrix.inner_batches > 1 ? matrix.rows : 0,
+                  .row_strides = {along_rows ? 1 : 0},
+                  .column_stride = along_rows ? 0 : 1};
+  return {.tensor = {summed.sums, view, KREG_TYPE_S32}, .factor = {.s32 = wrapped(factor)}};
+}
+
+}  // namespace
+
+InputRoutes::InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules,
+                         const kreg_device& device, WorkspaceLayout& layout)
+    : depth(product.depth * (is_complex(problem.type) ? 2 : 1)), corrected(needs_correction(problem)) {
+  const InputRules needed = corrected ? InputRules{unit_bytes, true} : rules;
+  a = route(problem, product.a, false, depth, needed, layout);
+  b = route(problem, product.b, true, depth, needed, layout);
+  for (const Input* input : {&a, &b}) {
+    if (!input->repacked) continue;
+    const int64_t units = copy_units(*input, depth);
+    if (units > max_blocks) objection = "an input that needs repacking must be under 32 GiB";
+    helper_us += kreg::helper_us(device, 2.0 * unit_bytes * static_cast<double>(units));
+  }
+  if (corrected) {
+    const int64_t a_rows = a.matrix.rows * a.matrix.batches();
+    const int64_t b_rows = b.matrix.rows * b.matrix.batches();
+    if (a_rows + b_rows > max_blocks / 2) objection = "with zero points or xor, the inputs must have under 2^30 rows";
+    row_sums_offset = layout.take(bytes_of(KREG_TYPE_S32, a_rows));
+    column_sums_offset = layout.take(bytes_of(KREG_TYPE_S32, b_rows));
+    helper_us += kreg::helper_us(device, bytes());
+  }
+}
+
+double InputRoutes::bytes() const {
+  const int64_t rows = a.matrix.rows * a.matrix.batches() + b.matrix.rows * b.matrix.batches();
+  return static_cast<double>(rows) * static_cast<double>(bytes_of(a.matrix.type, depth));
+}
+
+InputStage::InputStage(const kreg_problem& problem, const Product& product, const InputRoutes& routes,
+                       const kreg_device& device)
+    : product_(product), routes_(routes) {
+  if (routes.a.repacked) copy_a_ = plan_copy(product.a, routes.a, complex_form(product.a, false), device);
+  if (routes.b.repacked) copy_b_ = plan_copy(product.b, routes.b, complex_form(product.b, true), device);
+  if (routes.corrected) {
+    sums_ = {{summed_rows(routes.a.matrix), summed_rows(routes.b.matrix)},
+             static_cast<int>(bytes_of(routes.a.matrix.type, routes.depth))};
+    // An operand's sums are multiplied by the other one's zero point.
+    const bool swapped = product.output.transposed;
+    if (problem.type != KREG_TYPE_B1 && problem.b_zero == 0) sums_.operands[swapped ? 1 : 0].count = 0;
+    if (problem.type != KREG_TYPE_B1 && problem.a_zero == 0) sums_.operands[swapped ? 0 : 1].count = 0;
+    const int64_t blocks = ceil_div(sums_.operands[0].count + sums_.operands[1].count, helper_threads / warp_size);
+    sum_rows_ = Launch(*sum_rows_rows.front().kernel, device, {.blocks = blocks, .threads = helper_threads});
+  }
+}
+
+InputStage::Copy InputStage::plan_copy(const Matrix& source, const Input& input, ComplexForm form,
+                                       const kreg_device& device) const {
+  Copy copy;
+  RepackParams& params = copy.params;
+  params.from = {nullptr, source.view, part_type(source.type)};
+  if (!input.k_major) std::swap(params.from.view.row_strides[0], params.from.view.column_stride);
+  params.row_radix = source.row_radix;
+  params.complex = form;
+  params.conjugate = source.conjugate;
+  params.imaginary_offset = source.imaginary_offset;
+  params.columns = static_cast<int>(input.k_major ? routes_.depth : input.matrix.rows);
+  params.units = static_cast<int>(copy_units(input, routes_.depth));
+  params.down_columns = params.from.view.row_strides[0] < params.from.view.column_stride;
+  params.unit_pairs_per_row = Divisor(bytes_of(input.matrix.type, input.line_stride()) / unit_bytes / 2);
+  params.rows = Divisor(input.k_major ? input.matrix.rows : routes_.depth);
+  params.inner_batches = Divisor(source.inner_batches);
+  copy.launch = Launch(*repack_rows.front().kernel, device,
+                       {.blocks = ceil_div(int64_t{params.units}, helper_threads), .threads = helper_threads});
+  return copy;
+}
+
+const void* InputStage::run_copy(const Copy& copy, const void* source, std::byte* to, void* stream) {
+  if (!copy.launch) return source;
+  RepackParams params = copy.params;
+  params.from.data = const_cast<void*>(source);
+  params.to = to;
+  copy.launch(params, stream);
+  return to;
+}
+
+// sum((a - x)(b - y)) = sum(ab) - y sum(a) - x sum(b) + kxy, and popc(a ^ b) = popc(a) + popc(b) - 2 popc(a & b).
+Correction InputStage::correct(const Ready& inputs, const kreg_scalars& scalars, std::byte* workspace,
+                               void* stream) const {
+  SumRowsParams params = sums_;
+  auto& [a, b] = params.operands;
+  a.from.data = const_cast<void*>(inputs.a);
+  b.from.data = const_cast<void*>(inputs.b);
+  if (a.count > 0) a.sums = reinterpret_cast<int32_t*>(workspace + routes_.row_sums_offset);
+  if (b.count > 0) b.sums = reinterpret_cast<int32_t*>(workspace + routes_.column_sums_offset);
+  sum_rows_(params, stream);
+
+  const bool hamming = a.from.type == KREG_TYPE_B1;
+  const int64_t a_zero = product_.output.transposed ? scalars.b_zero : scalars.a_zero;
+  const int64_t b_zero = product_.output.transposed ? scalars.a_zero : scalars.b_zero;
+  return {.factor = hamming ? -2 : 1,
+          .offset = wrapped(routes_.depth * a_zero * b_zero),
+          .row_term = sums_term(a, routes_.a.matrix, true, hamming ? 1 : -b_zero),
+          .column_term = sums_term(b, routes_.b.matrix, false, hamming ? 1 : -a_zero)};
+}
+
+InputStage::Ready InputStage::run(const kreg_operands& operands, std::byte* workspace, void* stream) const {
+  Ready ready{run_copy(copy_a_, product_.a_data(operands), workspace + routes_.a.offset, stream),
+              run_copy(copy_b_, product_.b_data(operands), workspace + routes_.b.offset, stream),
+              {}};
+  if (sum_rows_) ready.correction = correct(ready, *operands.scalars, workspace, stream);
+  return ready;
+}
+
+}  // namespace kreg

@@ -1,0 +1,74 @@
+// Brings a product's inputs into the form that a kernel loads, by way of the workspace where they are not in it.
+#pragma once
+
+#include "common/gemm/product.hpp"
+#include "common/helpers/rows.hpp"
+#include "common/host/launch.hpp"
+#include "common/host/workspace.hpp"
+
+namespace kreg {
+
+// What a mainloop asks of its inputs. Each is real, at least a byte wide or b1, and has one contiguous side.
+struct InputRules {
+  int alignment = 16;         // bytes, of addresses and strides; 0: an element's own
+  bool k_major_only = false;  // the contiguous side must be the depth
+};
+
+// One input as the kernel finds it.
+struct Input {
+  Matrix matrix;
+  bool k_major = true;
+  bool repacked = false;
+  size_t offset = 0;  // of the copy in the workspace
+
+  // The elements between neighbouring lines: rows if k_major, else steps along the depth.
+  [[nodiscard]] int64_t line_stride() const { return k_major ? matrix.view.row_strides[0] : matrix.view.column_stride; }
+};
+
+// The pure part, for offers.
+struct InputRoutes {
+  Input a, b;
+  int64_t depth;  // as the kernel counts it: twice the product's if complex
+  bool corrected;
+  size_t row_sums_offset = 0, column_sums_offset = 0;
+  double helper_us = 0;
+  const char* objection = nullptr;
+
+  InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules, const kreg_device& device,
+              WorkspaceLayout& layout);
+
+  [[nodiscard]] double bytes() const;
+};
+
+class InputStage {
+ public:
+  struct Ready {
+    const void* a;
+    const void* b;
+    Correction correction;
+  };
+
+  InputStage(const kreg_problem& problem, const Product& product, const InputRoutes& routes, const kreg_device& device);
+
+  Ready run(const kreg_operands& operands, std::byte* workspace, void* stream) const;
+
+ private:
+  struct Copy {
+    RepackParams params;
+    Launch launch;
+  };
+
+  [[nodiscard]] Copy plan_copy(const Matrix& source, const Input& input, ComplexForm form,
+                               const kreg_device& device) const;
+  static const void* run_copy(const Copy& copy, const void* source, std::byte* to, void* stream);
+  [[nodiscard]] Correction correct(const Ready& inputs, const kreg_scalars& scalars, std::byte* workspace,
+                                   void* stream) const;
+
+  Product product_;
+  InputRoutes routes_;
+  Copy copy_a_, copy_b_;
+  SumRowsParams sums_{};
+  Launch sum_rows_;
+};
+
+}  // namespace kreg

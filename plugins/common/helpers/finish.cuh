@@ -1,0 +1,70 @@
+#pragma once
+
+#include "common/epilogue/general.cuh"
+#include "common/epilogue/split.cuh"
+#include "common/helpers/rows.hpp"
+
+namespace kreg {
+
+// A small output with many slices has too few pieces to hide the loads' latency, so several warps share each piece.
+template <FinishConfig Config>
+struct Finish {
+  using Params = FinishParams;
+  static constexpr int threads = helper_threads;
+  static constexpr int min_blocks = 2;
+
+  using Sum = Accumulator<Config.sum_type>;
+  using Path = GeneralPath<Sum>;
+
+  static KREG_DEVICE void add(Run<Sum>& sums, const Run<Sum>& more) {
+#pragma unroll
+    for (int i = 0; i < Path::run_columns; ++i) sums[i] = add_wrapping(sums[i], more[i]);
+  }
+
+  static KREG_DEVICE void run(const Params& params) {
+    __shared__ Run<Sum> shares[threads / warp_size][2][warp_size];
+    const EpilogueParams& epilogue = params.epilogue;
+    const int warp = warp_index();
+    const int lane = lane_index();
+    const int share = warp & (params.warps_per_piece - 1);
+    const int piece = blockIdx.x * (threads / warp_size / params.warps_per_piece) + warp / params.warps_per_piece;
+    const Divisor::Result across = params.pieces_per_strip.divide(piece);
+    const Divisor::Result down = params.strips.divide(across.quotient);
+    const Divisor::Result batch = params.inner_batches.divide(down.quotient);
+    const Cell origin{down.remainder * strip_rows, across.remainder * Path::piece_columns};
+    wait_for_prior_grid();
+
+    const Partials& partials = epilogue.split.partials;
+    const Sum* starts[2];
+    bool inside[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Cell cell = run_cell(lane, half, Path::run_columns);
+      const Cell at{origin.row + cell.row, origin.column + cell.column};
+      inside[half] = piece < params.pieces && at.row < epilogue.rows && at.column < epilogue.columns;
+      starts[half] = static_cast<const Sum*>(partials.data) + times(down.quotient, partials.batch_stride) +
+                     times(at.row, partials.row_stride) + at.column;
+    }
+    Run<Sum> sums[2] = {};
+#pragma unroll 4
+    for (int slice = share; slice < epilogue.split.slices; slice += params.warps_per_piece) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const auto* run = reinterpret_cast<const Run<Sum>*>(starts[half] + times(slice, partials.slice_stride));
+        add(sums[half], inside[half] ? *run : Run<Sum>{});
+      }
+    }
+    for (int half = 0; half < 2; ++half) shares[warp][half][lane] = sums[half];
+    __syncthreads();
+
+    if (share != 0 || piece >= params.pieces) return;
+    Path::finish_piece(epilogue, {batch.quotient, batch.remainder}, origin, [&](Cell cell) {
+      Run<Sum> whole{};
+#pragma unroll 1
+      for (int other = 0; other < params.warps_per_piece; ++other) add(whole, shares[warp + other][cell.row / 8][lane]);
+      return whole;
+    });
+  }
+};
+
+}  // namespace kreg

@@ -1,0 +1,42 @@
+// The choices about a tiled kernel that are made at launch.
+#pragma once
+
+#include <string>
+
+#include "common/epilogue/params.hpp"
+#include "common/schedule.hpp"
+
+namespace kreg {
+
+struct Variant {
+  int slices = 1;
+  SplitMode mode = SplitMode::parallel;
+  Pairing pairing = Pairing::none;
+
+  // Tuning files keep this number, so its digits keep their meaning: 420 is four slices in a cluster, unpaired.
+  [[nodiscard]] constexpr int64_t number() const {
+    return int64_t{slices} * 100 + static_cast<int64_t>(mode) * 10 + static_cast<int64_t>(pairing);
+  }
+
+  static constexpr Variant of(int64_t number) {
+    return {static_cast<int>(number / 100), static_cast<SplitMode>(number / 10 % 10),
+            static_cast<Pairing>(number % 10)};
+  }
+
+  [[nodiscard]] constexpr bool splits(SplitMode how) const { return slices > 1 && mode == how; }
+
+  [[nodiscard]] std::string words() const {
+    std::string text;
+    if (slices > 1) {
+      const char* how = mode == SplitMode::parallel ? " parallel" : mode == SplitMode::serial ? " serial" : " cluster";
+      text = std::to_string(slices) + how + " slices";
+    }
+    if (pairing != Pairing::none) {
+      text +=
+          std::string(text.empty() ? "" : ", ") + (pairing == Pairing::share_b ? "paired along m" : "paired along n");
+    }
+    return text;
+  }
+};
+
+}  // namespace kreg

@@ -1,0 +1,89 @@
+// A wgmma kernel's parameters, and all that host and device derive from them.
+#pragma once
+
+#include "common/epilogue/params.hpp"
+#include "common/schedule.hpp"
+
+namespace kreg {
+
+// An operand's tile in shared memory: `extent` rows of A or columns of B, by `depth`, as a row of swizzled panels.
+// One panel is one TMA box, and the wgmma descriptor follows from the same figures.
+struct OperandTile {
+  kreg_type type;
+  bool k_major;
+  int extent, depth;
+  int line_bytes;  // along the contiguous side of a panel: the swizzle's width
+
+  [[nodiscard]] constexpr int bytes() const { return static_cast<int>(bytes_of(type, int64_t{extent} * depth)); }
+  [[nodiscard]] constexpr int line_elements() const { return line_bytes * 8 / kreg_type_bits(type); }
+  [[nodiscard]] constexpr int lines() const { return k_major ? extent : depth; }
+  [[nodiscard]] constexpr int panel_bytes() const { return lines() * line_bytes; }
+  [[nodiscard]] constexpr int panels() const { return bytes() / panel_bytes(); }
+
+  [[nodiscard]] constexpr bool valid() const {
+    return (k_major || kreg_type_bits(type) == 16) && bytes() % panel_bytes() == 0 && lines() <= 256 &&
+           bytes() % 1024 == 0;
+  }
+};
+
+struct WgmmaConfig {
+  kreg_type a_type, b_type;
+  kreg_type out_type;  // of the epilogue's fast path
+  bool a_k_major, b_k_major;
+  Tile tile;
+  int stages;
+  bool promote = false;  // adds each step's products to the sums outside the tensor cores, whose fp8 sums are short
+  int line_bytes = 128;
+
+  static constexpr int atom_rows = 64;  // of one instruction
+  static constexpr int atom_depth_bytes = 32;
+  static constexpr int warpgroup_size = 128;
+  static constexpr int shared_bytes_per_processor = 228 * 1024;
+  static constexpr int reserved_bytes_per_block = 1024;
+
+  [[nodiscard]] constexpr OperandTile a() const { return {a_type, a_k_major, tile.m, tile.k, line_bytes}; }
+  [[nodiscard]] constexpr OperandTile b() const { return {b_type, b_k_major, tile.n, tile.k, line_bytes}; }
+
+  // Warpgroups that multiply, stacked along m.
+  [[nodiscard]] constexpr int consumers() const { return tile.m == 64 ? 1 : tile.m == 192 ? 3 : 2; }
+  [[nodiscard]] constexpr int consumer_warps() const { return consumers() * 4; }
+  [[nodiscard]] constexpr int atoms() const { return tile.m / atom_rows / consumers(); }
+  // Registers move only between whole warpgroups. A lone consumer needs none moved, so a warp will do as its producer.
+  [[nodiscard]] constexpr int threads() const {
+    return consumers() * warpgroup_size + (consumers() == 1 ? warp_size : warpgroup_size);
+  }
+
+  // Shared memory holds the stages, then the epilogue's staging, then two barriers for each stage.
+  [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
+  [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
+  static constexpr int staging_bytes_per_warp = 2 * staging_buffer_bytes;
+  [[nodiscard]] constexpr int barrier_offset() const {
+    return staging_offset() + consumer_warps() * staging_bytes_per_warp;
+  }
+  [[nodiscard]] constexpr int shared_bytes() const { return barrier_offset() + stages * 16; }
+
+  [[nodiscard]] constexpr int blocks_per_processor() const {
+    return consumers() == 1 && 2 * (shared_bytes() + reserved_bytes_per_block) <= shared_bytes_per_processor ? 2 : 1;
+  }
+
+  // What join_in_cluster() needs of the stages.
+  [[nodiscard]] constexpr int cluster_inbox_bytes(int slices) const {
+    return ceil_div(consumer_warps(), slices) * (slices - 1) * (tile.m / consumer_warps()) * tile.n * 4;
+  }
+};
+
+// `Loader` is the operation's own part: what its loader needs to fill a stage.
+template <class Loader>
+struct WgmmaParams {
+  Loader loader;
+  EpilogueParams epilogue;
+  Schedule schedule;
+};
+
+// A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.
+struct TiledOperand {
+  TensorMap map;
+  BatchIndex batch_step;  // 0 along an axis that is broadcast, which a tensor map cannot express; else 1
+};
+
+}  // namespace kreg

@@ -1,0 +1,177 @@
+// The wgmma mainloop: a persistent kernel in which one thread fills a ring of stages by TMA, while one to three
+// warpgroups multiply what has arrived and finish their tiles.
+//
+// An operation supplies the loader:
+//
+//   struct Loader {
+//     using Params = ...;
+//     static void prefetch_maps(const Params&);
+//     Loader(const Params&, const Work&, Pairing);  // stands at the work's first step
+//     void load(const Stage&);                      // starts the copies of every byte of the stage, and steps on
+//     void prefetch();                              // asks L2 for the same, and steps on
+//   };
+#pragma once
+
+#include "common/epilogue/epilogue.cuh"
+#include "common/wgmma/instruction.cuh"
+#include "common/wgmma/ring.cuh"
+
+namespace kreg {
+
+template <WgmmaConfig Config, class Loader>
+class WgmmaMainloop {
+ public:
+  using Params = WgmmaParams<typename Loader::Params>;
+  static constexpr int threads = Config.threads();
+  static constexpr int min_blocks = Config.blocks_per_processor();
+  static_assert(Config.shared_bytes() + Config.reserved_bytes_per_block <= Config.shared_bytes_per_processor);
+
+  static KREG_DEVICE void run(const Params& params) {
+    const int warp = warp_index();
+    const Pairing pairing = params.schedule.pairing();
+    Ring<Config> ring(pairing != Pairing::none);
+
+    if (warp == producer_warp && elect_one()) {
+      Loader::prefetch_maps(params.loader);
+      ring.init();
+    }
+    if (warp == 0 && params.epilogue.store == StoreMode::boxes && elect_one())
+      prefetch_tensor_map(params.epilogue.out_map);
+    __syncthreads();
+    if (pairing != Pairing::none) meet_cluster();
+
+    if (warp >= producer_warp) {
+      if constexpr (Config.consumers() > 1) shrink_registers<producer_registers>();
+      if (warp == producer_warp && elect_one()) produce(params, pairing, ring);
+    } else {
+      if constexpr (Config.consumers() > 1) grow_registers<consumer_registers>();
+      consume(params, warp, ring);
+    }
+  }
+
+ private:
+  using Sum = Accumulator<Config.a_type>;
+  using Tile = WarpTile<Sum, Config.atoms(), Config.tile.n, Config.atom_rows>;
+
+  static constexpr int producer_warp = Config.consumer_warps();
+  static constexpr int producer_registers = Config.consumers() == 3 ? 32 : 40;
+  static constexpr int consumer_registers = Config.consumers() == 3 ? 160 : 232;
+  static constexpr int atom_steps = bytes_of(Config.a_type, Config.tile.k) / Config.atom_depth_bytes;
+
+  // Deferred stores cost up to 32 registers during the first steps of the next tile.
+  static constexpr StoreConfig store_config{
+      .type = Config.out_type, .tma = true, .deferred = Config.consumers() == 2 && !Config.promote};
+  // By then the previous tile's first chunks have left the staging buffers.
+  static constexpr int steps_before_prepare = 3;
+
+  static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
+    const Schedule& schedule = params.schedule;
+    Work work = schedule.work(blockIdx.x);
+
+    // L2 is where the previous kernel's writes land too, so this cannot fetch anything stale.
+    Loader ahead(params.loader, work, pairing);
+#pragma unroll 1
+    for (int step = min(work.steps, Config.stages); step > 0; --step) ahead.prefetch();
+    wait_for_prior_grid();
+
+    for (uint32_t turn = blockIdx.x;;) {
+      Loader loader(params.loader, work, pairing);
+#pragma unroll 1
+      for (int step = 0; step < work.steps; ++step) loader.load(ring.fill_next());
+      if ((turn += gridDim.x) >= schedule.turns()) break;
+      work = schedule.work(turn);
+    }
+    ring.outlive_partner();
+  }
+
+  static KREG_DEVICE void consume(const Params& params, int warp, Ring<Config>& ring) {
+    const uint32_t shared = dynamic_shared_address();
+    const int first_row = warp / 4 * Config.atoms() * Config.atom_rows;
+    Epilogue<Tile, store_config> epilogue(params.epilogue,
+                                          shared + Config.staging_offset() + warp * Config.staging_bytes_per_warp);
+    wait_for_prior_grid();
+
+    for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {
+      const Work work = params.schedule.work(turn);
+      const WarpPlace place{.batch = work.batch,
+                            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
+                            .column = work.tile_column * Config.tile.n,
+                            .slice = work.slice,
+                            .number = work.tile_number * Config.consumer_warps() + warp};
+      Tile tile;
+      typename decltype(epilogue)::Prepared prepared;
+      if constexpr (Config.promote) {
+        multiply_promoting(ring, first_row, work.steps, tile);
+        prepared = epilogue.prepare(place);
+      } else {
+        const int early_steps = min(work.steps, steps_before_prepare);
+        multiply(ring, first_row, 0, early_steps, tile);
+        prepared = epilogue.prepare(place);
+        multiply(ring, first_row, early_steps, work.steps, tile);
+        wgmma_wait<0>();
+        ring.release_oldest();
+#pragma unroll
+        for (auto& strip : tile.sums) pin(strip);
+      }
+
+      // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
+      const bool clustered = params.epilogue.split.mode == SplitMode::cluster;
+      if (clustered && !join_in_cluster(params.epilogue, place, warp, shared, tile)) return;
+      epilogue.finish(place, prepared, tile, turn + gridDim.x < params.schedule.turns());
+    }
+    epilogue.drain();
+  }
+
+  // `stage` is a descriptor_address().
+  static KREG_DEVICE void start_atom(Sum (&sums)[Tile::per_strip], uint32_t stage, int row, int atom_step,
+                                     bool accumulate) {
+    wgmma<Config>(sums, describe<Config.a()>(stage, row, atom_step),
+                  describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate || atom_step > 0);
+  }
+
+  // Keeps one step in flight behind the one it issues, and returns with the last still in flight.
+  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int from, int to, Tile& tile) {
+#pragma unroll 1
+    for (int step = from; step < to; ++step) {
+      const uint32_t stage = descriptor_address(ring.await_next().a);
+      wgmma_fence();
+#pragma unroll
+      for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
+#pragma unroll
+        for (int atom = 0; atom < Config.atoms(); ++atom) {
+          start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, step > 0);
+        }
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (step > 0) ring.release_oldest();
+    }
+  }
+
+  // While one warpgroup adds, the other has the tensor cores.
+  static KREG_DEVICE void multiply_promoting(Ring<Config>& ring, int first_row, int steps, Tile& tile) {
+    tile = {};
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const uint32_t stage = descriptor_address(ring.await_next().a);
+#pragma unroll
+      for (int atom = 0; atom < Config.atoms(); ++atom) {
+        Sum products[Tile::per_strip];
+        wgmma_fence();
+#pragma unroll
+        for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
+          start_atom(products, stage, first_row + atom * Config.atom_rows, atom_step, false);
+        }
+        wgmma_commit();
+        wgmma_wait<0>();
+        if (atom == Config.atoms() - 1) ring.release_oldest();
+        pin(products);
+#pragma unroll
+        for (int i = 0; i < Tile::per_strip; ++i) tile.sums[atom][i] += products[i];
+        pin(tile.sums[atom]);
+      }
+    }
+  }
+};
+
+}  // namespace kreg

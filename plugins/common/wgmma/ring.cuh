@@ -1,0 +1,81 @@
+// The stages between a wgmma kernel's producer and its consumers. Each thread tracks its own position in them.
+#pragma once
+
+#include "common/device/hopper.cuh"
+#include "common/wgmma/config.hpp"
+
+namespace kreg {
+
+struct Stage {
+  uint32_t a, b;
+  Barrier full;
+};
+
+template <WgmmaConfig Config>
+class Ring {
+ public:
+  // Paired blocks write into each other's stages, so a stage is free only once both have released it.
+  KREG_DEVICE explicit Ring(bool paired) : base_(dynamic_shared_address()), paired_(paired) {
+    // Lane r releases stages in block r of a pair.
+    first_release_ = paired ? in_block(empty(0).address, lane_index() % 2) : empty(0).address;
+  }
+
+  KREG_DEVICE void init() const {
+#pragma unroll
+    for (int stage = 0; stage < Config.stages; ++stage) {
+      full(stage).init(1);
+      empty(stage).init(Config.consumer_warps() * (paired_ ? 2 : 1));
+    }
+    publish_barriers();
+  }
+
+  // ---- The producer ----
+
+  KREG_DEVICE Stage fill_next() {
+    empty(next_).wait(parity_ ^ 1);
+    full(next_).arrive_expecting(Config.stage_bytes());
+    return take();
+  }
+
+  // The partner's last releases must find this block's barriers still there.
+  KREG_DEVICE void outlive_partner() {
+    if (!paired_) return;
+#pragma unroll 1
+    for (int stage = 0; stage < Config.stages; ++stage) {
+      empty(next_).wait(parity_ ^ 1);
+      take();
+    }
+  }
+
+  // ---- The consumers, warp by warp ----
+
+  KREG_DEVICE Stage await_next() {
+    full(next_).wait(parity_);
+    return take();
+  }
+
+  KREG_DEVICE void release_oldest() {
+    if (lane_index() < (paired_ ? 2 : 1)) Barrier{first_release_ + oldest_ * Barrier::bytes}.arrive();
+    oldest_ = oldest_ == Config.stages - 1 ? 0 : oldest_ + 1;
+  }
+
+ private:
+  KREG_DEVICE Barrier full(int stage) const { return {base_ + Config.barrier_offset() + stage * Barrier::bytes}; }
+  KREG_DEVICE Barrier empty(int stage) const { return full(Config.stages + stage); }
+
+  KREG_DEVICE Stage take() {
+    const uint32_t a = base_ + next_ * Config.stage_bytes();
+    const Stage stage{a, a + Config.a().bytes(), full(next_)};
+    if (++next_ == Config.stages) next_ = 0, parity_ ^= 1;
+    return stage;
+  }
+
+  uint32_t base_;
+  bool paired_;
+  uint32_t first_release_;
+  int next_ = 0;
+  int oldest_ = 0;
+  uint32_t parity_ = 0;
+};
+
+}  // namespace kreg
