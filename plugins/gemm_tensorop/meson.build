@@ -1,0 +1,1 @@
+plugin_specs += {'name': 'gemm_tensorop', 'sources': files('plugin.cpp', 'wgmma.cpp')}

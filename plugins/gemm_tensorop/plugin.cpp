@@ -1,0 +1,36 @@
+#include "common/epilogue/no_product.hpp"
+#include "common/gemm/keys.hpp"
+#include "common/host/variant.hpp"
+#include "gemm_tensorop/wgmma.hpp"
+
+namespace kreg {
+namespace {
+
+struct GemmTensorop {
+  static constexpr const char* name = "gemm_tensorop";
+  static constexpr const char* keys = KREG_KEYS_TILED_GEMM KREG_KEYS_INPUT_TYPES(
+      "f16,bf16,tf32,f64,e4m3,e5m2,cf16,cf64,s8,u8,s4,u4,b1") " bit_op=xor,and";
+  static constexpr auto kernel_at = generated_kernel_at;
+
+  static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+    if (const char* objection = product_objection(problem)) return offers.decline(objection);
+    const Product product(problem);
+    if (product.depth == 0) return offer_no_product(problem, product.output, device, offers);
+    offer_wgmma(problem, product, device, offers);
+  }
+
+  static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
+                                    const kreg_candidate& candidate) {
+    const Product product(problem);
+    if (const auto* row = find_row(gemm_wgmma_rows, candidate))
+      return plan_wgmma(problem, product, device, *row, candidate.variant);
+    return plan_no_product(problem, product.output, device);
+  }
+
+  static std::string describe(const kreg_candidate& candidate) { return Variant::of(candidate.variant).words(); }
+};
+
+}  // namespace
+}  // namespace kreg
+
+const kreg_plugin* kreg_plugin_entry(const kreg_host* host) { return kreg::compute_plugin<kreg::GemmTensorop>(host); }

@@ -1,0 +1,15 @@
+// The forms of configs/plugins/gemm_tensorop.toml, and their kernels' parameters.
+#pragma once
+
+#include "common/host/table.hpp"
+#include "common/wgmma/config.hpp"
+
+namespace kreg {
+
+struct MatrixLoaderParams {
+  TiledOperand a, b;
+};
+
+extern const Rows<WgmmaConfig> gemm_wgmma_rows;
+
+}  // namespace kreg

@@ -1,0 +1,96 @@
+#include "gemm_tensorop/wgmma.hpp"
+
+#include "common/gemm/inputs.hpp"
+#include "common/host/tensor_maps.hpp"
+#include "common/wgmma/tiling.hpp"
+
+namespace kreg {
+namespace {
+
+InputRules input_rules(const kreg_problem& problem) {
+  return {.alignment = tma_alignment, .k_major_only = kreg_type_bits(part_type(problem.type)) != 16};
+}
+
+bool fits(const WgmmaConfig& config, const kreg_problem& problem, const InputRoutes& inputs) {
+  return config.a_type == inputs.a.matrix.type && config.b_type == inputs.b.matrix.type &&
+         config.a_k_major == inputs.a.k_major && config.b_k_major == inputs.b.k_major &&
+         (config.promote || !is_fp8(config.a_type) || problem.fast_accum);
+}
+
+WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) {
+  return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
+}
+
+// One input's tensor map, but for its address.
+class MappedInput {
+ public:
+  MappedInput(const Input& input, int64_t depth, const OperandTile& tile, bool shared) {
+    const Matrix& matrix = input.matrix;
+    const int64_t line = matrix.type == KREG_TYPE_B1 ? bytes_of(matrix.type, depth)
+                         : input.k_major             ? depth
+                                                     : matrix.rows;
+    shape_ = {
+        .type = matrix.type,
+        .sizes = {line, input.k_major ? matrix.rows : depth, matrix.inner_batches, matrix.outer_batches},
+        .stride_bytes = {bytes_of(matrix.type, input.line_stride()), bytes_of(matrix.type, matrix.view.inner_stride),
+                         bytes_of(matrix.type, matrix.view.outer_stride)},
+        .box = panel_box(tile, shared)};
+  }
+
+  [[nodiscard]] TiledOperand at(const void* data) const {
+    return {encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}};
+  }
+
+ private:
+  TiledShape shape_{};
+};
+
+class WgmmaPlan final : public Plan {
+ public:
+  WgmmaPlan(const kreg_problem& problem, const Product& product, const kreg_device& device, const Row<WgmmaConfig>& row,
+            const Variant& variant, const InputRoutes& routes, const WgmmaTiling& tiling, const WorkspaceLayout& layout)
+      : inputs_(problem, product, routes, device),
+        a_(routes.a, routes.depth, row.config.a(), variant.pairing == Pairing::share_a),
+        b_(routes.b, routes.depth, row.config.b(), variant.pairing == Pairing::share_b),
+        schedule_(tiling.schedule(variant)),
+        launch_(*row.kernel, device, tiling.launch_shape(variant)),
+        output_(tiling.output_stage(variant, layout)) {}
+
+  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
+    const InputStage::Ready inputs = inputs_.run(operands, workspace, stream);
+    const WgmmaParams<MatrixLoaderParams> params{
+        {a_.at(inputs.a), b_.at(inputs.b)}, output_.begin(operands, inputs.correction, workspace, stream), schedule_};
+    launch_(params, stream);
+    output_.end(params.epilogue, operands, stream);
+  }
+
+ private:
+  InputStage inputs_;
+  MappedInput a_, b_;
+  Schedule schedule_;
+  Launch launch_;
+  OutputStage output_;
+};
+
+}  // namespace
+
+void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
+  WorkspaceLayout layout;
+  const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
+  if (inputs.objection != nullptr) return offers.decline(inputs.objection);
+  for (const Row<WgmmaConfig>& row : gemm_wgmma_rows) {
+    if (!fits(row.config, problem, inputs) || !row.kernel->serves(device)) continue;
+    WgmmaTiling(row.config, problem, product.output, device, load_of(row.config, inputs))
+        .offer(*row.kernel, layout, inputs.helper_us, offers);
+  }
+}
+
+std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
+                                 const Row<WgmmaConfig>& row, int64_t variant) {
+  WorkspaceLayout layout;
+  const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
+  const WgmmaTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
+  return std::make_unique<WgmmaPlan>(problem, product, device, row, Variant::of(variant), inputs, tiling, layout);
+}
+
+}  // namespace kreg

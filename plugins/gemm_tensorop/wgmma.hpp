@@ -1,0 +1,15 @@
+// GEMM on Hopper: the host's side.
+#pragma once
+
+#include "common/gemm/product.hpp"
+#include "common/host/compute.hpp"
+#include "gemm_tensorop/rows.hpp"
+
+namespace kreg {
+
+void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers);
+
+std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
+                                 const Row<WgmmaConfig>& row, int64_t variant);
+
+}  // namespace kreg
