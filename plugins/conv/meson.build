@@ -1,0 +1,1 @@
+plugin_specs += {'name': 'conv', 'sources': files('plugin.cpp')}
