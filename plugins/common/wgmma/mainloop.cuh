@@ -99,19 +99,12 @@ class WgmmaMainloop {
                             .slice = work.slice,
                             .number = work.tile_number * Config.consumer_warps() + warp};
       Tile tile;
-      typename decltype(epilogue)::Prepared prepared;
+      typename decltype(epilogue)::Prepared prepared{};
       if constexpr (Config.promote) {
         multiply_promoting(ring, first_row, work.steps, tile);
         prepared = epilogue.prepare(place);
       } else {
-        const int early_steps = min(work.steps, steps_before_prepare);
-        multiply(ring, first_row, 0, early_steps, tile);
-        prepared = epilogue.prepare(place);
-        multiply(ring, first_row, early_steps, work.steps, tile);
-        wgmma_wait<0>();
-        ring.release_oldest();
-#pragma unroll
-        for (auto& strip : tile.sums) pin(strip);
+        multiply(ring, first_row, work.steps, tile, [&] { prepared = epilogue.prepare(place); });
       }
 
       // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
@@ -126,26 +119,38 @@ class WgmmaMainloop {
   static KREG_DEVICE void start_atom(Sum (&sums)[Tile::per_strip], uint32_t stage, int row, int atom_step,
                                      bool accumulate) {
     wgmma<Config>(sums, describe<Config.a()>(stage, row, atom_step),
-                  describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate || atom_step > 0);
+                  describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate);
   }
 
-  // Keeps one step in flight behind the one it issues, and returns with the last still in flight.
-  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int from, int to, Tile& tile) {
+  // Keeps one step in flight behind the one it issues, and calls `meanwhile` once, early on.
+  template <class Meanwhile>
+  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int steps, Tile& tile, Meanwhile meanwhile) {
+    const int early_step = min(steps, steps_before_prepare) - 1;
+    // The first wgmma could overwrite the sums instead, but ptxas serialises a loop whose sums start undefined.
+    tile = {};
+#pragma unroll
+    for (auto& strip : tile.sums) pin(strip);
+    int step = 0;
 #pragma unroll 1
-    for (int step = from; step < to; ++step) {
+    do {
       const uint32_t stage = descriptor_address(ring.await_next().a);
       wgmma_fence();
 #pragma unroll
       for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
 #pragma unroll
         for (int atom = 0; atom < Config.atoms(); ++atom) {
-          start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, step > 0);
+          start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, true);
         }
       }
       wgmma_commit();
       wgmma_wait<1>();
       if (step > 0) ring.release_oldest();
-    }
+      if (__builtin_expect(step == early_step, 0)) meanwhile();
+    } while (++step < steps);
+    wgmma_wait<0>();
+    ring.release_oldest();
+#pragma unroll
+    for (auto& strip : tile.sums) pin(strip);
   }
 
   // While one warpgroup adds, the other has the tensor cores.
@@ -160,7 +165,7 @@ class WgmmaMainloop {
         wgmma_fence();
 #pragma unroll
         for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
-          start_atom(products, stage, first_row + atom * Config.atom_rows, atom_step, false);
+          start_atom(products, stage, first_row + atom * Config.atom_rows, atom_step, atom_step > 0);
         }
         wgmma_commit();
         wgmma_wait<0>();
