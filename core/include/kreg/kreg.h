@@ -21,6 +21,9 @@ typedef enum kreg_status KREG_INT32 {
   KREG_DEVICE_ERROR, /* the driver or a vendor library failed */
   KREG_OUT_OF_MEMORY,
   KREG_INTERNAL,
+  KREG_TIMEOUT,  /* a rank of a communicator did not come */
+  KREG_MISMATCH, /* the ranks of a communicator disagree */
+  KREG_ABORTED,  /* a rank gave its communicator up */
 } kreg_status;
 
 /* Why this thread's last failed call failed. Valid until its next failure. */

@@ -59,7 +59,9 @@ typedef struct kreg_plugin {
   /* The keys it understands, each enumeration with its values: "op=gemm type=f16,bf16 m n k alpha". The core
      declines for it a problem that moves another key off its default, or that holds another value. */
   const char* keys;
-  const kreg_compute* compute;
+  /* At least one of the two. The second is declared in communicator_plugin.h. */
+  const kreg_compute* compute KREG_DEFAULT(nullptr);
+  const struct kreg_communicator_interface* communicator KREG_DEFAULT(nullptr);
 } kreg_plugin;
 
 /* Returns static data. May be called more than once, and must not start CUDA. */

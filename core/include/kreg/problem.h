@@ -20,7 +20,18 @@ extern "C" {
 #define KREG_AUTO (-1)
 #define KREG_MAX_AXES 3
 
-typedef enum kreg_op KREG_INT32 { KREG_OP_GEMM, KREG_OP_CONV, KREG_OP_DWCONV } kreg_op;
+typedef enum kreg_op KREG_INT32 {
+  KREG_OP_GEMM,
+  KREG_OP_CONV,
+  KREG_OP_DWCONV,
+  /* The collectives, which run on a communicator: see communicator.h. */
+  KREG_OP_ALL_REDUCE,
+  KREG_OP_REDUCE,
+  KREG_OP_REDUCE_SCATTER,
+  KREG_OP_ALL_GATHER,
+  KREG_OP_BROADCAST,
+  KREG_OP_SENDRECV
+} kreg_op;
 
 typedef enum kreg_type KREG_INT32 {
   KREG_TYPE_NONE, /* not given: derived, or absent for `bias` */
@@ -69,6 +80,15 @@ typedef enum kreg_activation KREG_INT32 {
   KREG_ACTIVATION_GELU_TANH,
   KREG_ACTIVATION_SILU
 } kreg_activation;
+
+typedef enum kreg_reduction KREG_INT32 {
+  KREG_REDUCTION_SUM,
+  KREG_REDUCTION_PROD,
+  KREG_REDUCTION_MIN,
+  KREG_REDUCTION_MAX,
+  KREG_REDUCTION_AVG,
+  KREG_REDUCTION_PREMULSUM /* each rank scales its input by its own scalar */
+} kreg_reduction;
 
 typedef enum kreg_bit_op KREG_INT32 { KREG_BIT_OP_XOR, KREG_BIT_OP_AND } kreg_bit_op;
 typedef enum kreg_split_mode KREG_INT32 { KREG_SPLIT_PARALLEL, KREG_SPLIT_SERIAL } kreg_split_mode;
@@ -164,6 +184,14 @@ typedef struct kreg_problem {
   const char* plugin KREG_DEFAULT(nullptr);
   const char* kernel KREG_DEFAULT(nullptr); /* a glob */
   int64_t variant KREG_DEFAULT(KREG_AUTO);
+
+  /* Collectives. `elements` counts one rank's: those sent for all_gather, those received for reduce_scatter. */
+  int64_t ranks KREG_DEFAULT(KREG_AUTO);
+  int64_t elements KREG_DEFAULT(KREG_AUTO);
+  int64_t root KREG_DEFAULT(0);
+  kreg_reduction reduction KREG_DEFAULT(KREG_REDUCTION_SUM);
+  kreg_bool in_place KREG_DEFAULT(0);
+  double scalar KREG_DEFAULT(1); /* of premulsum */
 } kreg_problem;
 
 /* The numbers of one run, where they differ from the problem's. */

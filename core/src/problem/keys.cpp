@@ -15,7 +15,8 @@ constexpr auto names(Words... words) {
   return std::array{std::string_view(words)...};
 }
 
-constexpr auto op_names = names("gemm", "conv", "dwconv");
+constexpr auto op_names =
+    names("gemm", "conv", "dwconv", "all_reduce", "reduce", "reduce_scatter", "all_gather", "broadcast", "sendrecv");
 constexpr auto pass_names = names("fprop", "dgrad", "wgrad");
 constexpr auto type_names = names("none", "f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "cf16", "cf32", "cf64",
                                   "s8", "u8", "s4", "u4", "b1", "s32", "u32", "s64", "u64");
@@ -25,6 +26,7 @@ constexpr auto activation_names = names("none", "relu", "hswish", "gelu", "gelu_
 constexpr auto mode_names = names("cross", "convolution");
 constexpr auto bit_op_names = names("xor", "and");
 constexpr auto split_mode_names = names("parallel", "serial");
+constexpr auto reduction_names = names("sum", "prod", "min", "max", "avg", "premulsum");
 
 struct LayoutAlias {
   std::string_view name;
@@ -144,6 +146,13 @@ constexpr std::array table{
     flag(FIELD(col_scale), products),
     flag(FIELD(mask), gemm),
     flag(FIELD(column_sums), gemm),
+
+    plain(FIELD(ranks), Kind::int64, collectives, 1, INT32_MAX),
+    integer(FIELD(elements), collectives),
+    integer(FIELD(root), set_of(KREG_OP_REDUCE, KREG_OP_BROADCAST)),
+    choice(FIELD(reduction), reductions, reduction_names),
+    plain(FIELD(scalar), Kind::real, reductions),
+    flag(FIELD(in_place), collectives & ~set_of(KREG_OP_SENDRECV)),
 
     integer(FIELD(split_k), gemm, 1),
     choice(FIELD(split_mode), gemm, split_mode_names),

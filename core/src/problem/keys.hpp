@@ -23,6 +23,8 @@ constexpr ValueSet set_of(Values... values) {
 constexpr bool contains(ValueSet set, int32_t value) { return value >= 0 && value < 32 && (set >> value & 1U) != 0; }
 
 inline constexpr ValueSet convolutions = set_of(KREG_OP_CONV, KREG_OP_DWCONV);
+inline constexpr ValueSet reductions = set_of(KREG_OP_ALL_REDUCE, KREG_OP_REDUCE, KREG_OP_REDUCE_SCATTER);
+inline constexpr ValueSet collectives = reductions | set_of(KREG_OP_ALL_GATHER, KREG_OP_BROADCAST, KREG_OP_SENDRECV);
 inline constexpr ValueSet matrix_layouts = set_of(KREG_LAYOUT_ROW, KREG_LAYOUT_COL, KREG_LAYOUT_ROW32,
                                                   KREG_LAYOUT_COL32, KREG_LAYOUT_ROW64, KREG_LAYOUT_COL64);
 inline constexpr ValueSet tensor_layouts =

@@ -91,6 +91,7 @@ Resolved resolve(const kreg_problem& problem) {
     case KREG_OP_GEMM: resolve_gemm(resolver); break;
     case KREG_OP_CONV:
     case KREG_OP_DWCONV: resolve_conv(resolver); break;
+    default: resolve_collective(resolver); break;
   }
   if (result.is_empty()) result.footprints = {};
   result.used = differing_keys(result.problem, resolver.implied());

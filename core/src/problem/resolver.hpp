@@ -63,5 +63,6 @@ class Resolver {
 void resolve_numerics(Resolver& resolver);
 void resolve_gemm(Resolver& resolver);
 void resolve_conv(Resolver& resolver);
+void resolve_collective(Resolver& resolver);
 
 }  // namespace kreg::core
