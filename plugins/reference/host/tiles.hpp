@@ -1,6 +1,9 @@
 // The sums on the host: tiles of results, shared among threads.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <span>
 #include <vector>
 
 #include "reference/definition/contraction.hpp"
@@ -33,7 +36,7 @@ class HostTile {
   void run() {
     for (int64_t l = 0; l < job_.extents.depth; l += host_tile_depth) {
       load_steps(l, lesser(l + host_tile_depth, job_.extents.depth));
-      for (int64_t i = 0; i < height_; ++i) width_ == 1 ? add_to_one(i) : add_to_row(i);
+      for (int64_t i = 0; i < height_; ++i) add_to_row(i);
     }
     for (int64_t i = 0; i < height_; ++i) {
       for (int64_t j = 0; j < width_; ++j) {
@@ -45,6 +48,15 @@ class HostTile {
  private:
   using Value = typename Sum::Value;
 
+  // An element of a, and the row of b that it multiplies. Padding has no term.
+  struct Term {
+    Value a;
+    const Value* b;
+  };
+
+  // The sums that fit in registers together. Those for long double are few, and not vectors.
+  static constexpr int in_registers = (alignof(Value) > alignof(double) ? 32 : 128) / sizeof(Value);
+
   void load_steps(int64_t begin, int64_t end) {
     steps_.clear();
     Value* b = b_.data();
@@ -54,30 +66,32 @@ class HostTile {
     }
   }
 
-  // Calls add(a, row of b) for each step at which row i holds no padding.
-  template <class Add>
-  void for_each_term(int64_t i, const Add& add) const {
+  void add_to_row(int64_t i) {
+    std::array<Term, host_tile_depth> terms;
+    Term* end = terms.data();
     const auto row = rows_[i];
     const Input a = job_.a;
     const Value* b = b_.data();
     for (const auto& step : steps_) {
       const int64_t at = job_.operation.locate_a(row, step);
-      if (at != padding) add(Sum::load(a, at), b);
+      if (at != padding) *end++ = {Sum::load(a, at), b};
       b += width_;
     }
+
+    int64_t j = 0;
+    for (; j + in_registers <= width_; j += in_registers) add_terms<in_registers>({terms.data(), end}, i, j);
+    for (; j < width_; ++j) add_terms<1>({terms.data(), end}, i, j);
   }
 
-  void add_to_row(int64_t i) {
-    for_each_term(i, [sums = &sums_[i * width_], width = width_](const Value a, const Value* b) {
-      for (int64_t j = 0; j < width; ++j) sums[j] += Sum::product(a, b[j]);
-    });
-  }
-
-  // Depthwise layers have one column, whose sum can stay in a register.
-  void add_to_one(int64_t i) {
-    Value sum = sums_[i];
-    for_each_term(i, [&sum](const Value a, const Value* b) { sum += Sum::product(a, *b); });
-    sums_[i] = sum;
+  template <int columns>
+  void add_terms(std::span<const Term> terms, int64_t i, int64_t j) {
+    Value* stored = &sums_[i * width_ + j];
+    std::array<Value, columns> sums;
+    std::copy_n(stored, columns, sums.begin());
+    for (const Term& term : terms) {
+      for (int c = 0; c < columns; ++c) sums[c] += Sum::product(term.a, term.b[j + c]);
+    }
+    std::copy_n(sums.begin(), columns, stored);
   }
 
   const Contraction<Operation>& job_;
