@@ -8,7 +8,7 @@
 #include "src/support/sized_struct.hpp"
 #include "src/text/workload.hpp"
 
-using namespace kreg::core;  // NOLINT(google-build-using-namespace): the C API must be outside any namespace
+using namespace kreg::core;
 
 struct kreg_workload : Workload {
   using Workload::Workload;

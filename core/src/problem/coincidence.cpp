@@ -7,7 +7,6 @@ namespace {
 
 // Whether steps along `axes`, widest stride first, can cancel `offset`. Until a step is taken, only forward ones are
 // tried, and taking none at all does not count. Where each stride clears all narrower axes, nothing branches.
-// NOLINTNEXTLINE(misc-no-recursion): as deep as there are axes
 bool can_cancel(std::span<const Axis> axes, int64_t offset, bool moved, int& budget) {
   if (axes.empty()) return moved && offset == 0;
   const auto [count, stride] = axes.front();

@@ -65,7 +65,7 @@ PluginEntry& load_library(const fs::path& path) {
   dll::fs::error_code error;
   const dll::shared_library library(path, error, dll::load_mode::rtld_now | dll::load_mode::rtld_local | stay_mapped);
   if (error) {
-    const char* reason = dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own
+    const char* reason = dlerror();
     fail(KREG_INVALID, reason != nullptr ? reason : concat(path.string(), ": ", error.message()));
   }
   constexpr const char* entry = "kreg_plugin_entry";

@@ -38,7 +38,6 @@ void check_dotted_keys(std::string_view text, const std::string& path) {
   }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): bounded by max_depth
 Node convert(const toml::node& source, const std::string& key, int depth, const std::string& path) {
   Node node;
   node.key = key;
