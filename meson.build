@@ -58,11 +58,10 @@ if have_cuda
 endif
 
 subdir('gen')
-foreach folder : ['core', 'plugins', 'tools', 'examples']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('core')
+subdir('plugins')
+subdir('tools')
+subdir('examples')
 
 # Debian's doctest has no pkg-config file.
 if get_option('tests').allowed() and cpp.has_header('doctest/doctest.h')

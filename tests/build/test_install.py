@@ -42,7 +42,7 @@ class MovedTreeTest(unittest.TestCase):
         # pkg-config quotes accented paths badly, so it is asked from inside the tree.
         folder = description.parent
         flags = shlex.split(run("pkg-config", "--cflags", "--libs", "./kreg.pc", cwd=folder))
-        [source] = (SOURCE_ROOT / "examples").glob("*.c")
+        source = SOURCE_ROOT / "examples/conv.c"
         run("cc", source, "-o", self.tree / "host", *flags, f"-Wl,-rpath,{folder.parent}", cwd=folder)
         self.assertTrue(run(self.tree / "host"))
 
