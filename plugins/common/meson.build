@@ -9,6 +9,8 @@ if have_cuda
     'host/driver.cpp',
     'host/launch.cpp',
     'host/tensor_maps.cpp',
+    'host/tiling.cpp',
+    'portable/tiling.cpp',
     'wgmma/tiling.cpp',
   )
 endif

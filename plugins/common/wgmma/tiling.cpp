@@ -2,80 +2,39 @@
 
 #include <algorithm>
 
-#include "common/host/candidate.hpp"
 #include "common/host/cost.hpp"
 
 namespace kreg {
 namespace {
 
 constexpr int max_cluster = 8;
-constexpr int min_steps_per_slice = 2;
 
 }  // namespace
 
 WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const kreg_problem& problem, const OutputShape& output,
                          const kreg_device& device, const Load& load)
-    : config_(config),
-      problem_(problem),
-      output_(output),
-      device_(device),
-      load_(load),
-      tile_rows_(ceil_div(output.rows, config.tile.m)),
-      tile_columns_(ceil_div(output.columns, config.tile.n)),
-      tiles_(tile_rows_ * tile_columns_ * output.batches()),
-      blocks_per_processor_(config.blocks_per_processor()),
-      store_(store_mode(problem, output, fast_path())) {}
-
-void WgmmaTiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const {
-  for (const Variant& variant : variants()) {
-    WorkspaceLayout whole = layout;
-    (void)output_workspace(variant, whole);
-    offers.add(make_candidate(kernel, device_, variant.number(), launch_shape(variant), whole,
-                              earlier_us + estimated_us(variant)));
-  }
-}
-
-OutputStage WgmmaTiling::output_stage(const Variant& variant, WorkspaceLayout layout) const {
-  return {problem_, device_, output_, fast_path(), variant, output_workspace(variant, layout)};
-}
+    : Tiling({config.tile.m, config.tile.n, config.consumer_warps(), config.blocks_per_processor(),
+              FastPath{config.out_type, true, config.tile.n}},
+             problem, output, device, load),
+      config_(config) {}
 
 bool WgmmaTiling::fits_cluster(int64_t slices) const {
   return slices <= max_cluster && config_.cluster_inbox_bytes(static_cast<int>(slices)) <= config_.staging_offset();
 }
 
-Variants WgmmaTiling::variants() const {
-  Variants variants;
-  const auto add = [&](const Variant& variant) {
-    if (turns(variant) <= max_blocks / config_.consumer_warps()) variants.add(variant);
-  };
-  const SplitMode asked = problem_.split_mode == KREG_SPLIT_SERIAL ? SplitMode::serial : SplitMode::parallel;
-  if (const int64_t slices = std::min(problem_.split_k, load_.steps); slices > 1) {
-    add({static_cast<int>(slices), asked});
-    return variants;
-  }
-
-  add({});
+void WgmmaTiling::add_variants(Variants& variants) const {
   if (tiles_ * 2 > device_.processors || problem_.kernel != nullptr) {
-    if (tile_rows_ > 1) add({.pairing = Pairing::share_b});
-    if (tile_columns_ > 1 && load_.may_share_a) add({.pairing = Pairing::share_a});
+    if (tile_rows_ > 1) variants.add({.pairing = Pairing::share_b});
+    if (tile_columns_ > 1 && load_.may_share_a) variants.add({.pairing = Pairing::share_a});
   }
-  if (problem_.split_k != KREG_AUTO) return variants;
 
   // Splitting pays while it puts more processors to work.
-  const int64_t most =
-      std::min(int64_t{device_.processors} * blocks_per_processor_ / tiles_, load_.steps / min_steps_per_slice);
+  const int64_t most = most_slices();
   for (const int slices : {2, 3, 4, 6, 8}) {
-    if (slices <= most && fits_cluster(slices)) add({slices, SplitMode::cluster});
+    if (slices <= most && fits_cluster(slices)) variants.add({slices, SplitMode::cluster});
   }
-  if (most > 2) add({static_cast<int>(most), asked});
-  if (most > 2 * max_cluster) add({static_cast<int>(most / 2), asked});
-  return variants;
-}
-
-int64_t WgmmaTiling::turns(const Variant& variant) const {
-  const int64_t rows = variant.pairing == Pairing::share_b ? round_up(tile_rows_, 2) : tile_rows_;
-  const int64_t columns = variant.pairing == Pairing::share_a ? round_up(tile_columns_, 2) : tile_columns_;
-  return rows * columns * output_.batches() * variant.slices;
+  if (most > 2) variants.add({static_cast<int>(most), asked_split_mode()});
+  if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
 }
 
 // A cluster stays within one group of 16 or 18 processors, so large ones leave some idle.
@@ -93,24 +52,6 @@ LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
     blocks = round_up(ceil_div(blocks, ceil_div(blocks, resident_blocks(variant))), cluster);
   }
   return {.blocks = blocks, .threads = config_.threads(), .shared_bytes = config_.shared_bytes(), .cluster = cluster};
-}
-
-Schedule WgmmaTiling::schedule(const Variant& variant) const {
-  // A wave reads least when its tiles cover a square.
-  const double square_rows = std::sqrt(1.0 * resident_blocks(variant) * config_.tile.n / config_.tile.m);
-  return Schedule({.tile_rows = tile_rows_,
-                   .tile_columns = tile_columns_,
-                   .outer_batches = output_.outer_batches,
-                   .inner_batches = output_.inner_batches,
-                   .steps = load_.steps,
-                   .slices = variant.slices,
-                   .slices_adjacent = variant.splits(SplitMode::cluster),
-                   .pairing = variant.pairing,
-                   .band_rows = std::max(static_cast<int>(square_rows), 1)});
-}
-
-OutputWorkspace WgmmaTiling::output_workspace(const Variant& variant, WorkspaceLayout& layout) const {
-  return {problem_, output_, variant, turns({.pairing = variant.pairing}) * config_.consumer_warps(), layout};
 }
 
 double WgmmaTiling::estimated_us(const Variant& variant) const {

@@ -1,0 +1,87 @@
+#include "common/host/tiling.hpp"
+
+#include <algorithm>
+
+#include "common/host/candidate.hpp"
+#include "common/host/cost.hpp"
+
+namespace kreg {
+
+Tiling::Tiling(const Block& block, const kreg_problem& problem, const OutputShape& output, const kreg_device& device,
+               const Load& load)
+    : problem_(problem),
+      output_(output),
+      device_(device),
+      load_(load),
+      tile_rows_(ceil_div(output.rows, block.rows)),
+      tile_columns_(ceil_div(output.columns, block.columns)),
+      tiles_(tile_rows_ * tile_columns_ * output.batches()),
+      blocks_per_processor_(block.per_processor),
+      store_(store_mode(problem, output, block.fast_path)),
+      block_(block) {}
+
+void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const {
+  if (blocks_per_processor_ == 0) return;
+  Variants variants;
+  if (const int64_t slices = std::min(problem_.split_k, load_.steps); slices > 1) {
+    variants.add({static_cast<int>(slices), asked_split_mode()});
+  } else {
+    variants.add({});
+    add_variants(variants);
+  }
+  for (const Variant& variant : variants) {
+    if (turns(variant) > max_blocks / block_.finishing_warps) continue;
+    WorkspaceLayout whole = layout;
+    (void)output_workspace(variant, whole);
+    offers.add(make_candidate(kernel, device_, variant.number(), launch_shape(variant), whole,
+                              earlier_us + estimated_us(variant)));
+  }
+}
+
+OutputStage Tiling::output_stage(const Variant& variant, WorkspaceLayout layout) const {
+  return {problem_, device_, output_, block_.fast_path, variant, output_workspace(variant, layout)};
+}
+
+Schedule Tiling::schedule(const Variant& variant) const {
+  // A wave reads least when its tiles cover a square.
+  const double square_rows = std::sqrt(1.0 * resident_blocks(variant) * block_.columns / block_.rows);
+  return Schedule({.tile_rows = tile_rows_,
+                   .tile_columns = tile_columns_,
+                   .outer_batches = output_.outer_batches,
+                   .inner_batches = output_.inner_batches,
+                   .steps = load_.steps,
+                   .slices = variant.slices,
+                   .slices_adjacent = variant.splits(SplitMode::cluster),
+                   .pairing = variant.pairing,
+                   .band_rows = std::max(static_cast<int>(square_rows), 1)});
+}
+
+int Tiling::resident_blocks(const Variant& /*variant*/) const { return device_.processors * blocks_per_processor_; }
+
+int64_t Tiling::turns(const Variant& variant) const {
+  const int64_t rows = variant.pairing == Pairing::share_b ? round_up(tile_rows_, 2) : tile_rows_;
+  const int64_t columns = variant.pairing == Pairing::share_a ? round_up(tile_columns_, 2) : tile_columns_;
+  return rows * columns * output_.batches() * variant.slices;
+}
+
+int64_t Tiling::most_slices() const {
+  constexpr int min_steps_per_slice = 2;
+  if (problem_.split_k != KREG_AUTO) return 1;
+  return std::min(int64_t{device_.processors} * blocks_per_processor_ / tiles_, load_.steps / min_steps_per_slice);
+}
+
+SplitMode Tiling::asked_split_mode() const {
+  return problem_.split_mode == KREG_SPLIT_SERIAL ? SplitMode::serial : SplitMode::parallel;
+}
+
+double Tiling::memory_us() const {
+  const int64_t output_bytes =
+      bytes_of(part_type(problem_.out_type), output_.rows * output_.columns * output_.batches());
+  return (load_.operand_bytes + static_cast<double>(output_bytes)) / memory_bytes_per_us(device_);
+}
+
+OutputWorkspace Tiling::output_workspace(const Variant& variant, WorkspaceLayout& layout) const {
+  return {problem_, output_, variant, turns({.pairing = variant.pairing}) * block_.finishing_warps, layout};
+}
+
+}  // namespace kreg

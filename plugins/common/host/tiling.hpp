@@ -1,0 +1,78 @@
+// One tiled kernel laid over one product, whatever the operation: its variants, their launches and their times.
+// Each mainloop derives its own.
+#pragma once
+
+#include <array>
+
+#include "common/epilogue/output_stage.hpp"
+#include "common/host/compute.hpp"
+
+namespace kreg {
+
+struct Variants {
+  std::array<Variant, 12> items;
+  size_t count = 0;
+
+  void add(const Variant& variant) { items.at(count++) = variant; }
+  [[nodiscard]] const Variant* begin() const { return items.data(); }
+  [[nodiscard]] const Variant* end() const { return items.data() + count; }
+};
+
+class Tiling {
+ public:
+  struct Load {
+    int64_t steps;         // of the mainloop, for one tile
+    double operand_bytes;  // that must come from memory, once
+    bool may_share_a = true;
+  };
+
+  Tiling(const Tiling&) = delete;
+  Tiling& operator=(const Tiling&) = delete;
+  virtual ~Tiling() = default;
+
+  // Offers the kernel's variants. `layout` and `earlier_us` are what the inputs need before the main launch.
+  void offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const;
+
+  [[nodiscard]] OutputStage output_stage(const Variant& variant, WorkspaceLayout layout) const;
+  [[nodiscard]] Schedule schedule(const Variant& variant) const;
+  [[nodiscard]] virtual LaunchShape launch_shape(const Variant& variant) const = 0;
+
+ protected:
+  struct Block {
+    int rows, columns;  // of its tile
+    int finishing_warps;
+    int per_processor;
+    FastPath fast_path;
+  };
+
+  // Keeps references to `problem`, `output` and `device`.
+  Tiling(const Block& block, const kreg_problem& problem, const OutputShape& output, const kreg_device& device,
+         const Load& load);
+
+  // Adds the variants worth estimating beside the plain one. The problem asks for no split, and may forbid one.
+  virtual void add_variants(Variants& variants) const = 0;
+  [[nodiscard]] virtual double estimated_us(const Variant& variant) const = 0;
+  [[nodiscard]] virtual int resident_blocks(const Variant& variant) const;
+
+  [[nodiscard]] int64_t turns(const Variant& variant) const;
+  // The most slices that all run at once and are worth their start; 1 if the problem forbids a split.
+  [[nodiscard]] int64_t most_slices() const;
+  [[nodiscard]] SplitMode asked_split_mode() const;
+  // Of the operands and the output, once.
+  [[nodiscard]] double memory_us() const;
+
+  const kreg_problem& problem_;
+  const OutputShape& output_;
+  const kreg_device& device_;
+  Load load_;
+  int64_t tile_rows_, tile_columns_, tiles_;
+  int blocks_per_processor_;
+  StoreMode store_;
+
+ private:
+  [[nodiscard]] OutputWorkspace output_workspace(const Variant& variant, WorkspaceLayout& layout) const;
+
+  Block block_;
+};
+
+}  // namespace kreg

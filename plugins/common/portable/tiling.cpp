@@ -1,0 +1,96 @@
+#include "common/portable/tiling.hpp"
+
+#include <algorithm>
+
+#include "common/host/cost.hpp"
+
+namespace kreg {
+namespace {
+
+int blocks_per_processor(const PortableConfig& config, const kreg_device& device) {
+  const int bytes = config.shared_bytes(device.arch);
+  if (bytes > device.shared_bytes_per_block) return 0;
+  const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
+  return std::min(config.max_blocks_per_processor(), device.shared_bytes_per_processor / (bytes + reserved));
+}
+
+// Real multiply-adds of one processor in one cycle. Consumer cards count as GeForce, whose f32 sums run at half rate.
+struct Rates {
+  double f32, f64, f64_mma, f16_mma;
+};
+
+Rates rates_of(int arch) {
+  switch (arch) {
+    case 75: return {64, 2, 2, 512};
+    case 80: return {64, 32, 64, 1024};
+    case 90: return {128, 64, 128, 1200};
+    case 100: return {128, 64, 64, 1024};
+    default: return {128, 2, 2, 256};
+  }
+}
+
+double peak_rate(const PortableConfig& config, int arch) {
+  constexpr double integer_rate = 64;
+  const Rates rates = rates_of(arch);
+  const bool wide = config.sum_bytes() == 8;
+  if (config.instruction != Instruction::mma) {
+    return is_integer(config.a_type) ? integer_rate * config.substep_depth() : wide ? rates.f64 : rates.f32;
+  }
+  if (wide) return rates.f64_mma;
+  const bool converts = is_fp8(config.a_type) && (arch < 89 || arch == 90);
+  return rates.f16_mma * (converts ? 0.7 : 16.0 / config.a().bits());
+}
+
+}  // namespace
+
+PortableTiling::PortableTiling(const PortableConfig& config, const kreg_problem& problem, const OutputShape& output,
+                               const kreg_device& device, const Load& load)
+    : Tiling({config.tile.m, config.columns(), config.finishing_warps(), blocks_per_processor(config, device),
+              FastPath{config.out_type, false, config.warp_columns()}},
+             problem, output, device, load),
+      config_(config) {}
+
+LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
+  return {.blocks = turns(variant), .threads = config_.threads(), .shared_bytes = config_.shared_bytes(device_.arch)};
+}
+
+void PortableTiling::add_variants(Variants& variants) const {
+  const int64_t most = most_slices();
+  if (most > 1) variants.add({static_cast<int>(most), asked_split_mode()});
+  if (most > 3) variants.add({static_cast<int>(most / 2), asked_split_mode()});
+
+  // Where a few long tiles leave the last wave thin, slices even it out.
+  constexpr int few_waves = 3;
+  constexpr int long_slice_steps = 16;
+  if (problem_.split_k != KREG_AUTO || tiles_ > int64_t{few_waves} * resident_blocks({})) return;
+  for (const int slices : {2, 3, 4}) {
+    if (slices > most && slices * long_slice_steps <= load_.steps) variants.add({slices, asked_split_mode()});
+  }
+}
+
+// For `blocks` that share a processor from start to end.
+double PortableTiling::processor_cycles(int64_t blocks, double steps) const {
+  if (blocks == 0) return 0;
+  const StagedOperand a = config_.a();
+  const StagedOperand b = config_.b();
+  const double warps = 1.0 * config_.threads() / warp_size;
+  const double multiply = 1.0 * a.extent * b.extent * a.depth / peak_rate(config_, device_.arch);
+  const double shared = (a.bytes() * (config_.warps.n + 1.0) + b.bytes() * (config_.warps.m + 1.0)) / 128;
+  const double fetch = (a.extent + b.extent) * a.depth * a.bits() / 8.0 / 32;
+  const double step = overlapped(overlapped(multiply * 1.2, shared), fetch);
+  const double latency = 600.0 / std::max(config_.stages_on(device_.arch) - 1, 1);
+  const double finish = config_.warp_rows() * config_.warp_columns() * (store_ == StoreMode::general ? 3.0 : 0.8);
+  const auto count = static_cast<double>(blocks);
+  return steps * overlapped(step * (count + 0.6 / warps * 1), latency) + finish + 1500;
+}
+
+double PortableTiling::estimated_us(const Variant& variant) const {
+  const int64_t blocks = ceil_div(turns(variant), device_.processors);
+  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
+  const int64_t full_waves = blocks / blocks_per_processor_;
+  const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, steps) +
+                        processor_cycles(blocks % blocks_per_processor_, steps);
+  return 2 + overlapped(cycles / device_.clock_mhz, memory_us()) + output_stage_us(problem_, output_, variant, device_);
+}
+
+}  // namespace kreg
