@@ -62,8 +62,8 @@ ON_EACH_DEVICE("gemm's layouts, strides and batches") {
            "m=2 n=70 k=67 b_layout=row32,col32,row64,col64",
            "m=70 n=67 k=2 out_layout=row32,col32,row64,col64",
            "m=3 n=4 k=5 batch=2 heads=3",
-           "m=3 n=4 k=5 batch=2 heads=3 lda=15 a_head_stride=5 a_batch_stride=50 b_head_stride=0 b_batch_stride=21 "
-           "c_head_stride=13 c_batch_stride=0 ldo=12 out_head_stride=4 out_batch_stride=40",
+           ("m=3 n=4 k=5 batch=2 heads=3 lda=15 a_head_stride=5 a_batch_stride=50 b_head_stride=0 b_batch_stride=21 "
+            "c_head_stride=13 c_batch_stride=0 ldo=12 out_head_stride=4 out_batch_stride=40"),
        }) {
     for (const Problem& problem : problems_of("op=gemm type=f32 beta=1 " + words)) check_against_loops(oracle, problem);
   }

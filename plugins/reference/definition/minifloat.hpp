@@ -24,7 +24,7 @@ class Minifloat {
     const uint32_t magnitude = code & nan;
     const uint32_t sign = code >> sign_bit << 31;
     if (magnitude > largest) {
-      const bool infinite = magnitude == largest + 1 && magnitude != nan;
+      const bool infinite = has_infinity && magnitude == largest + 1;
       return from_high_word(sign | (infinite ? 0x7ff00000U : 0x7ff80000U));
     }
     if (magnitude >> mantissa_bits == 0) return magnitude * from_high_word(sign | power(min_exponent - mantissa_bits));
@@ -49,6 +49,7 @@ class Minifloat {
  private:
   static constexpr int sign_bit = exponent_bits + mantissa_bits;
   static constexpr uint32_t nan = (1U << sign_bit) - 1;
+  static constexpr bool has_infinity = largest + 1 < nan;
   static constexpr int min_exponent = 2 - (1 << (exponent_bits - 1));
 
   // The high word of the f64 that is two to this power.
