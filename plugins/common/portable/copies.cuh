@@ -55,7 +55,7 @@ class Copies {
 
   // Starts one of `shares` shares of the copies into `tile`.
   template <class Reader>
-  KREG_DEVICE void start(const Reader& reader, uint32_t tile, int share, int shares) {
+  KREG_DEVICE void start(Reader& reader, uint32_t tile, int share, int shares) {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if (pass * shares / passes != share) continue;

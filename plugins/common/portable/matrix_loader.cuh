@@ -20,25 +20,26 @@ class MatrixReader {
     rows_left_ = matrix.rows - row;
     depth_left_ = min(matrix.depth - work.first_step * operand.depth, work.steps * operand.depth) - first_unit_.depth;
     const bool imaginary = parts == 2 && (first_unit_.row % 2 != 0) != matrix.conjugate;
-    const int64_t offset = times(work.batch.outer, matrix.outer_stride) + times(work.batch.inner, matrix.inner_stride) +
-                           times(row, matrix.row_stride) + times(depth / packing, matrix.depth_stride) +
-                           (imaginary ? matrix.imaginary_offset : 0);
-    address_ = static_cast<const char*>(matrix.data) + offset * element_bytes;
+    address_ = static_cast<const char*>(matrix.data) + times(work.batch.outer, matrix.outer_stride) +
+               times(work.batch.inner, matrix.inner_stride) + times(row, matrix.row_stride) +
+               times(depth / packing, matrix.depth_stride) + (imaginary ? matrix.imaginary_offset : 0);
   }
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
-  KREG_DEVICE Source source(int pass) const {
-    const Spot by = StagedOperand(Operand).pass_offset(pass);
-    if constexpr (Operand.gathered || Operand.k_major) {
-      return {after(by.row / parts, matrix_.row_stride), by.row / parts < (depth_left_ > 0 ? rows_left_ : 0)};
+  // Each address follows from the one before: offsets from the first would take two registers for every pass.
+  KREG_DEVICE Source source(int pass) {
+    if (pass == 0) {
+      lines_left_ = passes_along_rows ? (depth_left_ > 0 ? rows_left_ : 0) : (rows_left_ > 0 ? depth_left_ : 0);
+      asm volatile("" : "+r"(lines_left_));
     } else {
-      return {after(by.depth, matrix_.depth_stride), by.depth < (rows_left_ > 0 ? depth_left_ : 0)};
+      move((line(pass) - line(pass - 1)) * line_stride());
     }
+    return {address_, line(pass) < lines_left_};
   }
 
   KREG_DEVICE void advance() {
-    address_ = after(Operand.depth / packing, matrix_.depth_stride);
+    move(Operand.depth / packing * matrix_.depth_stride - line(passes - 1) * line_stride());
     depth_left_ -= Operand.depth;
   }
 
@@ -58,19 +59,20 @@ class MatrixReader {
  private:
   static constexpr int parts = is_complex(Operand.type) ? 2 : 1;
   static constexpr int packing = Operand.type == KREG_TYPE_B1 ? 8 : 1;
-  static constexpr int element_bytes = bytes_of(part_type(Operand.type), 1);
+  static constexpr int passes = Operand.passes();
+  static constexpr bool passes_along_rows = Operand.gathered || Operand.k_major;
 
-  // Left to itself, the compiler keeps every pass's product in registers.
-  KREG_DEVICE const char* after(int count, uint32_t stride) const {
-    const char* address = address_;
-    if (count > 0) asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(address) : "r"(stride), "r"(count * element_bytes));
-    return address;
+  static KREG_DEVICE int line(int pass) {
+    const Spot by = StagedOperand(Operand).pass_offset(pass);
+    return by.row / parts + by.depth;
   }
+  KREG_DEVICE int64_t line_stride() const { return passes_along_rows ? matrix_.row_stride : matrix_.depth_stride; }
+  KREG_DEVICE void move(int64_t bytes) { asm("add.s64 %0, %0, %1;" : "+l"(address_) : "l"(bytes)); }
 
   const StridedMatrix& matrix_;
   Spot first_unit_;
   const char* address_;
-  int rows_left_, depth_left_;
+  int rows_left_, depth_left_, lines_left_;
 };
 
 template <PortableConfig Config>

@@ -12,12 +12,12 @@
 //
 //   struct Reader {                        // for Config.a() or Config.b(): see StagedOperand
 //     Spot first_unit() const;             // what the operand's first_unit() gives for this thread
-//     Source source(int pass) const;       // of the unit at first_unit() + pass_offset(pass), in this step
+//     Source source(int pass);             // of the unit at first_unit() + pass_offset(pass), in this step
 //     void advance();                      // to the next step
 //     uint32_t widen(uint32_t bits) const; // only if the operand widens(); usually widened<Type>(bits)
 //   };
 //
-// `pass` is a constant after unrolling. A unit exists whole or not at all, and is aligned to its size. Units past the
+// Passes come in order, as constants. A unit exists whole or not at all, and is aligned to its size. Units past the
 // end of the depth must not exist, in either operand: a few steps past the work's last are fetched too, and ignored.
 // Rows past the edge may hold anything.
 //
@@ -93,7 +93,7 @@ class Pipeline {
   static constexpr uint32_t stage_bytes = Config.stage_bytes();
   static constexpr uint32_t b_offset = Config.a().bytes();
   // A step's copies are spread over its substeps, unless they must land by the end of it.
-  static constexpr int shares = stages > 2 ? substeps - 1 : 1;
+  static constexpr int shares = stages > 2 && Config.instruction == Instruction::mma ? substeps - 1 : 1;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {
