@@ -180,8 +180,8 @@ class Cook {
     if (!std::isfinite(product())) return;
     while (curved() && !exact() && product() > 8 && lower_gain()) continue;
     const double share = bias_weight() + c_weight() == 0 ? 1 : 0.7;
-    while (product() > share * room() && (halve_fraction(scalars().out_scale) || lower_gain() || shrink_factors())) {
-      continue;
+    while (product() > share * room()) {
+      if (!halve_fraction(scalars().out_scale) && !lower_gain() && !shrink_factors()) break;
     }
   }
 
