@@ -35,14 +35,22 @@ class MappedInput {
         .stride_bytes = {bytes_of(matrix.type, input.line_stride()), bytes_of(matrix.type, matrix.view.inner_stride),
                          bytes_of(matrix.type, matrix.view.outer_stride)},
         .box = panel_box(tile, shared)};
+    // TMA takes longer to fill a line with zeros than to fetch one, so a matrix smaller than the tile gets a short box.
+    if (tile.k_major && !shared && matrix.rows < tile.extent) {
+      shape_.box[1] = static_cast<int>(matrix.rows);
+      idle_bytes_ = tile.bytes() / tile.extent * (tile.extent - shape_.box[1]);
+    }
   }
 
   [[nodiscard]] TiledOperand at(const void* data) const {
     return {encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}};
   }
 
+  [[nodiscard]] int idle_bytes() const { return idle_bytes_; }
+
  private:
   TiledShape shape_{};
+  int idle_bytes_ = 0;
 };
 
 class WgmmaPlan final : public Plan {
@@ -59,7 +67,7 @@ class WgmmaPlan final : public Plan {
   void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
     const InputStage::Ready inputs = inputs_.run(operands, workspace, stream);
     const WgmmaParams<MatrixLoaderParams> params{
-        {a_.at(inputs.a), b_.at(inputs.b)}, output_.begin(operands, inputs.correction, workspace, stream), schedule_};
+        {a_.at(inputs.a), b_.at(inputs.b)}, output_.begin(operands, inputs.correction, workspace, stream), schedule_, a_.idle_bytes() + b_.idle_bytes()};
     launch_(params, stream);
     output_.end(params.epilogue, operands, stream);
   }

@@ -78,6 +78,8 @@ struct WgmmaParams {
   Loader loader;
   EpilogueParams epilogue;
   Schedule schedule;
+  int idle_bytes = 0;      // of each stage: lines that the loader leaves out, whose products are never stored
+  int prefetch_steps = 0;  // that a block asks L2 for while the previous kernel still runs
 };
 
 // A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.

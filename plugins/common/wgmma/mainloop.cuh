@@ -71,13 +71,13 @@ class WgmmaMainloop {
     // L2 is where the previous kernel's writes land too, so this cannot fetch anything stale.
     Loader ahead(params.loader, work, pairing);
 #pragma unroll 1
-    for (int step = min(work.steps, Config.stages); step > 0; --step) ahead.prefetch();
+    for (int step = min(work.steps, params.prefetch_steps); step > 0; --step) ahead.prefetch();
     wait_for_prior_grid();
 
     for (uint32_t turn = blockIdx.x;;) {
       Loader loader(params.loader, work, pairing);
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step) loader.load(ring.fill_next());
+      for (int step = 0; step < work.steps; ++step) loader.load(ring.fill_next(Config.stage_bytes() - params.idle_bytes));
       if ((turn += gridDim.x) >= schedule.turns()) break;
       work = schedule.work(turn);
     }

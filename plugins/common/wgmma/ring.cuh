@@ -31,9 +31,9 @@ class Ring {
 
   // ---- The producer ----
 
-  KREG_DEVICE Stage fill_next() {
+  KREG_DEVICE Stage fill_next(int bytes) {
     empty(next_).wait(parity_ ^ 1);
-    full(next_).arrive_expecting(Config.stage_bytes());
+    full(next_).arrive_expecting(bytes);
     return take();
   }
 
