@@ -34,12 +34,6 @@ class FpropLoader {
     filter_.load(stage.b, window_.channel, stage.full);
   }
 
-  // The input is mostly what the previous kernel is still writing.
-  KREG_DEVICE void prefetch() {
-    step_on();
-    filter_.prefetch(window_.channel);
-  }
-
  private:
   KREG_DEVICE Tap step_on() {
     const auto [tap, channel_step] = params_.steps_per_tap.divide(step_++);

@@ -28,12 +28,6 @@ class MatrixLoader {
     depth_ += step_depth;
   }
 
-  KREG_DEVICE void prefetch() {
-    a_.prefetch(depth_);
-    b_.prefetch(depth_);
-    depth_ += step_depth;
-  }
-
  private:
   static constexpr int step_depth = TiledLoader<Config.a()>::step_depth;
 

@@ -21,10 +21,17 @@ WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) 
   return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
 }
 
+// Whether the larger input passes by one tile of the other, as the weights do when a few tokens are decoded.
+bool streams(const Input& input, const Input& other, int other_tile) {
+  return other.matrix.rows <= other_tile && input.matrix.rows > other_tile &&
+         input.matrix.batches() >= other.matrix.batches();
+}
+
 // One input's tensor map, but for its address.
 class MappedInput {
  public:
-  MappedInput(const Input& input, int64_t depth, const OperandTile& tile, bool shared) {
+  MappedInput(const Input& input, int64_t depth, const OperandTile& tile, bool shared, bool streamed)
+      : streamed_(streamed) {
     const Matrix& matrix = input.matrix;
     const int64_t line = matrix.type == KREG_TYPE_B1 ? bytes_of(matrix.type, depth)
                          : input.k_major             ? depth
@@ -43,7 +50,8 @@ class MappedInput {
   }
 
   [[nodiscard]] TiledOperand at(const void* data) const {
-    return {encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}};
+    return {
+        encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}, streamed_};
   }
 
   [[nodiscard]] int idle_bytes() const { return idle_bytes_; }
@@ -51,6 +59,7 @@ class MappedInput {
  private:
   TiledShape shape_{};
   int idle_bytes_ = 0;
+  bool streamed_;
 };
 
 class WgmmaPlan final : public Plan {
@@ -58,16 +67,20 @@ class WgmmaPlan final : public Plan {
   WgmmaPlan(const kreg_problem& problem, const Product& product, const kreg_device& device, const Row<WgmmaConfig>& row,
             const Variant& variant, const InputRoutes& routes, const WgmmaTiling& tiling, const WorkspaceLayout& layout)
       : inputs_(problem, product, routes, device),
-        a_(routes.a, routes.depth, row.config.a(), variant.pairing == Pairing::share_a),
-        b_(routes.b, routes.depth, row.config.b(), variant.pairing == Pairing::share_b),
+        a_(routes.a, routes.depth, row.config.a(), variant.pairing == Pairing::share_a,
+           streams(routes.a, routes.b, row.config.tile.n)),
+        b_(routes.b, routes.depth, row.config.b(), variant.pairing == Pairing::share_b,
+           streams(routes.b, routes.a, row.config.tile.m)),
         schedule_(tiling.schedule(variant)),
         launch_(*row.kernel, device, tiling.launch_shape(variant)),
         output_(tiling.output_stage(variant, layout)) {}
 
   void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
     const InputStage::Ready inputs = inputs_.run(operands, workspace, stream);
-    const WgmmaParams<MatrixLoaderParams> params{
-        {a_.at(inputs.a), b_.at(inputs.b)}, output_.begin(operands, inputs.correction, workspace, stream), schedule_, a_.idle_bytes() + b_.idle_bytes()};
+    const WgmmaParams<MatrixLoaderParams> params{{a_.at(inputs.a), b_.at(inputs.b)},
+                                                 output_.begin(operands, inputs.correction, workspace, stream),
+                                                 schedule_,
+                                                 a_.idle_bytes() + b_.idle_bytes()};
     launch_(params, stream);
     output_.end(params.epilogue, operands, stream);
   }

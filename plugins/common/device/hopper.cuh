@@ -32,17 +32,8 @@ KREG_DEVICE uint32_t in_block(uint32_t address, int rank) {
   return remote;
 }
 
-// Waits for every thread of the cluster that has not exited, and orders memory among them.
-KREG_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
-// The same without ordering memory, which saves a fence.
+// Waits for every thread of the cluster that has not exited. It orders no memory, which would take a slow fence.
 KREG_DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
-
-KREG_DEVICE void store_to_cluster(uint32_t remote, uint4 value) {
-  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(remote), "r"(value.x), "r"(value.y),
-               "r"(value.z), "r"(value.w)
-               : "memory");
-}
 
 // ---- Barriers ----
 
@@ -73,6 +64,14 @@ struct Barrier {
   }
 };
 
+// Writes to another block's shared memory, and counts the bytes on a barrier there.
+KREG_DEVICE void send_to_block(uint32_t remote, uint4 value, Barrier arrived) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(arrived.address)
+      : "memory");
+}
+
 KREG_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // ---- Tensor copies ----
@@ -84,16 +83,19 @@ struct BoxOrigin {
 
 KREG_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
-               "r"(at.z), "r"(at.w));
+// Tells L2 whether loaded lines should be the first to go, because nothing reads them again.
+KREG_DEVICE uint64_t cache_policy(bool streamed) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return streamed ? first : normal;
 }
 
-KREG_DEVICE void load_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full) {
+KREG_DEVICE void load_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full, uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
-      "[%2];" ::"r"(to),
-      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(policy)
       : "memory");
 }
 

@@ -74,6 +74,20 @@ KREG_DEVICE void with_constant(int index, Body body) {
   }
 }
 
+// A predicated store to global memory. Left to itself, the compiler branches around a store and what feeds it, and so
+// exposes the latency of each in turn.
+template <class T>
+KREG_DEVICE void store_if(bool condition, void* address, T value) {
+  if constexpr (std::is_same_v<T, uint4>) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{condition}),
+        "l"(address), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b%3 [%1], %2; }" ::"r"(int{condition}),
+                 "l"(address), "r"(uint32_t{value}), "n"(sizeof(T) * 8));
+  }
+}
+
 KREG_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 KREG_DEVICE int load_acquire(const int* address) {

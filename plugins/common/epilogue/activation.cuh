@@ -4,16 +4,21 @@
 
 namespace kreg {
 
-// Not fmax, which would turn a NaN into 0.
+// Not fmax, which would turn a NaN into the floor.
 template <class T>
-KREG_DEVICE T relu(T value) {
+KREG_DEVICE T max_or_nan(T value, T floor) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(floor));
     return value;
   }
 #endif
-  return value < 0 ? T{0} : value;
+  return value < floor ? floor : value;
+}
+
+template <class T>
+KREG_DEVICE T relu(T value) {
+  return max_or_nan(value, T{0});
 }
 
 // value * sigmoid(gate). The f32 division is inline: an exact one is a call, and a call serialises a kernel's wgmma.

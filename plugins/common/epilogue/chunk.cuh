@@ -29,14 +29,11 @@ struct Chunks {
     return {place.row + chunk / per_strip * Tile::pitch, place.column + chunk % per_strip * columns};
   }
 
-  static KREG_DEVICE auto* sums(auto& tile, int chunk) {
-    return &tile.sums[chunk / per_strip][chunk % per_strip * per_lane];
-  }
-
   static KREG_DEVICE Values values(const Tile& tile, int chunk) {
     Values values;
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i) values[i] = static_cast<Value>(sums(tile, chunk)[i]);
+    for (int i = 0; i < per_lane; ++i)
+      values[i] = static_cast<Value>(tile.sums[chunk / per_strip][chunk % per_strip * per_lane + i]);
     return values;
   }
 

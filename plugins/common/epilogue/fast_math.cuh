@@ -19,7 +19,11 @@ class FastMath {
     if (fast.plain) return;
     if (scalable && fast.column_scale != FastTerms::absent)
       load_columns(params, fast.column_scale, place, column_scales_);
-    if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, column_addends_);
+    if (fast.column_add != FastTerms::absent) {
+      load_columns(params, fast.column_add, place, column_addends_);
+#pragma unroll
+      for (Value& addend : column_addends_) addend *= params.terms[fast.column_add].factor.template as<Value>();
+    }
     if (scalable && fast.row_scale != FastTerms::absent) load_rows(params, fast.row_scale, place, row_scales_);
     if (fast.row_add != FastTerms::absent) load_rows(params, fast.row_add, place, row_addends_);
     if (fast.residual != FastTerms::absent) prefetch_residual(params, place);
@@ -41,18 +45,38 @@ class FastMath {
     });
 
     const FastTerms& fast = params.fast;
+    if (fast.plain) return values;
     if (scalable && fast.column_scale != FastTerms::absent) {
       for_each_column(column_scales, values, [](Value& value, Value scale) { value *= scale; });
     }
     apply_rows(params, chunk / Chunk::per_strip, row_scales, row_addends, values);
     if (fast.column_add != FastTerms::absent) {
-      const Value factor = params.terms[fast.column_add].factor.template as<Value>();
-      for_each_column(column_addends, values, [factor](Value& value, Value addend) { value += factor * addend; });
+      for_each_column(column_addends, values, [](Value& value, Value addend) { value += addend; });
     }
     if (fast.residual != FastTerms::absent) add_residual(params, place, chunk, values);
     if (params.activation == KREG_ACTIVATION_RELU) {
       values = transformed<Value>(values, relu<std::conditional_t<scalable, float, int32_t>>);
     }
+    return values;
+  }
+
+  // The same for FastTerms::biased, without a branch. `chunk` is a constant.
+  KREG_DEVICE Values apply_bias(const EpilogueParams& params, const Tile& tile, int chunk) const {
+    Values values = Chunk::values(tile, chunk);
+    ChunkColumns addends;
+#pragma unroll
+    for (int i = 0; i < chunk_columns_per_lane; ++i) {
+      addends[i] = column_addends_[chunk % Chunk::per_strip * chunk_columns_per_lane + i];
+      if constexpr (!scalable) addends[i] += params.integer_offset;
+    }
+    const bool rectified = params.activation == KREG_ACTIVATION_RELU;
+    for_each_column(addends, values, [&](Value& value, Value addend) {
+      if constexpr (scalable) {
+        value = max_or_nan(value * params.alpha.f32 + addend, rectified ? 0.0F : -INFINITY);
+      } else {
+        value = max(static_cast<int32_t>(value * params.integer_factor + addend), rectified ? 0 : INT32_MIN);
+      }
+    });
     return values;
   }
 

@@ -24,58 +24,13 @@ class FastStore {
   using Pairs = typename Chunk::Pairs;
 
  public:
-  KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) { hold_nothing(); }
+  KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) {}
 
-  // `convert` gives a chunk of `tile` by its number. With `may_defer`, the caller promises a flush().
+  // `convert` gives a chunk by its number.
   template <class Convert>
-  KREG_DEVICE void store(const EpilogueParams& params, const WarpPlace& place, Tile& tile, bool may_defer,
-                         Convert convert) {
-    const int first_held = may_defer ? Chunk::count - held_chunks : Chunk::count;
+  KREG_DEVICE void store(const EpilogueParams& params, const WarpPlace& place, Convert convert) {
 #pragma unroll 1
-    for (int chunk = 0; chunk < Chunk::count; ++chunk) {
-      const Pairs pairs = convert(chunk);
-      if (chunk < first_held) {
-        emit(params, place, chunk, pairs);
-      } else {
-        // The first chunks' sums are spent, which the compiler cannot see in a loop: reuse their registers by hand.
-        with_constant<held_chunks>(chunk - first_held,
-                                   [&](int known) { memcpy(Chunk::sums(tile, known), &pairs, sizeof pairs); });
-      }
-    }
-#pragma unroll
-    for (int held = 0; held < held_chunks; ++held) memcpy(&held_[held], Chunk::sums(tile, held), sizeof(Pairs));
-    held_place_ = place;
-    holding_ = first_held < Chunk::count;
-  }
-
-  KREG_DEVICE void flush(const EpilogueParams& params) {
-    if constexpr (held_chunks > 0) {
-#pragma unroll 1
-      for (int held = 0; holding_ && held < held_chunks; ++held) {
-        emit(params, held_place_, Chunk::count - held_chunks + held, held_[0]);
-        held_[0] = held_[held_chunks - 1];
-      }
-      holding_ = false;
-    }
-  }
-
-  // Tells the compiler, on a path that does not store(), that nothing is held.
-  KREG_DEVICE void hold_nothing() {
-    for (Pairs& pairs : held_) pairs = {};
-    held_place_ = {};
-    holding_ = false;
-  }
-
-  // Shared memory must outlive the copies that read it.
-  KREG_DEVICE void drain() {
-    if constexpr (Config.tma) wait_for_box_stores<0>();
-  }
-
- private:
-  static constexpr int held_chunks = !Config.deferred || Chunk::count <= 2 ? 0 : Chunk::count == 3 ? 1 : 2;
-
-  static KREG_DEVICE uint32_t staged(uint32_t buffer, Cell cell) {
-    return buffer + swizzled<Chunk::row_bytes>(cell.row * Chunk::row_bytes + cell.column * Chunk::element_bytes);
+    for (int chunk = 0; chunk < Chunk::count; ++chunk) emit(params, place, chunk, convert(chunk));
   }
 
   static KREG_DEVICE void stage(uint32_t buffer, const Pairs& pairs) {
@@ -94,6 +49,17 @@ class FastStore {
     }
   }
 
+  static KREG_DEVICE void send_box(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer) {
+    publish_to_async_proxy();
+    __syncwarp();
+    if (elect_one()) store_box(params.out_map, {origin.column, origin.row, batch.inner, batch.outer}, buffer);
+  }
+
+ private:
+  static KREG_DEVICE uint32_t staged(uint32_t buffer, Cell cell) {
+    return buffer + swizzled<Chunk::row_bytes>(cell.row * Chunk::row_bytes + cell.column * Chunk::element_bytes);
+  }
+
   KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) {
     const Cell origin = Chunk::origin(place, chunk);
     if (origin.row >= params.rows || origin.column >= params.columns) return;
@@ -104,13 +70,7 @@ class FastStore {
     __syncwarp();
     stage(buffer, pairs);
     if constexpr (Config.tma) {
-      if (params.store == StoreMode::boxes) {
-        publish_to_async_proxy();
-        __syncwarp();
-        if (elect_one())
-          store_box(params.out_map, {origin.column, origin.row, place.batch.inner, place.batch.outer}, buffer);
-        return;
-      }
+      if (params.store == StoreMode::boxes) return send_box(params, place.batch, origin, buffer);
     }
     __syncwarp();
     copy_out(params, place.batch, origin, buffer);
@@ -126,7 +86,7 @@ class FastStore {
     const auto copy = [&]<class Unit>(Cell cell, Element* column_start) {
       Element* to = column_start + __shfl_sync(all_lanes, lane_row_offset, cell.row);
       const Unit unit = shared_at<Unit>(staged(buffer, cell));
-      if (cell.row < rows && cell.column < columns) *reinterpret_cast<Unit*>(to) = unit;
+      store_if(cell.row < rows && cell.column < columns, to, unit);
     };
     const auto column_start = [&](int column) {
       return static_cast<Element*>(params.out.data) +
@@ -145,7 +105,7 @@ class FastStore {
 #pragma unroll 1
       for (int column = lane; column < Chunk::columns; column += warp_size) {
         Element* start = column_start(column);
-#pragma unroll 4
+#pragma unroll
         for (int row = 0; row < strip_rows; ++row) copy.template operator()<Element>({row, column}, start);
       }
     }
@@ -153,9 +113,6 @@ class FastStore {
 
   uint32_t staging_;
   uint32_t next_buffer_ = 0;
-  bool holding_;
-  WarpPlace held_place_;
-  Pairs held_[held_chunks > 0 ? held_chunks : 1];
 };
 
 }  // namespace kreg

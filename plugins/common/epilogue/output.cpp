@@ -173,6 +173,7 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
 
   params.integer_terms = params.exact ? params.term_count : corrections;
+  params.fast.biased = params.term_count == (params.fast.column_add == FastTerms::absent ? 0 : 1);
   params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
                       params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
   return params;

@@ -60,7 +60,8 @@ enum class StoreMode : int32_t {
 struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
-  bool plain = true;  // the sums go out as they are
+  bool plain = true;   // the sums go out as they are
+  bool biased = true;  // no term but column_add
 };
 
 enum class SplitMode : int32_t {

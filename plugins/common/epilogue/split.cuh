@@ -70,7 +70,7 @@ KREG_DEVICE bool join_in_workspace(const EpilogueParams& params, const WarpPlace
 // memory that the mainloop has done with; cluster_inbox_bytes() gives its size.
 template <class Tile>
 KREG_DEVICE bool join_in_cluster(const EpilogueParams& params, const WarpPlace& place, int warp, uint32_t inbox,
-                                 Tile& tile) {
+                                 Barrier filled, Tile& tile) {
   using Sum = typename Tile::Sum;
   using Quad = Vector<Sum, 4>;
   static_assert(sizeof(Quad) == sizeof(uint4));
@@ -92,14 +92,17 @@ KREG_DEVICE bool join_in_cluster(const EpilogueParams& params, const WarpPlace& 
   meet_cluster();
   if (place.slice != owner) {
     const int sender = place.slice - (place.slice > owner ? 1 : 0);
-    for_each_quad(in_block(letters + sender * tile_bytes, owner), [](const Sum* sums, uint32_t address) {
+    const Barrier remote{in_block(filled.address, owner)};
+    for_each_quad(in_block(letters + sender * tile_bytes, owner), [remote](const Sum* sums, uint32_t address) {
       const Quad quad{{sums[0], sums[1], sums[2], sums[3]}};
-      store_to_cluster(address, reinterpret_cast<const uint4&>(quad));
+      send_to_block(address, reinterpret_cast<const uint4&>(quad), remote);
     });
+    return false;
   }
-  sync_cluster();
-  if (place.slice != owner) return false;
 
+  const int strips = max(0, min(ceil_div(params.rows - place.row, Tile::pitch), Tile::strips));
+  if (lane_index() == 0) filled.arrive_expecting((slices - 1) * strips * (tile_bytes / Tile::strips));
+  filled.wait(0);
 #pragma unroll 1
   for (int sender = 0; sender < slices - 1; ++sender) {
     for_each_quad(letters + sender * tile_bytes, [](Sum* sums, uint32_t address) {

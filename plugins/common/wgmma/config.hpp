@@ -53,14 +53,16 @@ struct WgmmaConfig {
     return consumers() * warpgroup_size + (consumers() == 1 ? warp_size : warpgroup_size);
   }
 
-  // Shared memory holds the stages, then the epilogue's staging, then two barriers for each stage.
+  // Shared memory holds the stages, then the epilogue's staging, then the barriers: two for each stage, and one
+  // for each consumer warp's inbox.
   [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
   [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
   static constexpr int staging_bytes_per_warp = 2 * staging_buffer_bytes;
   [[nodiscard]] constexpr int barrier_offset() const {
     return staging_offset() + consumer_warps() * staging_bytes_per_warp;
   }
-  [[nodiscard]] constexpr int shared_bytes() const { return barrier_offset() + stages * 16; }
+  [[nodiscard]] constexpr int barriers() const { return 2 * stages + consumer_warps(); }
+  [[nodiscard]] constexpr int shared_bytes() const { return barrier_offset() + barriers() * 8; }
 
   [[nodiscard]] constexpr int blocks_per_processor() const {
     return consumers() == 1 && 2 * (shared_bytes() + reserved_bytes_per_block) <= shared_bytes_per_processor ? 2 : 1;
@@ -78,14 +80,14 @@ struct WgmmaParams {
   Loader loader;
   EpilogueParams epilogue;
   Schedule schedule;
-  int idle_bytes = 0;      // of each stage: lines that the loader leaves out, whose products are never stored
-  int prefetch_steps = 0;  // that a block asks L2 for while the previous kernel still runs
+  int idle_bytes = 0;  // of each stage: lines that the loader leaves out, whose products are never stored
 };
 
 // A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.
 struct TiledOperand {
   TensorMap map;
   BatchIndex batch_step;  // 0 along an axis that is broadcast, which a tensor map cannot express; else 1
+  bool streamed = false;  // each element is loaded once
 };
 
 }  // namespace kreg

@@ -8,7 +8,6 @@
 //     static void prefetch_maps(const Params&);
 //     Loader(const Params&, const Work&, Pairing);  // stands at the work's first step
 //     void load(const Stage&);                      // starts the copies of every byte of the stage, and steps on
-//     void prefetch();                              // asks L2 for the same, and steps on
 //   };
 #pragma once
 
@@ -31,10 +30,8 @@ class WgmmaMainloop {
     const Pairing pairing = params.schedule.pairing();
     Ring<Config> ring(pairing != Pairing::none);
 
-    if (warp == producer_warp && elect_one()) {
-      Loader::prefetch_maps(params.loader);
-      ring.init();
-    }
+    if (warp == producer_warp && elect_one()) Loader::prefetch_maps(params.loader);
+    if (warp == 1) ring.init();
     if (warp == 0 && params.epilogue.store == StoreMode::boxes && elect_one())
       prefetch_tensor_map(params.epilogue.out_map);
     __syncthreads();
@@ -67,17 +64,13 @@ class WgmmaMainloop {
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
     const Schedule& schedule = params.schedule;
     Work work = schedule.work(blockIdx.x);
-
-    // L2 is where the previous kernel's writes land too, so this cannot fetch anything stale.
-    Loader ahead(params.loader, work, pairing);
-#pragma unroll 1
-    for (int step = min(work.steps, params.prefetch_steps); step > 0; --step) ahead.prefetch();
     wait_for_prior_grid();
 
     for (uint32_t turn = blockIdx.x;;) {
       Loader loader(params.loader, work, pairing);
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step) loader.load(ring.fill_next(Config.stage_bytes() - params.idle_bytes));
+      for (int step = 0; step < work.steps; ++step)
+        loader.load(ring.fill_next(Config.stage_bytes() - params.idle_bytes));
       if ((turn += gridDim.x) >= schedule.turns()) break;
       work = schedule.work(turn);
     }
@@ -109,7 +102,7 @@ class WgmmaMainloop {
 
       // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
       const bool clustered = params.epilogue.split.mode == SplitMode::cluster;
-      if (clustered && !join_in_cluster(params.epilogue, place, warp, shared, tile)) return;
+      if (clustered && !join_in_cluster(params.epilogue, place, warp, shared, ring.inbox_filled(warp), tile)) return;
       epilogue.finish(place, prepared, tile, turn + gridDim.x < params.schedule.turns());
     }
     epilogue.drain();

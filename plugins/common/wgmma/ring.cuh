@@ -20,14 +20,17 @@ class Ring {
     first_release_ = paired ? in_block(empty(0).address, lane_index() % 2) : empty(0).address;
   }
 
+  // By a whole warp, a barrier to each lane.
   KREG_DEVICE void init() const {
-#pragma unroll
-    for (int stage = 0; stage < Config.stages; ++stage) {
-      full(stage).init(1);
-      empty(stage).init(Config.consumer_warps() * (paired_ ? 2 : 1));
-    }
+    static_assert(Config.barriers() <= warp_size);
+    const int index = lane_index();
+    const bool is_empty = index >= Config.stages && index < 2 * Config.stages;
+    if (index < Config.barriers()) barrier(index).init(is_empty ? Config.consumer_warps() * (paired_ ? 2 : 1) : 1);
     publish_barriers();
   }
+
+  // For join_in_cluster().
+  KREG_DEVICE Barrier inbox_filled(int warp) const { return barrier(2 * Config.stages + warp); }
 
   // ---- The producer ----
 
@@ -60,8 +63,9 @@ class Ring {
   }
 
  private:
-  KREG_DEVICE Barrier full(int stage) const { return {base_ + Config.barrier_offset() + stage * Barrier::bytes}; }
-  KREG_DEVICE Barrier empty(int stage) const { return full(Config.stages + stage); }
+  KREG_DEVICE Barrier barrier(int index) const { return {base_ + Config.barrier_offset() + index * Barrier::bytes}; }
+  KREG_DEVICE Barrier full(int stage) const { return barrier(stage); }
+  KREG_DEVICE Barrier empty(int stage) const { return barrier(Config.stages + stage); }
 
   KREG_DEVICE Stage take() {
     const uint32_t a = base_ + next_ * Config.stage_bytes();

@@ -11,6 +11,7 @@ class TiledLoader {
   // `first` is the tile's first row of A or column of B. Of a shared tile, each block fetches half of the lines.
   KREG_DEVICE TiledLoader(const TiledOperand& operand, BatchIndex batch, int first, bool shared)
       : map_(operand.map),
+        policy_(cache_policy(operand.streamed)),
         batch_{batch.outer * operand.batch_step.outer, batch.inner * operand.batch_step.inner},
         first_(first),
         first_line_(shared ? blockIdx.x % 2 * (Operand.lines() / 2) : 0),
@@ -24,18 +25,13 @@ class TiledLoader {
       if (shared_) {
         load_box_for_pair(to, map_, origin(panel, depth), full);
       } else {
-        load_box(to, map_, origin(panel, depth), full);
+        load_box(to, map_, origin(panel, depth), full, policy_);
       }
     }
   }
 
   // Moves along the inner batch axis, which for a filter is its taps.
   KREG_DEVICE void seek_inner(int inner) { batch_.inner = inner; }
-
-  KREG_DEVICE void prefetch(int depth) const {
-#pragma unroll
-    for (int panel = 0; panel < Operand.panels(); ++panel) prefetch_box(map_, origin(panel, depth));
-  }
 
   static constexpr int packing = Operand.type == KREG_TYPE_B1 ? 8 : 1;
   static constexpr int step_depth = Operand.depth / packing;
@@ -51,6 +47,7 @@ class TiledLoader {
   }
 
   const TensorMap& map_;
+  uint64_t policy_;
   BatchIndex batch_;
   int first_;
   int first_line_;
