@@ -100,6 +100,11 @@ typedef struct kreg_options {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_options));
   const char* const* paths KREG_DEFAULT(nullptr); /* folders searched before KREG_PATH and the core's own */
   size_t path_count KREG_DEFAULT(0);
+  /* Files. Null takes the default named beside each, and "" means none. */
+  const char* config KREG_DEFAULT(nullptr); /* a kreg.toml; KREG_CONFIG */
+  const char* tuning KREG_DEFAULT(nullptr); /* written by `kreg tune`; the config's */
+  const char* record KREG_DEFAULT(nullptr); /* a workload that gains every problem planned; KREG_RECORD */
+  kreg_bool untrimmed KREG_DEFAULT(0);      /* for a description of a device, every kernel counts as built */
 } kreg_options;
 
 /* Reads the manifests; opens no library and starts no CUDA. `options` may be null. */
@@ -129,6 +134,8 @@ typedef struct kreg_kernel_info {
   int32_t min_arch;
   int32_t max_arch; /* 0: every later one */
   kreg_bool built;  /* false if trimmed from this build */
+  /* Serves every size of what it serves at all, and keeps its name in every release. */
+  kreg_bool any_shape KREG_DEFAULT(0);
 } kreg_kernel_info;
 
 typedef void kreg_plugin_visitor(void* context, const kreg_plugin_info* plugin);
@@ -149,7 +156,7 @@ typedef struct kreg_candidate {
   size_t workspace_bytes KREG_DEFAULT(0);
   double estimated_us KREG_DEFAULT(0); /* helper launches included */
   kreg_bool built KREG_DEFAULT(0);     /* this build holds its code for the device */
-  /* The main launch on a GPU KREG_DEFAULT(0); zeros where unknown. */
+  /* The main launch on a GPU; zeros where unknown. */
   int32_t threads KREG_DEFAULT(0);
   int64_t blocks KREG_DEFAULT(0);
   int64_t shared_bytes KREG_DEFAULT(0);
@@ -162,6 +169,7 @@ typedef struct kreg_verdict {
   const kreg_candidate* candidate; /* null if the plugin offered none */
   const char* variant;             /* the candidate's variant in words; may be empty */
   const char* declined;            /* null for a candidate that could be chosen */
+  kreg_bool tuned KREG_DEFAULT(0); /* the tuning file names this candidate */
 } kreg_verdict;
 
 typedef void kreg_verdict_visitor(void* context, const kreg_verdict* verdict);
