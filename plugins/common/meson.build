@@ -5,6 +5,7 @@ if have_cuda
     'epilogue/output.cpp',
     'epilogue/output_stage.cpp',
     'gemm/inputs.cpp',
+    'gemm/portable.cpp',
     'gemm/product.cpp',
     'host/driver.cpp',
     'host/launch.cpp',

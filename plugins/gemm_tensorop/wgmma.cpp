@@ -1,6 +1,6 @@
 #include "gemm_tensorop/wgmma.hpp"
 
-#include "common/gemm/inputs.hpp"
+#include "common/gemm/plan.hpp"
 #include "common/host/tensor_maps.hpp"
 #include "common/wgmma/tiling.hpp"
 
@@ -62,35 +62,13 @@ class MappedInput {
   bool streamed_;
 };
 
-class WgmmaPlan final : public Plan {
- public:
-  WgmmaPlan(const kreg_problem& problem, const Product& product, const kreg_device& device, const Row<WgmmaConfig>& row,
-            const Variant& variant, const InputRoutes& routes, const WgmmaTiling& tiling, const WorkspaceLayout& layout)
-      : inputs_(problem, product, routes, device),
-        a_(routes.a, routes.depth, row.config.a(), variant.pairing == Pairing::share_a,
-           streams(routes.a, routes.b, row.config.tile.n)),
-        b_(routes.b, routes.depth, row.config.b(), variant.pairing == Pairing::share_b,
-           streams(routes.b, routes.a, row.config.tile.m)),
-        schedule_(tiling.schedule(variant)),
-        launch_(*row.kernel, device, tiling.launch_shape(variant)),
-        output_(tiling.output_stage(variant, layout)) {}
+struct MappedInputs {
+  MappedInput a, b;
 
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    const InputStage::Ready inputs = inputs_.run(operands, workspace, stream);
-    const WgmmaParams<MatrixLoaderParams> params{{a_.at(inputs.a), b_.at(inputs.b)},
-                                                 output_.begin(operands, inputs.correction, workspace, stream),
-                                                 schedule_,
-                                                 a_.idle_bytes() + b_.idle_bytes()};
-    launch_(params, stream);
-    output_.end(params.epilogue, operands, stream);
+  [[nodiscard]] WgmmaParams<MatrixLoaderParams> params(const InputStage::Ready& inputs, const EpilogueParams& epilogue,
+                                                       const Schedule& schedule) const {
+    return {{a.at(inputs.a), b.at(inputs.b)}, epilogue, schedule, a.idle_bytes() + b.idle_bytes()};
   }
-
- private:
-  InputStage inputs_;
-  MappedInput a_, b_;
-  Schedule schedule_;
-  Launch launch_;
-  OutputStage output_;
 };
 
 }  // namespace
@@ -111,7 +89,13 @@ std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& pro
   WorkspaceLayout layout;
   const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
   const WgmmaTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
-  return std::make_unique<WgmmaPlan>(problem, product, device, row, Variant::of(variant), inputs, tiling, layout);
+  const Variant chosen = Variant::of(variant);
+  const MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
+                             streams(inputs.a, inputs.b, row.config.tile.n)},
+                            {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
+                             streams(inputs.b, inputs.a, row.config.tile.m)}};
+  return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
+                                                       *row.kernel, device, tiling, chosen, layout);
 }
 
 }  // namespace kreg

@@ -12,11 +12,12 @@ constexpr int unit_bytes = 16;
 // Lines of a copy start on a sector, and long ones on a cache line, so that no load straddles two.
 int64_t packed_line_bytes(int64_t bytes) { return round_up(bytes, bytes > 512 ? 128 : 2 * unit_bytes); }
 
-bool is_aligned(const kreg_problem& problem, const Input& input, const InputRules& rules) {
+bool is_aligned(const kreg_problem& problem, const Input& input, int64_t depth, const InputRules& rules) {
   const Matrix& matrix = input.matrix;
   const int bits = kreg_type_bits(matrix.type);
   const int64_t count = std::max(rules.alignment * 8 / bits, 1);
   const std::array strides{input.line_stride(), matrix.view.inner_stride, matrix.view.outer_stride};
+  if (rules.whole_lines && (input.k_major ? depth : matrix.rows) % count != 0) return false;
   return problem.align >= rules.alignment && std::all_of(strides.begin(), strides.end(), [&](int64_t stride) {
            return stride % count == 0 && stride / 8 <= tma_max_stride_bytes / bits;
          });
@@ -31,6 +32,7 @@ Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_
             WorkspaceLayout& layout) {
   const ComplexForm form = complex_form(source, is_b);
   Input input{.matrix = source};
+  if (rules.complex) return input;
   Matrix& matrix = input.matrix;
   matrix.type = widened_type(part_type(source.type));
   if (form == ComplexForm::blocks) matrix.rows *= 2;
@@ -45,7 +47,7 @@ Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_
                source.view.column_stride == 2;
     matrix.view.column_stride = 1;
   }
-  if (loadable && is_aligned(problem, input, rules)) return input;
+  if (loadable && is_aligned(problem, input, depth, rules)) return input;
 
   const int64_t lines = input.k_major ? matrix.rows : depth;
   const int64_t line_bytes = packed_line_bytes(bytes_of(matrix.type, input.k_major ? depth : matrix.rows));
@@ -84,8 +86,9 @@ Term sums_term(const SummedRows& summed, const Matrix& matrix, bool along_rows, 
 
 InputRoutes::InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules,
                          const kreg_device& device, WorkspaceLayout& layout)
-    : depth(product.depth * (is_complex(problem.type) ? 2 : 1)), corrected(needs_correction(problem)) {
-  const InputRules needed = corrected ? InputRules{unit_bytes, true} : rules;
+    : depth(product.depth * (is_complex(problem.type) && !rules.complex ? 2 : 1)),
+      corrected(needs_correction(problem)) {
+  const InputRules needed = corrected ? InputRules{unit_bytes, true, rules.whole_lines} : rules;
   a = route(problem, product.a, false, depth, needed, layout);
   b = route(problem, product.b, true, depth, needed, layout);
   for (const Input* input : {&a, &b}) {

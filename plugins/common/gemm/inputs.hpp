@@ -8,10 +8,13 @@
 
 namespace kreg {
 
-// What a mainloop asks of its inputs. Each is real, at least a byte wide or b1, and has one contiguous side.
+// What a mainloop asks of its inputs. Each is real unless `complex`, at least a byte wide or b1, and has one contiguous
+// side.
 struct InputRules {
   int alignment = 16;         // bytes, of addresses and strides; 0: an element's own
   bool k_major_only = false;  // the contiguous side must be the depth
+  bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
+  bool complex = false;       // takes plain complex matrices as they are
 };
 
 // One input as the kernel finds it.
@@ -28,7 +31,7 @@ struct Input {
 // The pure part, for offers.
 struct InputRoutes {
   Input a, b;
-  int64_t depth;  // as the kernel counts it: twice the product's if complex
+  int64_t depth;  // as the kernel counts it: twice the product's if complex numbers become real ones
   bool corrected;
   size_t row_sums_offset = 0, column_sums_offset = 0;
   double helper_us = 0;

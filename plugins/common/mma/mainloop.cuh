@@ -40,8 +40,6 @@ class SwizzledMma {
     }
   }
 
-  static KREG_DEVICE void settle(Tile&) {}
-
  private:
   // The four matrices of a block come in the order in which instructions take them: A's by rows first, B's by depth.
   template <StagedOperand Operand>
@@ -123,8 +121,6 @@ class GatheredMma {
       }
     }
   }
-
-  static KREG_DEVICE void settle(Tile&) {}
 
  private:
   uint32_t a_offset_, b_offset_;

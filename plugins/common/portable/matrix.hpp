@@ -14,6 +14,11 @@ struct StridedMatrix {
   int rows = 0, depth = 0;
   kreg_type type = KREG_TYPE_NONE;
   bool conjugate = false;
+
+  [[nodiscard]] constexpr const char* address(BatchIndex batch, int row, int depth_strides) const {
+    return static_cast<const char*>(data) + times(batch.outer, outer_stride) + times(batch.inner, inner_stride) +
+           times(row, row_stride) + times(depth_strides, depth_stride);
+  }
 };
 
 struct MatrixPair {

@@ -20,9 +20,7 @@ class MatrixReader {
     rows_left_ = matrix.rows - row;
     depth_left_ = min(matrix.depth - work.first_step * operand.depth, work.steps * operand.depth) - first_unit_.depth;
     const bool imaginary = parts == 2 && (first_unit_.row % 2 != 0) != matrix.conjugate;
-    address_ = static_cast<const char*>(matrix.data) + times(work.batch.outer, matrix.outer_stride) +
-               times(work.batch.inner, matrix.inner_stride) + times(row, matrix.row_stride) +
-               times(depth / packing, matrix.depth_stride) + (imaginary ? matrix.imaginary_offset : 0);
+    address_ = matrix.address(work.batch, row, depth / packing) + (imaginary ? matrix.imaginary_offset : 0);
   }
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
@@ -50,7 +48,7 @@ class MatrixReader {
     } else if constexpr (is_integer(Operand.type)) {
       return matrix_.type == KREG_TYPE_S8 ? widened<KREG_TYPE_S8>(bits) : bits;
     } else {
-      return widened<Operand.type>(bits);
+      return widened<part_type(Operand.type)>(bits);
     }
   }
 

@@ -66,7 +66,6 @@ class Pipeline {
 
     Tile tile{};
     multiply(feed, Math(share), work.steps, tile);
-    Math::settle(tile);
     if constexpr (async) wait_for_copies<0>();
     __syncthreads();
     if constexpr (config.warps.k > 1) join_slices(warp, slice, tile);

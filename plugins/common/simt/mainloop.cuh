@@ -60,14 +60,6 @@ class SimtMath {
     }
   }
 
-  static KREG_DEVICE void settle(Tile& tile) {
-#pragma unroll
-    for (auto& strip : tile.sums) {
-#pragma unroll
-      for (auto& sum : strip) sum += 0;
-    }
-  }
-
  private:
   static KREG_DEVICE void load_values(uint32_t address, Value* values) {
     const Load loaded = shared_at<Load>(address);
