@@ -53,6 +53,20 @@ template <kreg_type Input>
 using Accumulator = std::conditional_t<is_integer(Input), int32_t,
                                        std::conditional_t<accumulator_type(Input) == KREG_TYPE_F64, double, float>>;
 
+// kreg_type_bits() for a type known only at run time, as a shift instead of a chain of branches.
+KREG_HOST_DEVICE constexpr int width_of(kreg_type type) {
+  constexpr uint64_t exponents = [] {
+    uint64_t table = 0;
+    for (int each = KREG_TYPE_F16; each <= KREG_TYPE_U64; ++each) {
+      uint64_t exponent = 0;
+      while (1 << exponent < kreg_type_bits(static_cast<kreg_type>(each))) ++exponent;
+      table |= exponent << 3 * each;
+    }
+    return table;
+  }();
+  return 1 << (exponents >> 3 * type & 7);
+}
+
 KREG_HOST_DEVICE constexpr int64_t bytes_of(kreg_type type, int64_t elements) {
   return ceil_div(elements * kreg_type_bits(type), 8);
 }

@@ -83,15 +83,18 @@ struct BoxOrigin {
 
 KREG_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Tells L2 whether loaded lines should be the first to go, because nothing reads them again.
-KREG_DEVICE uint64_t cache_policy(bool streamed) {
-  uint64_t first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return streamed ? first : normal;
+KREG_DEVICE void load_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+      "[%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
 }
 
-KREG_DEVICE void load_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full, uint64_t policy) {
+// For data that nothing reads again: its lines are the first to leave L2.
+KREG_DEVICE void stream_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),

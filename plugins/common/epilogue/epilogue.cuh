@@ -41,9 +41,9 @@ class Epilogue {
   // Slices that are a cluster's blocks have been through join_in_cluster(). `more_tiles` promises another prepare().
   KREG_DEVICE void finish(const WarpPlace& place, const Prepared& math, Tile& tile, bool more_tiles = false) {
     const Split& split = params_.split;
-    const bool whole =
-        place.row < params_.rows && place.column < params_.columns &&
-        (split.slices == 1 || split.mode == SplitMode::cluster || join_in_workspace(params_, place, tile));
+    const bool whole = place.row < params_.rows && place.column < params_.columns &&
+                       ((split.slices == 1 && !split.bare) || split.mode == SplitMode::cluster ||
+                        join_in_workspace(params_, place, tile));
     if constexpr (Config.tma) {
       if (whole && params_.store == StoreMode::boxes && params_.fast.biased)
         return finish_in_boxes(place, math, tile, more_tiles);

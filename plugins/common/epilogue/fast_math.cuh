@@ -1,4 +1,4 @@
-// The arithmetic of the epilogue's fast path: scales, bias, residual and relu, on the sums where they lie.
+// The arithmetic of the epilogue's fast path: scales, bias, residual and activation, on the sums where they lie.
 #pragma once
 
 #include "common/epilogue/activation.cuh"
@@ -56,6 +56,11 @@ class FastMath {
     if (fast.residual != FastTerms::absent) add_residual(params, place, chunk, values);
     if (params.activation == KREG_ACTIVATION_RELU) {
       values = transformed<Value>(values, relu<std::conditional_t<scalable, float, int32_t>>);
+    } else if constexpr (scalable) {
+      if (params.activation != KREG_ACTIVATION_NONE) {
+        values =
+            transformed<Value>(activate(params.activation, values), [&](float v) { return v * params.out_scale.f32; });
+      }
     }
     return values;
   }
@@ -101,7 +106,7 @@ class FastMath {
   // The vectors of this path are f16, bf16, f32 or s32.
   template <int N>
   static KREG_DEVICE void load_elements(const Tensor& tensor, const int64_t (&offsets)[N], Value (&elements)[N]) {
-    if (!scalable || kreg_type_bits(tensor.type) == 32) {
+    if (!scalable || width_of(tensor.type) == 32) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const uint32_t bits = static_cast<const uint32_t*>(tensor.data)[offsets[i]];

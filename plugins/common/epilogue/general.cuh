@@ -119,7 +119,7 @@ class GeneralPath {
     for (int index = 0; index < params.integer_terms; ++index) {
       const Term& term = params.terms[index];
       const Run<uint32_t> words = RunAccess<uint32_t>(term.tensor, place).load();
-      const int width = kreg_type_bits(term.tensor.type);
+      const int width = width_of(term.tensor.type);
 #pragma unroll
       for (int i = 0; i < run_columns; ++i) {
         const int32_t element = to_integer(words[i], width, is_signed_integer(term.tensor.type));

@@ -35,7 +35,7 @@ bool moves_in_groups(const kreg_problem& problem, const OutputShape& shape, cons
 }
 
 bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape) {
-  if (problem.mask || problem.column_sums || !at_most_relu(problem)) return false;
+  if (problem.mask || problem.column_sums) return false;
   // A correction takes the place of the bias.
   if (needs_correction(problem) && (problem.out_type != KREG_TYPE_S32 || problem.bias != KREG_TYPE_NONE)) return false;
   if (problem.bias != KREG_TYPE_NONE && kreg_type_bits(problem.bias) < 16) return false;
@@ -145,7 +145,7 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.activation = problem.activation;
   params.quantizer = quantizer(params.out.type, scalars.out_zero);
 
-  const double folded = params.store == StoreMode::general ? 1 : scalars.out_scale;
+  const double folded = params.store == StoreMode::general || !at_most_relu(problem) ? 1 : scalars.out_scale;
   params.alpha = number(scalars.alpha * folded);
   params.alpha_imag = number(scalars.alpha_imag);
   params.beta_imag = number(scalars.beta_imag);
@@ -173,7 +173,8 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
 
   params.integer_terms = params.exact ? params.term_count : corrections;
-  params.fast.biased = params.term_count == (params.fast.column_add == FastTerms::absent ? 0 : 1);
+  params.fast.biased =
+      at_most_relu(problem) && params.term_count == (params.fast.column_add == FastTerms::absent ? 0 : 1);
   params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
                       params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
   return params;

@@ -10,6 +10,19 @@ int sum_bytes(const kreg_problem& problem) { return kreg_type_bits(accumulator_t
 
 bool finishes_apart(const Variant& variant) { return variant.slices == 0 || variant.splits(SplitMode::parallel); }
 
+// Whether the output is the sums themselves, in aligned pairs of rows laid out as partials are, for a kernel whose fast
+// path is for another type.
+bool takes_bare_sums(const EpilogueParams& params, const OutputShape& shape, kreg_type sum_type) {
+  const View& view = shape.out;
+  const bool unchanged = params.fast.plain && params.out.type == sum_type && params.out_scale.f64 == 1 &&
+                         params.alpha_imag.f64 == 0 && params.quantizer.zero == 0;
+  const bool one_batch_axis = shape.outer_batches == 1 || shape.inner_batches == 1 ||
+                              view.outer_stride == view.inner_stride * shape.inner_batches;
+  return params.store == StoreMode::general && unchanged && one_batch_axis && shape.row_radix.divisors == 0 &&
+         shape.columns_per_inner_batch == 0 && view.block_shift == View::unblocked && view.vectorizable(2) &&
+         shape.columns % 2 == 0 && reinterpret_cast<uintptr_t>(params.out.data) % bytes_of(sum_type, 2) == 0;
+}
+
 // The column sums are finished like a split product whose rows are the batches, and whose slices are the pieces.
 OutputShape shape_of_sums(const OutputShape& shape) {
   OutputShape sums;
@@ -117,6 +130,12 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
   EpilogueParams params = bind_output(problem_, shape_, fast_, mode_, operands, correction);
   params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials};
   params.split.partials.data = workspace + workspace_.partials_offset;
+  if (variant_.slices == 1 && takes_bare_sums(params, shape_, accumulator_type(problem_.type)) && !finish_sums_) {
+    const View& view = shape_.out;
+    params.split.bare = true;
+    params.split.partials = {operands.out, 0, shape_.inner_batches > 1 ? view.inner_stride : view.outer_stride,
+                             view.row_strides[0]};
+  }
   if (workspace_.turn_counters > 0) {
     params.split.turns = reinterpret_cast<int*>(workspace + workspace_.turns_offset);
     KREG_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(params.split.turns), 0, workspace_.turn_counters,

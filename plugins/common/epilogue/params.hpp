@@ -61,7 +61,7 @@ struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
   bool plain = true;   // the sums go out as they are
-  bool biased = true;  // no term but column_add
+  bool biased = true;  // no term but column_add, and no activation but relu
 };
 
 enum class SplitMode : int32_t {
@@ -80,6 +80,7 @@ struct Split {
   int slices = 1;
   SplitMode mode = SplitMode::parallel;
   Partials partials;
+  bool bare = false;     // an output that is the sums as they are goes out as the partials of one slice
   int* turns = nullptr;  // serial: one counter for each warp of each tile, cleared before the launch
 };
 

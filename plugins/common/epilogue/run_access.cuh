@@ -24,7 +24,7 @@ class RunAccess {
   KREG_DEVICE RunAccess(const Tensor& tensor, const RunPlace& place)
       : tensor_(tensor),
         place_(place),
-        width_(kreg_type_bits(tensor.type)),
+        width_(width_of(tensor.type)),
         first_offset_(tensor.view.row_offset(place.batch, place.row) + tensor.view.column_offset(place.column)) {}
 
   // Bits above an element's width are unspecified, as are elements past `count`.
@@ -169,10 +169,9 @@ KREG_DEVICE Run<float> decode(kreg_type type, const Run<uint32_t>& words) {
     case KREG_TYPE_E4M3: return transformed<float>(words, to_float<KREG_TYPE_E4M3>);
     case KREG_TYPE_E5M2: return transformed<float>(words, to_float<KREG_TYPE_E5M2>);
     default:
-      return transformed<float>(words,
-                                [width = kreg_type_bits(type), is_signed = is_signed_integer(type)](uint32_t bits) {
-                                  return static_cast<float>(to_integer(bits, width, is_signed));
-                                });
+      return transformed<float>(words, [width = width_of(type), is_signed = is_signed_integer(type)](uint32_t bits) {
+        return static_cast<float>(to_integer(bits, width, is_signed));
+      });
   }
 }
 

@@ -32,7 +32,7 @@ struct Repack {
     const int unit = (params.down_columns ? outer.remainder : inner.remainder) * 2 + thread % 2;
     const Divisor::Result batch = params.inner_batches.divide(outer.quotient);
     const int blocks = params.complex == ComplexForm::blocks ? 1 : 0;
-    const int bits = kreg_type_bits(params.from.type);
+    const int bits = width_of(params.from.type);
     const Source source{
         params.from.view.row_offset({batch.quotient, batch.remainder}, params.row_radix.split(row >> blocks)),
         unit * (bits == 4 ? 16 : 128 / bits), (row & blocks) != 0};

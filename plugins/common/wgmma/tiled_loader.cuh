@@ -11,7 +11,7 @@ class TiledLoader {
   // `first` is the tile's first row of A or column of B. Of a shared tile, each block fetches half of the lines.
   KREG_DEVICE TiledLoader(const TiledOperand& operand, BatchIndex batch, int first, bool shared)
       : map_(operand.map),
-        policy_(cache_policy(operand.streamed)),
+        streamed_(operand.streamed),
         batch_{batch.outer * operand.batch_step.outer, batch.inner * operand.batch_step.inner},
         first_(first),
         first_line_(shared ? blockIdx.x % 2 * (Operand.lines() / 2) : 0),
@@ -24,8 +24,10 @@ class TiledLoader {
       const uint32_t to = tile + panel * Operand.panel_bytes() + first_line_ * Operand.line_bytes;
       if (shared_) {
         load_box_for_pair(to, map_, origin(panel, depth), full);
+      } else if (streamed_) {
+        stream_box(to, map_, origin(panel, depth), full);
       } else {
-        load_box(to, map_, origin(panel, depth), full, policy_);
+        load_box(to, map_, origin(panel, depth), full);
       }
     }
   }
@@ -47,7 +49,7 @@ class TiledLoader {
   }
 
   const TensorMap& map_;
-  uint64_t policy_;
+  bool streamed_;
   BatchIndex batch_;
   int first_;
   int first_line_;
