@@ -3,6 +3,8 @@
 
 #include <kreg/kreg.h>
 
+#include <algorithm>
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -118,10 +120,25 @@ class Workload {
 
  private:
   explicit Workload(kreg_workload* handle) : handle_(handle) {
-    for (size_t i = 0; i < kreg_workload_size(handle); ++i) entries_.push_back(*kreg_workload_at(handle, i));
+    problems_.reserve(kreg_workload_size(handle));
+    while (const Entry* entry = kreg_workload_at(handle, entries_.size())) {
+      entries_.push_back({sizeof(Entry), entry->name, entry->count, &problems_.emplace_back(own_copy(entry->problem))});
+    }
+  }
+
+  // The library's struct may be longer or shorter than that of these headers, and a host will copy ours.
+  static Problem own_copy(const Problem* theirs) {
+    Problem ours;
+    std::memcpy(static_cast<void*>(&ours), theirs, std::min(theirs->struct_size, sizeof ours));
+    ours.struct_size = sizeof ours;
+    if (theirs->struct_size > sizeof ours && to_words(ours) != to_words(*theirs)) {
+      throw Error(KREG_INVALID, to_words(*theirs) + ": uses a key that is newer than this program");
+    }
+    return ours;
   }
 
   std::unique_ptr<kreg_workload, detail::Closer<kreg_workload_close>> handle_;
+  std::vector<Problem> problems_;
   std::vector<Entry> entries_;
 };
 
@@ -190,10 +207,11 @@ struct Verdict {
   std::optional<kreg_candidate> candidate;
   std::string variant;
   std::string declined;  // empty for a candidate that could be chosen
+  bool tuned = false;
 
   static Verdict from(const kreg_verdict* verdict) {
     return {verdict->plugin, verdict->candidate != nullptr ? std::optional(*verdict->candidate) : std::nullopt,
-            detail::text(verdict->variant), detail::text(verdict->declined)};
+            detail::text(verdict->variant), detail::text(verdict->declined), verdict->tuned != 0};
   }
 };
 
@@ -207,10 +225,11 @@ struct Explanation {
 
 class Registry {
  public:
-  // `paths` are searched before KREG_PATH and the core's own folder.
-  static Registry open(const std::vector<std::string>& paths = {}) {
+  // `paths` are searched before KREG_PATH and the core's own folder. They take the place of those in `options`.
+  static Registry open(const std::vector<std::string>& paths = {}, kreg_options options = {}) {
     const std::vector<const char*> pointers = detail::c_strings(paths);
-    const kreg_options options{.paths = pointers.data(), .path_count = pointers.size()};
+    options.paths = pointers.data();
+    options.path_count = pointers.size();
     kreg_registry* handle = nullptr;
     check(kreg_registry_open(&options, &handle));
     return Registry(handle);
