@@ -7,7 +7,7 @@ from pathlib import Path
 from gen import archs, build_folder, emit, nvcc
 from gen.files import GenError, write_if_changed
 from gen.rows import read_plugin
-from gen.selection import Trim, read_kernel_set, select_shards
+from gen.selection import Trim, read_kernel_set, select_host_shards, select_shards
 
 
 def _words(text: str) -> list[str]:
@@ -43,8 +43,11 @@ def configure(args: argparse.Namespace) -> None:
             spills = [f"--allow-spills={kernel.name}" for kernel in shard.kernels if kernel.form.allow_spills]
             flags = [f"--flag={flag}" for flag in shard.code.nvcc_flags()]
             records.append(("shard", plugin.name, " ".join([shard.stem, *flags, *spills])))
+        host_shards = select_host_shards(plugin, trim, args.cpu_family)
+        records += [("host_shard", plugin.name, " ".join([shard.stem, *shard.flags()])) for shard in host_shards]
         built = [kernel.name for shard in shards for kernel in shard.kernels]
-        summary = f"{len(built)} of {len(plugin.kernels)} GPU kernels" if plugin.kernels else "host code only"
+        built += [kernel.name for shard in host_shards for kernel in shard.kernels]
+        summary = f"{len(built)} of {len(plugin.kernels)} kernels" if plugin.kernels else "host code only"
         records.append(("summary", plugin.name, summary))
         if plugin.trim and (trim.globs or trim.names is not None):
             records += [("chosen", plugin.name, name) for name in built]
@@ -58,7 +61,10 @@ def expand(args: argparse.Namespace) -> None:
     shards = select_shards(plugin, _trim(args), archs.parse_targets(args.archs))
     for shard in shards:
         write_if_changed(args.folder / f"{shard.stem}.cu", emit.device_source(shard))
-    write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards))
+    host_shards = select_host_shards(plugin, _trim(args), args.cpu_family)
+    for host_shard in host_shards:
+        write_if_changed(args.folder / f"{host_shard.stem}.cpp", emit.host_source(host_shard))
+    write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards, host_shards))
     write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, shards))
 
 
@@ -95,6 +101,7 @@ def _parser() -> argparse.ArgumentParser:
     for step in (configure, expand):
         commands[step].add_argument("--folder", type=Path, required=True)
         commands[step].add_argument("--kernel-set", type=Path)
+        commands[step].add_argument("--cpu-family", default="", help="as Meson names it")
         for option in ("--archs", "--kernels", "--exclude-kernels"):
             commands[step].add_argument(option, type=_words, default=[])
     commands[configure].add_argument("--build-root", type=Path, required=True)

@@ -9,6 +9,7 @@ from gen.files import GenError
 
 OLDEST_ARCH = 75
 DEFAULT_ARCH = 90
+HOST_LEVELS = {"any": 0, "x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class ArchRange:
             raise GenError(f'"{text}" is not like "90a", "75" or "75-89"')
         first = int(match[1])
         return ArchRange(first, first, "a") if match[2] else ArchRange(first, int(match[3] or 0))
+
+    @staticmethod
+    def parse_host(text: str) -> "ArchRange":
+        """On a CPU the number is an x86-64 level, and 0 stands for any processor."""
+        if text not in HOST_LEVELS:
+            raise GenError(f'"{text}" is not one of {", ".join(HOST_LEVELS)}')
+        return ArchRange(HOST_LEVELS[text])
 
     def __contains__(self, arch: int) -> bool:
         return self.first <= arch and (self.last == 0 or arch <= self.last)

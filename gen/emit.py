@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gen.files import FORMAT_VERSION, SOURCE_ROOT
 from gen.rows import Kernel, Plugin
-from gen.selection import Shard
+from gen.selection import HostShard, Shard
 
 BANNER = "Written by gen from configs/plugins. Do not edit."
 
@@ -34,16 +34,25 @@ def device_source(shard: Shard) -> str:
     return _source((kernel.form.device_header for kernel in shard.kernels), body)
 
 
-def _kernel_entry(kernel: Kernel, shard_index: int | None) -> str:
+def _host_function(kernel: Kernel) -> str:
+    return f"void {kernel.name}(const {kernel.form.config_type}::Params& params)"
+
+
+def host_source(shard: HostShard) -> str:
+    body = [f"{_host_function(k)} {{ {k.form.kernel}<({k.config})>::run(params); }}" for k in shard.kernels]
+    return _source((kernel.form.device_header for kernel in shard.kernels), body)
+
+
+def _kernel_entry(kernel: Kernel, shard_index: int | None, *, on_host: bool) -> str:
     info = {
         "struct_size": "sizeof(kreg_kernel_info)",
         "name": json.dumps(kernel.name),
         "serves": "nullptr" if kernel.serves is None else json.dumps(kernel.serves),
         "tile": "{" + ", ".join(map(str, kernel.tile)) + "}",
-        "device_kind": "KREG_DEVICE_CUDA",
+        "device_kind": "KREG_DEVICE_CPU" if kernel.form.on_host else "KREG_DEVICE_CUDA",
         "min_arch": kernel.archs.first,
         "max_arch": kernel.archs.last,
-        "built": int(shard_index is not None),
+        "built": int(shard_index is not None or on_host),
     }
     fields = ", ".join(f".{name} = {value}" for name, value in info.items())
     return f"{{{{{fields}}}, {'nullptr' if shard_index is None else f'&shard_{shard_index}'}}}"
@@ -58,8 +67,9 @@ def _span(name: str, element: str, entries: Sequence[str]) -> list[str]:
     return [*array, f"{span}{{{name}_data}};"]
 
 
-def host_table(plugin: Plugin, shards: Sequence[Shard]) -> str:
-    body = []
+def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[HostShard] = ()) -> str:
+    functions = {kernel.name: _host_function(kernel) for shard in host_shards for kernel in shard.kernels}
+    body = [f"{function};" for function in functions.values()]
     for index, shard in enumerate(shards):
         image = _image_symbol(shard.stem)
         archs = ", ".join(str(target.arch) for target in shard.code.targets)
@@ -69,10 +79,15 @@ def host_table(plugin: Plugin, shards: Sequence[Shard]) -> str:
             f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {shard.code.ptx_arch}}};",
         ]
     shard_of = {kernel.name: index for index, shard in enumerate(shards) for kernel in shard.kernels}
-    body += _span("all_kernels", "Kernel", [_kernel_entry(k, shard_of.get(k.name)) for k in plugin.kernels])
+    entries = [_kernel_entry(k, shard_of.get(k.name), on_host=k.name in functions) for k in plugin.kernels]
+    body += _span("all_kernels", "Kernel", entries)
     for form in plugin.forms:
-        rows = [f"{{&all_kernels_data[{i}], {k.config}}}" for i, k in enumerate(plugin.kernels) if k.form is form]
-        body += _span(f"{form.name}_rows", f"Row<{form.config_type}>", rows)
+        rows = [
+            f"{{&all_kernels_data[{i}], {k.config}{f', {k.name}' if k.name in functions else ''}}}"
+            for i, k in enumerate(plugin.kernels)
+            if k.form is form
+        ]
+        body += _span(f"{form.name}_rows", f"{'HostRow' if form.on_host else 'Row'}<{form.config_type}>", rows)
     return _source(["common/host/table.hpp", *(form.host_header for form in plugin.forms)], body)
 
 
@@ -111,7 +126,7 @@ def manifest(plugin: Plugin, shards: Sequence[Shard]) -> str:
         "on_request": plugin.on_request,
         "last_resort": plugin.last_resort,
     }
-    if plugin.forms:
+    if not all(form.on_host for form in plugin.forms):
         keys["architectures"] = sorted({name for shard in shards for name in shard.code.manifest_names()})
     # For these types, JSON and TOML spell values alike.
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

@@ -17,7 +17,7 @@ PLUGIN_KEYS = (*SHARED_KEYS, "name", "operations", "devices", "on_request", "las
 TEMPLATE_KEYS = ("name", "shard", "arch", "config", "serves")
 FORM_KEYS = (
     *TEMPLATE_KEYS,
-    *("device_header", "kernel", "host_header", "config_type", "helper", "allow_spills", "defaults", "rows"),
+    *("device_header", "kernel", "host_header", "config_type", "on_host", "helper", "allow_spills", "defaults", "rows"),
 )
 TILE_KEYS = ("tile_m", "tile_n", "tile_k")
 
@@ -38,6 +38,7 @@ class Form:
     config_type: str
     helper: bool
     allow_spills: bool
+    on_host: bool
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,7 @@ def _read_form(name: str, table: Table) -> Form:
         config_type=table.get("config_type", str),
         helper=helper,
         allow_spills=table.get("allow_spills", bool, False),
+        on_host=table.get("on_host", bool, False),
     )
 
 
@@ -239,7 +241,7 @@ def _make_kernel(form: Form, templates: Mapping[str, str], values: Values, defau
         form=form,
         name=name,
         shard=shard,
-        archs=ArchRange.parse(_fill(templates["arch"], values)),
+        archs=(ArchRange.parse_host if form.on_host else ArchRange.parse)(_fill(templates["arch"], values)),
         config=form.config_type + config if config.startswith("{") else config,
         serves=None if form.helper else " ".join(_fill(templates["serves"], values).split()),
         tile=tuple(map(int, tile)),

@@ -43,6 +43,16 @@ class Shard:
     kernels: list[Kernel]
 
 
+@dataclass(frozen=True)
+class HostShard:
+    stem: str
+    level: int
+    kernels: list[Kernel]
+
+    def flags(self) -> list[str]:
+        return [f"-DKREG_HOST_LEVEL=level{self.level}", *([f"-march=x86-64-v{self.level}"] if self.level else [])]
+
+
 def read_kernel_set(path: Path) -> frozenset[str]:
     """Other keys are left alone: a set may also hold the problems that it was made for."""
     return frozenset(read_toml(path).strings("kernels"))
@@ -52,9 +62,24 @@ def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target]) -> list
     kept = {kernel.name for kernel in plugin.kernels if not plugin.trim or trim.keeps(kernel.name)}
     shards: dict[str, Shard] = {}
     for kernel in plugin.kernels:
-        code = code_for(kernel.archs, targets)
+        code = None if kernel.form.on_host else code_for(kernel.archs, targets)
         # Helpers stay as long as anything is left that could launch them.
         if code and (kernel.name in kept or (kernel.form.helper and kept)):
             stem = f"{plugin.name}.{kernel.shard}.{kernel.archs.label()}"
             shards.setdefault(stem, Shard(stem, code, [])).kernels.append(kernel)
     return list(shards.values())
+
+
+def select_host_shards(plugin: Plugin, trim: Trim, cpu_family: str) -> list[HostShard]:
+    """Lowest level first: the linker keeps its first copy of an inline function, which all callers must survive."""
+    shards: dict[str, HostShard] = {}
+    for kernel in plugin.kernels:
+        level = kernel.archs.first
+        if (
+            kernel.form.on_host
+            and (level == 0 or cpu_family == "x86_64")
+            and (not plugin.trim or trim.keeps(kernel.name))
+        ):
+            stem = f"{plugin.name}.{kernel.shard}.level{level}"
+            shards.setdefault(stem, HostShard(stem, level, [])).kernels.append(kernel)
+    return sorted(shards.values(), key=lambda shard: shard.level)

@@ -52,6 +52,7 @@ endforeach
 
 selection_args = [
   '--folder=' + meson.current_build_dir(),
+  '--cpu-family=' + host_machine.cpu_family(),
   '--kernels=' + ','.join(get_option('kernels')),
   '--exclude-kernels=' + ','.join(get_option('exclude_kernels')),
 ]
@@ -106,6 +107,11 @@ foreach name, spec : plugins
     outputs += shard.split()[0] + '.cu'
     install_dirs += false
   endforeach
+  host_shards = records.get(f'host_shard @name@', [])
+  foreach shard : host_shards
+    outputs += shard.split()[0] + '.cpp'
+    install_dirs += false
+  endforeach
   generated = custom_target(f'@name@.rows',
     output: outputs,
     command: [gen, 'expand', selection_args, '--archs=' + gpu_archs, plugin_configs[name]],
@@ -129,9 +135,18 @@ foreach name, spec : plugins
       command: [gen, 'embed', '@OUTPUT@', '@INPUT@'], depend_files: gen_files)
   endif
 
+  # A library each, for its own flags. They are linked after the plugin's sources, and in this order.
+  host_kernels = []
+  foreach shard : host_shards
+    stem = shard.split()[0]
+    host_kernels += static_library(stem, generated[2 + shards.length() + host_kernels.length()],
+      dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden',
+      cpp_args: shard.replace(stem, '').split() + ['-ffp-contract=fast'], override_options: ['optimization=2'])
+  endforeach
+
   plugin_targets += [generated, shared_library(f'kreg_@name@', spec['sources'], generated[1], images,
     dependencies: [plugin_host_dep, spec.get('dependencies', [])],
-    cpp_args: spec.get('cpp_args', []),
+    cpp_args: spec.get('cpp_args', []), link_whole: host_kernels,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + exports, link_depends: exports,
     install: true, install_dir: plugin_install_dir, install_rpath: spec.get('install_rpath', ''), install_tag: name,

@@ -7,7 +7,7 @@ from unittest import mock
 from gen import emit
 from gen.archs import ArchRange, Target, choose_targets, code_for, parse_targets
 from gen.files import SOURCE_ROOT, GenError, read_toml
-from gen.selection import Trim, read_kernel_set, select_shards
+from gen.selection import Trim, read_kernel_set, select_host_shards, select_shards
 from tests.gen.toy import HELPER, ToyCase
 
 ROWS = '{ type = ["f16", "s8"], tile = ["8", "16"] }'
@@ -82,6 +82,27 @@ class TrimTest(ToyCase):
         entries = [line for line in table.splitlines() if ".name =" in line]
         self.assertEqual([line.endswith(".built = 1}, &shard_0},") for line in entries], [False, False, True, False])
         self.assertEqual(sum(line.endswith(".built = 0}, nullptr},") for line in entries), 3)
+
+
+class HostRowsTest(ToyCase):
+    def setUp(self) -> None:
+        super().setUp()
+        rows = '{ type = "f32", tile = "8", arch = "x86-64-v4" }, { type = "f32", tile = "4", arch = "any" }'
+        self.toy = self.plugin(rows, rest="on_host = true")
+
+    def test_each_level_gets_its_flags_and_the_lowest_links_first(self) -> None:
+        flags = [shard.flags()[1:] for shard in select_host_shards(self.toy, Trim(), "x86_64")]
+        self.assertEqual(flags, [[], ["-march=x86-64-v4"]])
+        self.assertEqual(select_shards(self.toy, Trim(), HOPPER), [])
+
+    def test_another_processor_builds_only_the_portable_rows(self) -> None:
+        table = emit.host_table(self.toy, [], select_host_shards(self.toy, Trim(), "aarch64"))
+        self.assertEqual([".built = 1" in line for line in table.splitlines() if ".name =" in line], [False, True])
+        self.assertNotIn("void toy_f32_8(", table)
+
+    def test_a_gpu_architecture_is_refused(self) -> None:
+        with self.assertRaisesRegex(GenError, '"75" is not one of any, x86-64-v2'):
+            self.plugin('{ type = "f32", tile = "8" }', rest="on_host = true")
 
 
 class ExpandTest(ToyCase):
