@@ -14,6 +14,10 @@ kreg_lib = shared_library('kreg',
   'cuda/context.cpp',
   'cuda/driver.cpp',
   'src/api.cpp',
+  'src/communicator/api.cpp',
+  'src/communicator/binding.cpp',
+  'src/communicator/call.cpp',
+  'src/communicator/communicator.cpp',
   'src/device.cpp',
   'src/plan/cache.cpp',
   'src/plan/choice.cpp',
@@ -53,4 +57,5 @@ kreg_lib = shared_library('kreg',
 kreg_dep = declare_dependency(link_with: kreg_lib, dependencies: kreg_headers_dep)
 
 install_headers('include/kreg/kreg.h', 'include/kreg/kreg.hpp', 'include/kreg/plugin.h', 'include/kreg/problem.h',
+  'include/kreg/communicator.h', 'include/kreg/communicator.hpp', 'include/kreg/communicator_plugin.h',
   subdir: 'kreg')

@@ -4,8 +4,7 @@
 #include <cstdio>
 
 #include "src/device.hpp"
-#include "src/plan/cache.hpp"
-#include "src/support/sized_struct.hpp"
+#include "src/handles.hpp"
 #include "src/text/workload.hpp"
 
 using namespace kreg::core;
@@ -13,21 +12,11 @@ using namespace kreg::core;
 struct kreg_workload : Workload {
   using Workload::Workload;
 };
-struct kreg_registry : Registry {
-  using Registry::Registry;
-  PlanCache cache;
-};
 struct kreg_plan : Plan {
   using Plan::Plan;
 };
 
 namespace {
-
-// Null unless the call succeeds.
-template <class Handle>
-Handle*& cleared(Handle** result, const char* name) {
-  return required(result, name) = nullptr;
-}
 
 std::span<const char* const> strings_of(const char* const* strings, size_t count, const char* name) {
   if (count != 0) required(strings, name);
@@ -136,9 +125,11 @@ kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_kernel_vis
     for (const Plugin& plugin : required(registry, "registry").plugins()) {
       const Provider* provider = plugin.provider();
       if (provider == nullptr) continue;
-      for (size_t i = 0; const kreg_kernel_info* kernel = provider->compute.kernel_at(i); ++i) {
-        const kreg_kernel_info info = shared_fields(*kernel);
-        visit(context, provider->name, &info);
+      for (const auto kernel_at : {provider->compute.kernel_at, provider->communicator.kernel_at}) {
+        for (size_t i = 0; kernel_at != nullptr && kernel_at(i) != nullptr; ++i) {
+          const kreg_kernel_info info = shared_fields(*kernel_at(i));
+          visit(context, provider->name, &info);
+        }
       }
     }
   });

@@ -80,6 +80,9 @@ Request::Request(const kreg_problem& problem) : resolved_(resolve(problem)) {
 const char* Offer::plugin_name() const { return plugin != nullptr ? plugin->provider()->name : nothing; }
 
 Offer choose(const Registry& registry, const Request& request, const kreg_device& device) {
+  if (const kreg_op op = request.resolved().problem.op; contains(collectives, op)) {
+    fail(KREG_INVALID, "op: ", op_name(op), " has no plan; it runs on a communicator");
+  }
   if (request.resolved().is_empty()) return empty_offer();
   if (const std::optional<Offer> best = survey(registry, request, device, nullptr)) return *best;
   fail_unserved(registry, request, device, gather(registry, request, device));
@@ -88,6 +91,7 @@ Offer choose(const Registry& registry, const Request& request, const kreg_device
 void explain(const Registry& registry, const Request& request, const kreg_device& device, kreg_verdict_visitor* visit,
              void* context) {
   const Findings findings = gather(registry, request, device);
+  const bool computes = !contains(collectives, request.resolved().problem.op);
   const auto show = [&](const char* plugin, const kreg_candidate* candidate, const char* variant,
                         const std::string& declined) {
     const kreg_verdict verdict{sizeof(kreg_verdict), plugin, candidate, variant,
@@ -97,7 +101,7 @@ void explain(const Registry& registry, const Request& request, const kreg_device
   for (const Findings::Candidate& found : findings.candidates) {
     const Offer& offer = found.offer;
     std::array<char, 128> variant{};
-    if (offer.plugin != nullptr && offer.plugin->provider()->compute.describe != nullptr) {
+    if (computes && offer.plugin != nullptr && offer.plugin->provider()->compute.describe != nullptr) {
       offer.plugin->provider()->compute.describe(&offer.candidate, variant.data(), variant.size());
     }
     show(offer.plugin_name(), &offer.candidate, variant.data(), objection_text(found, request.resolved().problem));

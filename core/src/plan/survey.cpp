@@ -27,7 +27,9 @@ class Survey {
     if (const Key* key = provider->vocabulary.first_unknown(form)) {
       return decline([&] { return provider->vocabulary.why_unknown(form, *key); });
     }
-    collect(provider->compute, form.problem);
+    const auto offer = contains(collectives, problem_.op) ? provider->communicator.offer : provider->compute.offer;
+    if (offer == nullptr) return decline([&] { return concat("has no interface for ", op_name(problem_.op)); });
+    collect(offer, form.problem);
   }
 
  private:
@@ -57,13 +59,13 @@ class Survey {
     return false;
   }
 
-  void collect(const kreg_compute& compute, const kreg_problem& problem) {
+  void collect(decltype(kreg_compute::offer) offer, const kreg_problem& problem) {
     const std::optional<Offer> best_before = best_;
     const size_t found_before = findings_ != nullptr ? findings_->candidates.size() : 0;
     const kreg_offers offers{.struct_size = sizeof(kreg_offers), .context = this, .add = add};
     offered_ = false;
     clear_plugin_error();
-    const kreg_status status = compute.offer(&problem, &device_, &offers);
+    const kreg_status status = offer(&problem, &device_, &offers);
     if (out_of_memory_) throw std::bad_alloc();
     if (status == KREG_OK && offered_) return;
 

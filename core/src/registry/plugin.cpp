@@ -17,6 +17,17 @@ void set_error(const char* message) {
 
 constexpr kreg_host host{.struct_size = sizeof(kreg_host), .set_error = set_error, .cuda_symbol = cuda::driver_symbol};
 
+kreg_communicator_interface read_communicator(const kreg_plugin& plugin, const std::string& library) {
+  if (plugin.communicator == nullptr) return {};
+  const kreg_communicator_interface given = shared_fields(*plugin.communicator);
+  const auto all_set = [](auto... functions) { return ((functions != nullptr) && ...); };
+  if (!all_set(given.kernel_at, given.offer, given.make_id, given.join, given.leave, given.status, given.abort,
+               given.register_buffer, given.deregister_buffer, given.submit)) {
+    fail(KREG_INVALID, library, ": lacks a function of kreg_communicator_interface");
+  }
+  return given;
+}
+
 Provider load(const Manifest& manifest) {
   const std::string library = manifest.library.string();
   const kreg_plugin* entry = load_library(manifest.library)(&host);
@@ -30,11 +41,13 @@ Provider load(const Manifest& manifest) {
          manifest.name);
   }
   const kreg_compute compute = plugin.compute != nullptr ? shared_fields(*plugin.compute) : kreg_compute{};
-  if (plugin.keys == nullptr || compute.kernel_at == nullptr || compute.offer == nullptr || compute.plan == nullptr ||
-      compute.run == nullptr || compute.destroy == nullptr) {
+  const bool computes = compute.kernel_at != nullptr && compute.offer != nullptr && compute.plan != nullptr &&
+                        compute.run != nullptr && compute.destroy != nullptr;
+  const bool only_communicates = plugin.compute == nullptr && plugin.communicator != nullptr;
+  if (plugin.keys == nullptr || !(computes || only_communicates)) {
     fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute");
   }
-  return {plugin.name, compute, Vocabulary(plugin.keys)};
+  return {plugin.name, compute, read_communicator(plugin, library), Vocabulary(plugin.keys)};
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kreg/plugin.h>
+#include <kreg/communicator_plugin.h>
 
 #include <mutex>
 
@@ -12,7 +12,9 @@ namespace kreg::core {
 // What a plugin's library yields. The pointers stay valid for the life of the process.
 struct Provider {
   const char* name;
+  // One of the two may be all nulls.
   kreg_compute compute;
+  kreg_communicator_interface communicator;
   Vocabulary vocabulary;
 };
 

@@ -1,0 +1,107 @@
+/* The C API for collectives. A kreg_communicator is one rank's handle. One thread at a time may use it, but any thread
+   may ask for its status or abort it. */
+#ifndef KREG_COMMUNICATOR_H
+#define KREG_COMMUNICATOR_H
+
+#include <kreg/kreg.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Making a communicator ---- */
+
+typedef struct kreg_communicator kreg_communicator;
+
+/* Plain bytes, which one process makes and hands to every rank. An id serves for one communicator. */
+typedef struct kreg_communicator_id {
+  char plugin[32];
+  unsigned char data[224];
+} kreg_communicator_id;
+
+typedef enum kreg_transport KREG_INT32 {
+  KREG_TRANSPORT_AUTO,
+  KREG_TRANSPORT_STAGED, /* stage unregistered buffers, as between processes */
+  KREG_TRANSPORT_HOST    /* exchange through host memory, as between GPUs without peer access */
+} kreg_transport;
+
+typedef struct kreg_communicator_options {
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_communicator_options));
+  double timeout_seconds KREG_DEFAULT(0); /* of each wait for a peer, set-up included; 0: 60 */
+  kreg_transport transport KREG_DEFAULT(KREG_TRANSPORT_AUTO);
+} kreg_communicator_options;
+
+/* Binds the provider: `plugin`, or if that is null, the first that serves the device unasked. */
+KREG_API kreg_status kreg_communicator_id_create(kreg_registry* registry, const kreg_device* device, const char* plugin,
+                                                 kreg_communicator_id* id);
+
+/* Returns once all `size` ranks have joined and loaded their kernels. `options` may be null. A communicator outlives
+   its registry. */
+KREG_API kreg_status kreg_communicator_create(kreg_registry* registry, const kreg_communicator_id* id, int32_t rank,
+                                              int32_t size, const kreg_device* device,
+                                              const kreg_communicator_options* options,
+                                              kreg_communicator** communicator);
+
+/* Makes every rank from one thread: rank i on `*devices[i]`, in that GPU's primary context. */
+KREG_API kreg_status kreg_communicator_create_all(kreg_registry* registry, const kreg_communicator_id* id, int32_t size,
+                                                  const kreg_device* const* devices,
+                                                  const kreg_communicator_options* options,
+                                                  kreg_communicator** communicators);
+
+/* Waits for the calls that this rank has enqueued. Graphs that hold its calls must be destroyed first. */
+KREG_API void kreg_communicator_destroy(kreg_communicator* communicator);
+
+KREG_API int32_t kreg_communicator_rank(const kreg_communicator* communicator);
+KREG_API int32_t kreg_communicator_size(const kreg_communicator* communicator);
+KREG_API const char* kreg_communicator_plugin(const kreg_communicator* communicator);
+
+/* ---- Failure ---- */
+
+/* KREG_OK, or the first failure of any rank, for good. Never blocks. A call's results count only if this is KREG_OK
+   after the call has finished. */
+KREG_API kreg_status kreg_communicator_status(kreg_communicator* communicator);
+
+/* Ends the waits of every rank, and fails the communicator. Needs no peer. */
+KREG_API void kreg_communicator_abort(kreg_communicator* communicator);
+
+/* ---- Registered buffers ---- */
+
+/* Lets peers reach a range of memory directly, which spares calls on it the staging copy. Every rank makes the same
+   series of these two calls, each for a range of its own. They wait for peers only if some rank is in another process.
+ */
+KREG_API kreg_status kreg_communicator_register(kreg_communicator* communicator, void* buffer, size_t bytes);
+KREG_API kreg_status kreg_communicator_deregister(kreg_communicator* communicator, void* buffer);
+
+/* ---- Calls ---- */
+
+#define KREG_NO_RANK (-1)
+
+/* One rank's part in a collective. What the operation does not use on this rank is ignored. */
+typedef struct kreg_call {
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_call));
+  kreg_communicator* communicator KREG_DEFAULT(nullptr);
+  kreg_op op KREG_DEFAULT(KREG_OP_ALL_REDUCE);
+  kreg_type type KREG_DEFAULT(KREG_TYPE_NONE);
+  int64_t elements KREG_DEFAULT(0); /* as in kreg_problem */
+  const void* send KREG_DEFAULT(nullptr);
+  void* recv KREG_DEFAULT(nullptr);
+  kreg_reduction reduction KREG_DEFAULT(KREG_REDUCTION_SUM);
+  int32_t root KREG_DEFAULT(0);
+  /* sendrecv: either may be KREG_NO_RANK, which leaves a plain receive or send. */
+  int32_t to KREG_DEFAULT(KREG_NO_RANK);
+  int32_t from KREG_DEFAULT(KREG_NO_RANK);
+  /* premulsum: one element of `type`. On the host it is read at once, on the device when the call runs. */
+  const void* scalar KREG_DEFAULT(nullptr);
+  kreg_bool scalar_on_device KREG_DEFAULT(0);
+  void* stream KREG_DEFAULT(nullptr);
+} kreg_call;
+
+/* Makes a group of calls, on any communicators; `calls` is an array with the stride of its struct_size. Each rank runs
+   its collectives in order, and then all its sends and receives at once. On a GPU this enqueues without allocating or
+   synchronising, so it can be captured. On the CPU it returns when done. */
+KREG_API kreg_status kreg_communicate(const kreg_call* calls, size_t count);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

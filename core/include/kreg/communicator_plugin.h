@@ -1,0 +1,49 @@
+/* The contract between the core and a plugin that provides communicators. The rules of plugin.h hold here too. */
+#ifndef KREG_COMMUNICATOR_PLUGIN_H
+#define KREG_COMMUNICATOR_PLUGIN_H
+
+#include <kreg/communicator.h>
+#include <kreg/plugin.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The arguments of kreg_communicator_create, checked, and with the timeout filled in. */
+typedef struct kreg_membership {
+  size_t struct_size;
+  const kreg_communicator_id* id;
+  int32_t rank;
+  int32_t size;
+  const kreg_device* device;
+  const kreg_communicator_options* options;
+} kreg_membership;
+
+/* A `member` is the plugin's state for one rank. Every function is required. */
+typedef struct kreg_communicator_interface {
+  size_t struct_size;
+
+  /* As in kreg_compute, but only to list and explain: a communicator chooses its own kernels. Problems may be empty. */
+  const kreg_kernel_info* (*kernel_at)(size_t index);
+  kreg_status (*offer)(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers);
+
+  /* Fills `data`, which starts as zeros. */
+  kreg_status (*make_id)(kreg_communicator_id* id);
+  /* On a GPU, a context of the device is current. Later calls make no such promise. */
+  kreg_status (*join)(const kreg_membership* membership, void** member);
+  void (*leave)(void* member);
+
+  kreg_status (*status)(void* member);
+  void (*abort)(void* member);
+  kreg_status (*register_buffer)(void* member, void* buffer, size_t bytes);
+  kreg_status (*deregister_buffer)(void* member, void* buffer);
+
+  /* One group: members[i] makes *calls[i]. The calls are valid and use only what the plugin's keys declare. Their
+     unused fields hold their defaults, and their buffers are apart or exactly in place. */
+  kreg_status (*submit)(void* const* members, const kreg_call* const* calls, size_t count);
+} kreg_communicator_interface;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,108 @@
+#include "src/communicator/communicator.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "cuda/context.hpp"
+#include "src/communicator/binding.hpp"
+#include "src/communicator/call.hpp"
+
+namespace kreg::core {
+namespace {
+
+constexpr double default_timeout_seconds = 60;
+constexpr double longest_timeout_seconds = 1e9;  // its nanoseconds fit 64 bits
+
+template <class... Parameters, class... Arguments>
+void invoke(const Provider& provider, kreg_status (*function)(Parameters...), Arguments... arguments) {
+  clear_plugin_error();
+  const kreg_status status = function(arguments...);
+  if (status != KREG_OK) fail(status, provider.name, ": ", plugin_error());
+}
+
+std::string_view plugin_of(const kreg_communicator_id& id) {
+  const size_t length = strnlen(id.plugin, sizeof id.plugin);
+  if (length == 0 || length == sizeof id.plugin) fail(KREG_INVALID, "id: was not made by kreg_communicator_id_create");
+  return {id.plugin, length};
+}
+
+void settle_options(kreg_communicator_options& options) {
+  if (!(options.timeout_seconds >= 0 && options.timeout_seconds <= longest_timeout_seconds)) {
+    fail(KREG_INVALID, "timeout_seconds: must be from 0 to ", longest_timeout_seconds, ", not ",
+         options.timeout_seconds);
+  }
+  if (options.timeout_seconds == 0) options.timeout_seconds = default_timeout_seconds;
+  if (options.transport < KREG_TRANSPORT_AUTO || options.transport > KREG_TRANSPORT_HOST) {
+    fail(KREG_INVALID, "transport: ", static_cast<int>(options.transport), " is not a kreg_transport");
+  }
+}
+
+}  // namespace
+
+kreg_communicator_id make_communicator_id(const Registry& registry, const kreg_device& device, const char* plugin) {
+  const Provider& provider = bind_provider(registry, device, plugin != nullptr ? plugin : "");
+  kreg_communicator_id id{};
+  if (std::strlen(provider.name) >= sizeof id.plugin)
+    fail(KREG_INVALID, provider.name, ": is too long a name for an id");
+  invoke(provider, provider.communicator.make_id, &id);
+  std::snprintf(id.plugin, sizeof id.plugin, "%s", provider.name);
+  return id;
+}
+
+Communicator::Communicator(const Registry& registry, const kreg_communicator_id& id, int rank, int size,
+                           const kreg_device& device, kreg_communicator_options options)
+    : provider_(bind_provider(registry, device, plugin_of(id))), kind_(device.kind), rank_(rank), size_(size) {
+  if (size < 1) fail(KREG_INVALID, "size: must be at least 1, not ", size);
+  if (rank < 0 || rank >= size) fail(KREG_INVALID, "rank: must be from 0 to ", size - 1, ", not ", rank);
+  settle_options(options);
+
+  const cuda::ContextScope scope(kind_ == KREG_DEVICE_CUDA ? &cuda::gpu(device.ordinal) : nullptr);
+  const kreg_membership membership{sizeof(kreg_membership), &id, rank, size, &device, &options};
+  invoke(provider_, provider_.communicator.join, &membership, &member_);
+  if (logging()) log_line(concat("rank ", rank, " of ", size, " -> plugin=", provider_.name));
+}
+
+Communicator::~Communicator() { provider_.communicator.leave(member_); }
+
+void Communicator::check_status() const { invoke(provider_, provider_.communicator.status, member_); }
+
+void Communicator::register_buffer(void* buffer, size_t bytes) const {
+  if (buffer == nullptr || bytes == 0) fail(KREG_INVALID, "buffer: is null or empty");
+  invoke(provider_, provider_.communicator.register_buffer, member_, buffer, bytes);
+}
+
+void Communicator::deregister_buffer(void* buffer) const {
+  invoke(provider_, provider_.communicator.deregister_buffer, member_, buffer);
+}
+
+void Communicator::submit(std::span<Part> group) {
+  for (Part& part : group) {
+    const Communicator& owner = *part.communicator;
+    settle_call(part.call, owner.rank_, owner.size_, owner.provider_);
+  }
+  // The CPU's calls go last, since they block.
+  const auto order = [](const Part& part) {
+    return std::pair(part.communicator->kind_ == KREG_DEVICE_CPU,
+                     reinterpret_cast<uintptr_t>(part.communicator->provider_.communicator.submit));
+  };
+  const auto before = [&](const Part& left, const Part& right) { return order(left) < order(right); };
+  if (!std::is_sorted(group.begin(), group.end(), before)) std::stable_sort(group.begin(), group.end(), before);
+  for (auto first = group.begin(); first != group.end();) {
+    const auto last = std::upper_bound(first, group.end(), *first, before);
+    submit_to_one_provider({first, last});
+    first = last;
+  }
+}
+
+void Communicator::submit_to_one_provider(std::span<const Part> parts) {
+  std::vector<void*> members;
+  std::vector<const kreg_call*> calls;
+  for (const Part& part : parts) {
+    members.push_back(part.communicator->member_);
+    calls.push_back(&part.call);
+  }
+  const Provider& provider = parts.front().communicator->provider_;
+  invoke(provider, provider.communicator.submit, members.data(), calls.data(), parts.size());
+}
+
+}  // namespace kreg::core

@@ -1,0 +1,44 @@
+// One rank of a communicator, bound to its provider.
+#pragma once
+
+#include "src/registry/registry.hpp"
+
+namespace kreg::core {
+
+kreg_communicator_id make_communicator_id(const Registry& registry, const kreg_device& device, const char* plugin);
+
+class Communicator {
+ public:
+  Communicator(const Registry& registry, const kreg_communicator_id& id, int rank, int size, const kreg_device& device,
+               kreg_communicator_options options);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] const char* plugin() const { return provider_.name; }
+
+  void check_status() const;
+  void abort() const { provider_.communicator.abort(member_); }
+  void register_buffer(void* buffer, size_t bytes) const;
+  void deregister_buffer(void* buffer) const;
+
+  struct Part {
+    const Communicator* communicator;
+    kreg_call call;
+  };
+  // Makes no call unless all are valid.
+  static void submit(std::span<Part> group);
+
+ private:
+  static void submit_to_one_provider(std::span<const Part> parts);
+
+  Provider provider_;  // a copy, since the registry may go first
+  kreg_device_kind kind_;
+  int rank_;
+  int size_;
+  void* member_ = nullptr;
+};
+
+}  // namespace kreg::core
