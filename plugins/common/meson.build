@@ -26,3 +26,5 @@ plugin_host_dep = declare_dependency(
     dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden'),
   dependencies: plugin_headers_dep,
 )
+
+subdir('collectives')

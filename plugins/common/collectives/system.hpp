@@ -1,0 +1,42 @@
+// Owners of what the operating system lends.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace kreg::collectives {
+
+using Clock = std::chrono::steady_clock;
+
+// Returns `result` unless it is negative, and then throws with errno.
+int check_system(int result, const char* action);
+
+void fill_randomly(void* data, size_t bytes);
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  explicit operator bool() const { return number_ >= 0; }
+  [[nodiscard]] int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+using Mapping = std::shared_ptr<std::byte>;
+
+// Memory without a name: only a process that is handed the descriptor can reach it, and it goes with the last one.
+Descriptor make_shared_memory();
+// Grows the memory, with zeros, to hold the range.
+Mapping map_shared_memory(const Descriptor& memory, size_t offset, size_t bytes);
+
+}  // namespace kreg::collectives

@@ -1,0 +1,106 @@
+#include "cpu/collectives/rank.hpp"
+
+#include <future>
+
+#include "common/collectives/collective.hpp"
+#include "common/collectives/exchange.hpp"
+#include "common/collectives/handover.hpp"
+#include "common/collectives/schedule.hpp"
+#include "cpu/collectives/reducers.hpp"
+#include "cpu/collectives/team.hpp"
+
+namespace kreg::collectives {
+namespace {
+
+constexpr int packets = 32;
+constexpr int slot_bytes = 128 * 1024;
+
+constexpr kreg_kernel_info kernel{
+    .struct_size = sizeof(kreg_kernel_info),
+    .name = "collective_cpu_shared_memory",
+    .serves = "op=all_reduce,reduce,reduce_scatter,all_gather,broadcast,sendrecv type=bf16,s32",
+    .tile = {},
+    .device_kind = KREG_DEVICE_CPU,
+    .min_arch = 0,
+    .max_arch = 0,
+    .built = 1};
+
+}  // namespace
+
+const kreg_kernel_info* CpuRank::kernel_at(size_t index) { return index == 0 ? &kernel : nullptr; }
+
+void CpuRank::offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+  if (problem.ranks > max_ranks) return offers.decline("serves at most 16 ranks");
+  constexpr double meeting_us = 2;
+  constexpr double bytes_per_us_of_a_core = 8000;
+  const auto cores = static_cast<double>(std::min<int64_t>(problem.ranks, device.processors));
+  offers.add({.kernel = kernel.name,
+              .estimated_us = meeting_us + least_traffic(problem) / (cores * bytes_per_us_of_a_core),
+              .built = 1});
+}
+
+void CpuRank::make_id(kreg_communicator_id& id) { make_handover_id(id); }
+
+CpuRank::CpuRank(const kreg_membership& membership) : board_(membership), transport_(membership.options->transport) {
+  const Geometry geometry{.ranks = board_.ranks(), .lanes = 1, .packets = packets, .slot_bytes = slot_bytes};
+  board_.on_behalf_of_all([&] { windows_ = board_.map_arena(geometry.ranks * geometry.window_bytes()); });
+  for (int peer = 0; peer < geometry.ranks; ++peer) {
+    member_.windows[peer] = windows_.get() + peer * geometry.window_bytes();
+  }
+  member_.state = &state_;
+  member_.alarm = reinterpret_cast<Alarm*>(board_.mapping().get());
+  member_.timeout_ns = board_.timeout_ns();
+  member_.geometry = geometry;
+  member_.rank = board_.rank();
+}
+
+void CpuRank::register_buffer(std::byte* buffer, size_t bytes) { registered_.push_back({buffer, bytes}); }
+
+void CpuRank::deregister_buffer(std::byte* buffer) {
+  const auto range =
+      std::find_if(registered_.begin(), registered_.end(), [&](const Range& held) { return held.start == buffer; });
+  if (range == registered_.end()) throw PluginError(KREG_INVALID, "buffer: is not registered");
+  registered_.erase(range);
+}
+
+// Another process can never reach a host's own memory.
+bool CpuRank::reaches(int peer, const void* buffer, int64_t bytes) const {
+  if (transport_ == KREG_TRANSPORT_HOST || !board_.shares_process(peer)) return false;
+  return transport_ == KREG_TRANSPORT_AUTO ||
+         std::any_of(registered_.begin(), registered_.end(),
+                     [&](const Range& range) { return lies_within(buffer, bytes, range.start, range.bytes); });
+}
+
+void CpuRank::run(const std::vector<const kreg_call*>& calls) {
+  const Exposure exposure = [this](int peer, const void* buffer, int64_t bytes) {
+    return reaches(peer, buffer, bytes) ? reinterpret_cast<uintptr_t>(buffer) : 0;
+  };
+  for (const kreg_call* call : calls) {
+    if (call->op == KREG_OP_SENDRECV) continue;
+    CollectiveScratch scratch{};
+    const Collective work = schedule_collective(member_, *call, exposure).work;
+    const HostCombiner combiner(*call);
+    CollectiveLane<ThreadTeam, HostCombiner>(work, 0, scratch, combiner).run();
+  }
+  for (const Scheduled<Exchange>& exchange : schedule_exchanges(member_, calls, exposure)) {
+    ExchangeScratch scratch{};
+    ExchangeLane<ThreadTeam>(exchange.work, 0, scratch).run();
+  }
+  board_.check();
+}
+
+// The ranks of a group wait for each other, so each needs a thread.
+void CpuRank::submit(const std::vector<Batch<CpuRank>>& batches) {
+  for (const Batch<CpuRank>& batch : batches) {
+    batch.rank->check_status();
+    for (const kreg_call* call : batch.calls) check_limits(*call);
+  }
+  std::vector<std::future<void>> others;
+  for (size_t i = 1; i < batches.size(); ++i) {
+    others.push_back(std::async(std::launch::async, [&batch = batches[i]] { batch.rank->run(batch.calls); }));
+  }
+  batches.front().rank->run(batches.front().calls);
+  for (std::future<void>& other : others) other.get();
+}
+
+}  // namespace kreg::collectives

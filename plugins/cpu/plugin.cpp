@@ -1,0 +1,13 @@
+// The plugin `cpu`: what runs where there is no GPU.
+#include "cpu/collectives/rank.hpp"
+
+const kreg_plugin* kreg_plugin_entry(const kreg_host* host) {
+  static constexpr kreg_plugin plugin{
+      .struct_size = sizeof(kreg_plugin),
+      .abi = KREG_PLUGIN_ABI,
+      .name = "cpu",
+      .keys = KREG_KEYS_COLLECTIVES,
+      .communicator = &kreg::collectives::communicator_interface<kreg::collectives::CpuRank>};
+  kreg::set_host(host);
+  return &plugin;
+}
