@@ -3,6 +3,9 @@ harness_dep = declare_dependency(
   link_with: static_library('harness',
     'harness/buffer.cpp',
     'harness/checker.cpp',
+    'harness/collectives/ensemble.cpp',
+    'harness/collectives/oracle.cpp',
+    'harness/collectives/participant.cpp',
     'harness/compare.cpp',
     'harness/conformance.cpp',
     'harness/contender.cpp',
@@ -30,6 +33,7 @@ harness_dep = declare_dependency(
 
 kreg_cli = executable('kreg',
   'cli/check.cpp',
+  'cli/collectives.cpp',
   'cli/inspect.cpp',
   'cli/latency.cpp',
   'cli/main.cpp',

@@ -22,6 +22,7 @@ struct Options {
   size_t shard = 0;
   size_t shards = 1;
   bool all_kernels = false;
+  std::string transport = "auto";
 
   double timeout = 60;
   int restarts = 5;

@@ -26,10 +26,12 @@ class CommandLine {
 
     CLI::App& run = add("run", "Run on seeded data and check against reference", kreg::cli::run);
     take_problems(run, "Check every kernel and variant that fits");
+    take_transport(run);
     take_supervision(run);
 
     CLI::App& bench = add("bench", "Check, then time", kreg::cli::bench);
     take_problems(bench, "Check and time every kernel and variant that fits");
+    take_transport(bench);
     take_supervision(bench);
     bench.add_option("--vs", options.peer, "Time this plugin too, at its best")->type_name("PLUGIN");
     bench.add_option("--seconds", options.seconds, "Time to spend measuring each problem")
@@ -84,6 +86,13 @@ class CommandLine {
         ->allow_extra_args(false);
     app.add_flag("--all-kernels", options_.all_kernels, all_kernels);
     take_device_and_shard(app);
+  }
+
+  void take_transport(CLI::App& app) {
+    app.add_option("--transport", options_.transport,
+                   "Collectives: on registered buffers, staged, or through host memory")
+        ->check(CLI::IsMember({"auto", "staged", "host"}))
+        ->capture_default_str();
   }
 
   // A restart appends its own --restarts and --resume to the command line.

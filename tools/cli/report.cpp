@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "cli/collectives.hpp"
 #include "harness/tensor.hpp"
 
 namespace kreg::cli {
@@ -11,6 +12,7 @@ namespace {
 
 // If every operand crosses the memory bus once.
 double bytes_moved(const Problem& problem) {
+  if (harness::is_collective(problem)) return 1e3 * harness::Bandwidths(problem, 1).memory;
   double bytes = 0;
   for (size_t operand = 0; operand < harness::operand_count; ++operand) {
     bytes += static_cast<double>(operand_bytes(problem, static_cast<kreg_operand>(operand)));
@@ -79,6 +81,7 @@ Json Report::json_of(const Row& row) const {
     json.integer("count", row.item->count).number("estimated_us", row.estimated_us).number("us", row.us);
     json.number("peer_us", row.peer_us);
   }
+  if (!std::isnan(row.copy_bandwidth)) add_bandwidths(row, json);
   if (!options_.peer.empty()) json.optional_text("peer_kernel", describe(row.peer));
   return row.detail.empty() ? json : json.text("detail", row.detail);
 }
@@ -90,7 +93,8 @@ std::string Report::line_of(const Row& row) const {
       std::string(options_.all_kernels && row.chosen && !row.name.kernel.empty() ? ", chosen" : "");
   std::string line = format("%-*s  %-11s", label_width_, item.label.c_str(), status.c_str());
   if (timed_) {
-    const double tops = harness::operation_count(item.problem) / row.us / 1e6;
+    const double tops =
+        harness::is_collective(item.problem) ? NAN : harness::operation_count(item.problem) / row.us / 1e6;
     line +=
         format(" %10s %10s %8s %7s", rough(row.estimated_us).c_str(), figure(row.us, 2).c_str(),
                figure(tops, tops < 10 ? 3 : 1).c_str(), figure(bytes_moved(item.problem) / row.us / 1e3, 0).c_str());
@@ -99,6 +103,7 @@ std::string Report::line_of(const Row& row) const {
     line += format(" %10s %7s", figure(row.peer_us, 2).c_str(), figure(row.peer_us / row.us, 3).c_str());
   }
   line += "  " + describe(row.name);
+  if (!std::isnan(row.copy_bandwidth)) line += ": " + bandwidth_text(row);
   if (row.status != Status::ok) line += "\n" + indent(item.words);
   return row.detail.empty() ? line : line + "\n" + indent(row.detail);
 }
@@ -121,7 +126,8 @@ void Report::summarize_ratios() const {
   for (const Row& row : rows_) {
     if (!row.chosen) continue;
     all.add(*row.item, row.peer_us, row.us);
-    if (row.item->problem.op != KREG_OP_GEMM) by_pass[row.item->problem.pass].add(*row.item, row.peer_us, row.us);
+    if (const kreg_op op = row.item->problem.op; op == KREG_OP_CONV || op == KREG_OP_DWCONV)
+      by_pass[row.item->problem.pass].add(*row.item, row.peer_us, row.us);
   }
   all.print_as("against " + options_.peer);
   if (by_pass.size() < 2) return;

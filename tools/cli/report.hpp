@@ -17,6 +17,7 @@ struct Row {
   double us = NAN;
   harness::KernelName peer;
   double peer_us = NAN;
+  double copy_bandwidth = NAN;  // GB/s, beside a timed collective
 };
 
 class Report {

@@ -1,6 +1,7 @@
 // The commands `run` and `bench`.
 #include <algorithm>
 
+#include "cli/collectives.hpp"
 #include "cli/report.hpp"
 #include "cli/supervisor.hpp"
 #include "harness/checker.hpp"
@@ -20,6 +21,7 @@ class Runner {
         timed_(timed),
         selection_(options),
         report_(options, selection_, timed),
+        collectives_(options, selection_, timed),
         supervisor_(options,
                     [this](const harness::KernelName& kernel, const std::string& what) { blame(kernel, what); }),
         rig_(supervisor_.rig()),
@@ -57,6 +59,7 @@ class Runner {
 
   std::vector<Row> rows_of_item() {
     const Problem& problem = item_->problem;
+    if (harness::is_collective(problem)) return {collectives_.run(rig_, *item_)};
     Lineup ours =
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
     if (ours.contenders.empty())
@@ -112,6 +115,7 @@ class Runner {
   bool timed_;
   Selection selection_;
   Report report_;
+  CollectiveRunner collectives_;
   Supervisor supervisor_;
   harness::Rig& rig_;
   harness::Checker checker_;

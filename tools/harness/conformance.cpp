@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "harness/collectives/ensemble.hpp"
 #include "harness/edge_cases.hpp"
 
 namespace kreg::harness {
@@ -46,6 +47,7 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
                   Conformance& result) {
   const size_t least_served = thoroughness == Thoroughness::full ? 3 : 1;
   result = {};
+  if (serves_collectives(kernel)) return check_collective_kernel(rig, kernel, thoroughness, result);
   const auto blame_kernel = [&](const std::string& problem, const std::string& what) {
     result.breaches.push_back({problem, {kernel.plugin, kernel.name, 0, ""}, what});
   };
