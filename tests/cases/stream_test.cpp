@@ -77,6 +77,7 @@ TEST_CASE("first call" * doctest::test_suite("gpu") * doctest::skip()) {
     });
     for (const double value : {1, 2}) {
       trial.set(KREG_OPERAND_A, value);
+      rig.stage.poison_outputs();
       replay();
       trial.check_output([&](At /*at*/) { return 64 * value; });
     }
