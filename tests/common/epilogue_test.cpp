@@ -1,0 +1,71 @@
+// The one epilogue, behind each mainloop, against `reference`.
+#include <string>
+
+#include "harness/checker.hpp"
+#include "support/rigs.hpp"
+
+namespace kreg::harness {
+namespace {
+
+// Sweeps in `words` multiply out. Each problem is checked on the choice of every mainloop that this GPU has for it.
+void check_on_each_mainloop(const std::string& words) {
+  Rig& rig = test::gpu_rig();
+  Checker checker(rig);
+  for (const Workload::Entry& entry : Workload::open({words})) {
+    std::vector<Contender> contenders;
+    for (const auto& [plugin, kernels] :
+         {std::pair{"gemm_simt", "*"}, {"gemm_tensorop", "*_mma_*"}, {"gemm_tensorop", "*_wgmma_*"}}) {
+      Problem pinned = *entry.problem;
+      pinned.plugin = plugin;
+      pinned.kernel = kernels;
+      for (Contender& contender : line_up(rig.registry, pinned, rig.device, Field::choice).contenders) {
+        contenders.push_back(std::move(contender));
+      }
+    }
+    INFO(to_words(*entry.problem));
+    CHECK_FALSE(contenders.empty());
+    checker.check(*entry.problem, contenders);
+    for (const Contender& contender : contenders) {
+      CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+    }
+  }
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("ragged tiles are stored in every mode") {
+    // Whole 16-byte units, pairs, and single elements.
+    check_on_each_mainloop("type=f16 out_type=f16,f32 m=17,133 n=72,74,77 k=72 b_layout=col out_layout=row,col");
+    check_on_each_mainloop("type=s8 out_type=s32,s8,s4 m=133 n=80,77 k=160 b_layout=col out_layout=row,col32");
+  }
+
+  TEST_CASE("every term and activation applies on both paths, transposed too") {
+    const std::string ragged = "type=bf16 m=136 n=200 k=72 batch=2 b_layout=col out_layout=row,col out_type=bf16,e4m3 ";
+    check_on_each_mainloop(ragged + "bias=bf16,f32 alpha=0.5 activation=none,relu");
+    check_on_each_mainloop(ragged + "row_scale=true col_scale=true bias=f16 bias_scale=2 beta=-1 out_scale=0.25 " +
+                           "activation=relu,hswish,gelu,gelu_tanh,silu");
+  }
+
+  TEST_CASE("a block's tiles each get their own bias, while the last one's stores are deferred") {
+    check_on_each_mainloop("type=bf16 m=4200 n=2280 k=64,320 b_layout=col bias=f32 activation=relu");
+  }
+
+  TEST_CASE("whole scalars keep an s32 output exact") {
+    check_on_each_mainloop(
+        "type=s8 m=70 n=136 k=160 b_layout=col alpha=3 beta=0,-2 bias=none,s32 a_zero=0,5 activation=none,relu");
+  }
+
+  TEST_CASE("planar complex outputs take complex scalars") {
+    check_on_each_mainloop(
+        "type=cf16,cf32,cf64 planar=true m=37 n=45 k=24 alpha=2 alpha_imag=-1 beta=0,1 beta_imag=0.5 "
+        "out_layout=row,col");
+  }
+
+  TEST_CASE("column sums are complete, with and without a mask or a split") {
+    check_on_each_mainloop(
+        "type=f16,f64 m=150 n=77 k=264 batch=2 column_sums=true mask=false,true out_layout=row,col split_k=1,3 "
+        "split_mode=parallel,serial");
+  }
+}
+
+}  // namespace
+}  // namespace kreg::harness
