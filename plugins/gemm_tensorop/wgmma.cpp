@@ -54,6 +54,14 @@ class MappedInput {
         encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}, streamed_};
   }
 
+  // From the first element to the last.
+  [[nodiscard]] int64_t span_bytes() const {
+    int64_t bytes = shape_.sizes[0] * bytes_of(shape_.type, 1);
+    for (size_t axis = 1; axis < shape_.sizes.size(); ++axis)
+      bytes += (shape_.sizes[axis] - 1) * shape_.stride_bytes[axis - 1];
+    return bytes;
+  }
+
   [[nodiscard]] int idle_bytes() const { return idle_bytes_; }
 
  private:
@@ -64,10 +72,18 @@ class MappedInput {
 
 struct MappedInputs {
   MappedInput a, b;
+  bool prefetched = false;
 
   [[nodiscard]] WgmmaParams<MatrixLoaderParams> params(const InputStage::Ready& inputs, const EpilogueParams& epilogue,
                                                        const Schedule& schedule) const {
-    return {{a.at(inputs.a), b.at(inputs.b)}, epilogue, schedule, a.idle_bytes() + b.idle_bytes()};
+    const auto wanted = [&](const MappedInput& input, const void* data) {
+      return Span{data, prefetched ? static_cast<int>(input.span_bytes()) : 0};
+    };
+    return {{a.at(inputs.a), b.at(inputs.b)},
+            epilogue,
+            schedule,
+            a.idle_bytes() + b.idle_bytes(),
+            {wanted(a, inputs.a), wanted(b, inputs.b)}};
   }
 };
 
@@ -90,10 +106,11 @@ std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& pro
   const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
   const WgmmaTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
   const Variant chosen = Variant::of(variant);
-  const MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
-                             streams(inputs.a, inputs.b, row.config.tile.n)},
-                            {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
-                             streams(inputs.b, inputs.a, row.config.tile.m)}};
+  MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
+                       streams(inputs.a, inputs.b, row.config.tile.n)},
+                      {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
+                       streams(inputs.b, inputs.a, row.config.tile.m)}};
+  mapped.prefetched = worth_prefetching(mapped.a.span_bytes() + mapped.b.span_bytes());
   return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
                                                        *row.kernel, device, tiling, chosen, layout);
 }

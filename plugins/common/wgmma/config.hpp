@@ -74,6 +74,12 @@ struct WgmmaConfig {
   }
 };
 
+// Memory that the blocks share out and ask L2 for as they start, so that a small product does not wait for each step.
+struct Span {
+  const void* data = nullptr;
+  int bytes = 0;
+};
+
 // `Loader` is the operation's own part: what its loader needs to fill a stage.
 template <class Loader>
 struct WgmmaParams {
@@ -81,6 +87,7 @@ struct WgmmaParams {
   EpilogueParams epilogue;
   Schedule schedule;
   int idle_bytes = 0;  // of each stage: lines that the loader leaves out, whose products are never stored
+  Span wanted[2] = {};
 };
 
 // A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.

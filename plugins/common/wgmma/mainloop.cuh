@@ -27,6 +27,7 @@ class WgmmaMainloop {
 
   static KREG_DEVICE void run(const Params& params) {
     const int warp = warp_index();
+    fetch_parameters<threads / warp_size>(params, warp);
     const Pairing pairing = params.schedule.pairing();
     Ring<Config> ring(pairing != Pairing::none);
 
@@ -61,6 +62,16 @@ class WgmmaMainloop {
   // By then the previous tile's first chunks have left the staging buffers.
   static constexpr int steps_before_prepare = 3;
 
+  // Safe while the previous kernel still runs: L2 is where its writes land too.
+  static KREG_DEVICE void prefetch_share(const Span& span) {
+    constexpr int fetch_bytes = 64;
+#pragma unroll 1
+    for (int index = blockIdx.x * warp_size + lane_index(); index < span.bytes / fetch_bytes;
+         index += gridDim.x * warp_size) {
+      prefetch_to_l2(static_cast<const char*>(span.data) + index * fetch_bytes);
+    }
+  }
+
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
     const Schedule& schedule = params.schedule;
     Work work = schedule.work(blockIdx.x);
@@ -82,6 +93,7 @@ class WgmmaMainloop {
     const int first_row = warp / 4 * Config.atoms() * Config.atom_rows;
     Epilogue<Tile, store_config> epilogue(params.epilogue,
                                           shared + Config.staging_offset() + warp * Config.staging_bytes_per_warp);
+    if (warp < 2) prefetch_share(params.wanted[warp]);
     wait_for_prior_grid();
 
     for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {

@@ -23,6 +23,9 @@ class WgmmaTiling final : public Tiling {
   const WgmmaConfig& config_;
 };
 
+// Past a few microseconds of memory traffic, the last lines asked for would hold up the first step's.
+constexpr bool worth_prefetching(int64_t input_bytes) { return input_bytes <= 6 << 20; }
+
 // The TMA box of one panel. Of a shared tile, each block of the pair fetches half.
 constexpr std::array<int, 2> panel_box(const OperandTile& tile, bool shared) {
   return {tile.line_bytes / static_cast<int>(bytes_of(tile.type, 1)), tile.lines() / (shared ? 2 : 1)};
