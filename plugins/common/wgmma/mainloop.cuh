@@ -32,7 +32,7 @@ class WgmmaMainloop {
     Ring<Config> ring(pairing != Pairing::none);
 
     if (warp == producer_warp && elect_one()) Loader::prefetch_maps(params.loader);
-    if (warp == 1) ring.init();
+    if (warp == 1 && elect_one()) ring.init();
     if (warp == 0 && params.epilogue.store == StoreMode::boxes && elect_one())
       prefetch_tensor_map(params.epilogue.out_map);
     __syncthreads();

@@ -20,12 +20,15 @@ class Ring {
     first_release_ = paired ? in_block(empty(0).address, lane_index() % 2) : empty(0).address;
   }
 
-  // By a whole warp, a barrier to each lane.
+  // By one thread.
   KREG_DEVICE void init() const {
-    static_assert(Config.barriers() <= warp_size);
-    const int index = lane_index();
-    const bool is_empty = index >= Config.stages && index < 2 * Config.stages;
-    if (index < Config.barriers()) barrier(index).init(is_empty ? Config.consumer_warps() * (paired_ ? 2 : 1) : 1);
+#pragma unroll
+    for (int stage = 0; stage < Config.stages; ++stage) {
+      full(stage).init(1);
+      empty(stage).init(Config.consumer_warps() * (paired_ ? 2 : 1));
+    }
+#pragma unroll
+    for (int warp = 0; warp < Config.consumer_warps(); ++warp) inbox_filled(warp).init(1);
     publish_barriers();
   }
 
