@@ -74,16 +74,18 @@ class WgmmaMainloop {
 
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
     const Schedule& schedule = params.schedule;
-    Work work = schedule.work(blockIdx.x);
-    wait_for_prior_grid();
-
-    for (uint32_t turn = blockIdx.x;;) {
+    bool waited = false;
+    for (uint32_t turn = blockIdx.x; turn < schedule.turns(); turn += gridDim.x) {
+      const Work work = schedule.work(turn);
       Loader loader(params.loader, work, pairing);
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step)
-        loader.load(ring.fill_next(Config.stage_bytes() - params.idle_bytes));
-      if ((turn += gridDim.x) >= schedule.turns()) break;
-      work = schedule.work(turn);
+      for (int step = 0; step < work.steps; ++step) {
+        const Stage stage = ring.fill_next(Config.stage_bytes() - params.idle_bytes);
+        // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
+        if (!waited) wait_for_prior_grid();
+        waited = true;
+        loader.load(stage);
+      }
     }
     ring.outlive_partner();
   }
@@ -94,7 +96,6 @@ class WgmmaMainloop {
     Epilogue<Tile, store_config> epilogue(params.epilogue,
                                           shared + Config.staging_offset() + warp * Config.staging_bytes_per_warp);
     if (warp < 2) prefetch_share(params.wanted[warp]);
-    wait_for_prior_grid();
 
     for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {
       const Work work = params.schedule.work(turn);
@@ -105,11 +106,15 @@ class WgmmaMainloop {
                             .number = work.tile_number * Config.consumer_warps() + warp};
       Tile tile;
       typename decltype(epilogue)::Prepared prepared{};
+      const auto prepare = [&] {
+        wait_for_prior_grid();
+        prepared = epilogue.prepare(place);
+      };
       if constexpr (Config.promote) {
         multiply_promoting(ring, first_row, work.steps, tile);
-        prepared = epilogue.prepare(place);
+        prepare();
       } else {
-        multiply(ring, first_row, work.steps, tile, [&] { prepared = epilogue.prepare(place); });
+        multiply(ring, first_row, work.steps, tile, prepare);
       }
 
       // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
