@@ -110,7 +110,7 @@ std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& pro
                        streams(inputs.a, inputs.b, row.config.tile.n)},
                       {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
                        streams(inputs.b, inputs.a, row.config.tile.m)}};
-  mapped.prefetched = worth_prefetching(mapped.a.span_bytes() + mapped.b.span_bytes());
+  mapped.prefetched = worth_prefetching(row.config, mapped.a.span_bytes() + mapped.b.span_bytes());
   return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
                                                        *row.kernel, device, tiling, chosen, layout);
 }

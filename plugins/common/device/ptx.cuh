@@ -90,20 +90,6 @@ KREG_DEVICE void store_if(bool condition, void* address, T value) {
 
 KREG_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// A kernel's parameters start out in memory, and a warp that meets their lines one by one waits for each in turn, some
-// 700 cycles a line. This has the block's `Warps` warps ask for all of them at once.
-template <int Warps, class Params>
-KREG_DEVICE void fetch_parameters(const Params& params, int warp) {
-  constexpr int line_words = 16;
-  constexpr int lines = ceil_div(sizeof(Params), line_words * sizeof(uint32_t));
-  uint32_t mixed = 0;
-#pragma unroll
-  for (int first = 0; first < lines; first += Warps) {
-    mixed ^= reinterpret_cast<const uint32_t*>(&params)[min(first + warp, lines - 1) * line_words];
-  }
-  if (mixed == 0x9e3779b9) __nanosleep(0);  // harmless, and keeps the loads
-}
-
 KREG_DEVICE int load_acquire(const int* address) {
   int value;
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");

@@ -27,7 +27,6 @@ class WgmmaMainloop {
 
   static KREG_DEVICE void run(const Params& params) {
     const int warp = warp_index();
-    fetch_parameters<threads / warp_size>(params, warp);
     const Pairing pairing = params.schedule.pairing();
     Ring<Config> ring(pairing != Pairing::none);
 
@@ -95,7 +94,7 @@ class WgmmaMainloop {
     const int first_row = warp / 4 * Config.atoms() * Config.atom_rows;
     Epilogue<Tile, store_config> epilogue(params.epilogue,
                                           shared + Config.staging_offset() + warp * Config.staging_bytes_per_warp);
-    if (warp < 2) prefetch_share(params.wanted[warp]);
+    if (min_blocks > 1 && warp < 2) prefetch_share(params.wanted[warp]);
 
     for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {
       const Work work = params.schedule.work(turn);

@@ -23,8 +23,11 @@ class WgmmaTiling final : public Tiling {
   const WgmmaConfig& config_;
 };
 
-// Past a few microseconds of memory traffic, the last lines asked for would hold up the first step's.
-constexpr bool worth_prefetching(int64_t input_bytes) { return input_bytes <= 6 << 20; }
+// Blocks that leave room for the next kernel's start early, with time to spare for a prefetch. Past a few microseconds
+// of memory traffic, the last lines asked for would hold up the first step's.
+constexpr bool worth_prefetching(const WgmmaConfig& config, int64_t input_bytes) {
+  return config.blocks_per_processor() > 1 && input_bytes <= 6 << 20;
+}
 
 // The TMA box of one panel. Of a shared tile, each block of the pair fetches half.
 constexpr std::array<int, 2> panel_box(const OperandTile& tile, bool shared) {
