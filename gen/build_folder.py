@@ -35,12 +35,12 @@ def prepare_plugin_folder(folder: Path, stems: Collection[str]) -> None:
 
 
 def size_report(folder: Path) -> str:
-    lines = [f"{'plugin':<16}{'kernels':>8}{'device bytes':>14}{'library bytes':>15}{'nvcc seconds':>14}"]
+    lines = [f"{'plugin':<16}{'kernels':>8}{'device bytes':>14}{'library bytes':>15}{'nvcc CPU seconds':>18}"]
     for manifest in sorted(folder.glob("*.toml")):
         fatbins = list(folder.glob(f"{manifest.stem}.*.fatbin"))
         kernels = sum(fatbin.with_suffix(".cu").read_bytes().count(b"__global__") for fatbin in fatbins)
         device_bytes = sum(fatbin.stat().st_size for fatbin in fatbins)
         library_bytes = (folder / f"libkreg_{manifest.stem}.so").stat().st_size
         seconds = sum(map(compile_seconds, fatbins))
-        lines.append(f"{manifest.stem:<16}{kernels:>8}{device_bytes:>14}{library_bytes:>15}{seconds:>14.1f}")
+        lines.append(f"{manifest.stem:<16}{kernels:>8}{device_bytes:>14}{library_bytes:>15}{seconds:>18.1f}")
     return "\n".join(lines)

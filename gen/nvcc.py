@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -54,10 +53,16 @@ def _depfile_text(target: Path, inputs: Sequence[Path]) -> str:
     return f"{words[0]}: {' '.join(words[1:])}\n"
 
 
+def _children_cpu_seconds() -> float:
+    """Unlike the wall clock, the same on a busy machine as on an idle one."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def _run(command: Sequence[str], source: Path) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         fatbin, depfile = Path(folder, "shard.fatbin"), Path(folder, "shard.d")
-        started = time.monotonic()
+        started = _children_cpu_seconds()
         process = subprocess.run(
             [*command, "-MD", "-MF", depfile, "-o", fatbin, source],
             stdout=subprocess.PIPE,
@@ -69,7 +74,7 @@ def _run(command: Sequence[str], source: Path) -> Result:
         if process.returncode != 0:
             raise GenError(f"nvcc failed on {source}:\n{process.stdout}")
         headers = sorted(set(_read_depfile(depfile)) - {source.resolve()})
-        return Result(headers, fatbin.read_bytes(), process.stdout, time.monotonic() - started)
+        return Result(headers, fatbin.read_bytes(), process.stdout, _children_cpu_seconds() - started)
 
 
 def compile_shard(
@@ -101,6 +106,6 @@ def compile_shard(
 
 
 def compile_seconds(fatbin: Path) -> float:
-    """What the compilation took, even if this build had it from the cache."""
+    """The CPU time that the compilation took, even if this build had it from the cache."""
     first_line = fatbin.with_suffix(".ptxas").read_text(encoding="utf-8").partition("\n")[0]
     return float(first_line.removeprefix(SECONDS_LABEL))
