@@ -18,26 +18,30 @@ def _trim(args: argparse.Namespace) -> Trim:
     return Trim(args.kernels, args.exclude_kernels, read_kernel_set(args.kernel_set) if args.kernel_set else None)
 
 
-def _targets(args: argparse.Namespace) -> list[archs.Target]:
+def _targets(args: argparse.Namespace, trim: Trim) -> list[archs.Target]:
     alias = _words(build_folder.undeclared_option("cuda_archs", args.build_root))
     if alias and args.archs and alias != args.archs:
         raise GenError("cuda_archs and gpu_archs are two names of one option: set only one")
-    return archs.choose_targets(args.archs or alias, nvcc.toolkit_archs(args.nvcc)) if args.nvcc else []
+    if not args.nvcc:
+        return []
+    made_for = trim.kernel_set.archs() if trim.kernel_set else []
+    return archs.choose_targets(args.archs or alias, nvcc.toolkit_archs(args.nvcc), made_for)
 
 
 def configure(args: argparse.Namespace) -> None:
     """Check the rows and the options, and print what Meson needs, as lines of tab-separated fields."""
     plugins = [read_plugin(path) for path in args.configs]
     trim = _trim(args)
-    targets = _targets(args)
+    targets = _targets(args, trim)
     records = [("archs", "", ",".join(map(str, targets)) or "none")]
-    if gone := trim.check(plugins):
-        records.append(("warning", "", f"{args.kernel_set}: no family that is built has {', '.join(gone)}"))
+    records += [("warning", "", f"{args.kernel_set}: {text}") for text in trim.check(plugins, targets)]
 
     stems = {plugin.name for plugin in plugins}
     for plugin in plugins:
         shards = select_shards(plugin, trim, targets)
         records += [("input", plugin.name, str(path)) for path in plugin.inputs]
+        if gone := plugin.any_shape - {kernel.name for kernel in plugin.kernels}:
+            records.append(("warning", "", f"{plugin.name}: any_shape: no row makes {', '.join(sorted(gone))}"))
         for shard in shards:
             stems.add(shard.stem)
             spills = [f"--allow-spills={kernel.name}" for kernel in shard.kernels if kernel.form.allow_spills]
@@ -49,7 +53,7 @@ def configure(args: argparse.Namespace) -> None:
         built += [kernel.name for shard in host_shards for kernel in shard.kernels]
         summary = f"{len(built)} of {len(plugin.kernels)} kernels" if plugin.kernels else "host code only"
         records.append(("summary", plugin.name, summary))
-        if plugin.trim and (trim.globs or trim.names is not None):
+        if plugin.trim and (trim.globs or trim.kernel_set):
             records += [("chosen", plugin.name, name) for name in built]
     build_folder.prepare_plugin_folder(args.folder, stems)
     print("\n".join("\t".join(record) for record in records))

@@ -116,10 +116,12 @@ def installed_gpus() -> list[int]:
     return sorted(arch for arch in archs if arch >= OLDEST_ARCH)
 
 
-def choose_targets(words: Sequence[str], toolkit_archs: Sequence[int]) -> list[Target]:
+def choose_targets(words: Sequence[str], toolkit_archs: Sequence[int], made_for: Sequence[int] = ()) -> list[Target]:
+    """`made_for` holds the architectures of a kernel set, which stand in if the default is none of them."""
     if not words:
         # A GPU newer than the Toolkit runs the PTX of the newest architecture that the Toolkit knows.
-        words = [str(min(arch, max(toolkit_archs))) for arch in installed_gpus() or [DEFAULT_ARCH]]
+        found = [min(arch, max(toolkit_archs)) for arch in installed_gpus() or [DEFAULT_ARCH]]
+        words = [str(arch) for arch in (made_for if made_for and set(made_for).isdisjoint(found) else found)]
     targets = parse_targets(words)
     for target in targets:
         if target.arch not in toolkit_archs or target.machine not in toolkit_archs:

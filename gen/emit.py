@@ -43,7 +43,7 @@ def host_source(shard: HostShard) -> str:
     return _source((kernel.form.device_header for kernel in shard.kernels), body)
 
 
-def _kernel_entry(kernel: Kernel, shard_index: int | None, *, on_host: bool) -> str:
+def _kernel_entry(kernel: Kernel, shard_index: int | None, *, on_host: bool, any_shape: bool) -> str:
     info = {
         "struct_size": "sizeof(kreg_kernel_info)",
         "name": json.dumps(kernel.name),
@@ -54,6 +54,8 @@ def _kernel_entry(kernel: Kernel, shard_index: int | None, *, on_host: bool) -> 
         "max_arch": kernel.archs.last,
         "built": int(shard_index is not None or on_host),
     }
+    if any_shape:
+        info["any_shape"] = 1
     fields = ", ".join(f".{name} = {value}" for name, value in info.items())
     return f"{{{{{fields}}}, {'nullptr' if shard_index is None else f'&shard_{shard_index}'}}}"
 
@@ -79,7 +81,10 @@ def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[Ho
             f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {shard.code.ptx_arch}}};",
         ]
     shard_of = {kernel.name: index for index, shard in enumerate(shards) for kernel in shard.kernels}
-    entries = [_kernel_entry(k, shard_of.get(k.name), on_host=k.name in functions) for k in plugin.kernels]
+    entries = [
+        _kernel_entry(k, shard_of.get(k.name), on_host=k.name in functions, any_shape=k.name in plugin.any_shape)
+        for k in plugin.kernels
+    ]
     body += _span("all_kernels", "Kernel", entries)
     for form in plugin.forms:
         rows = [

@@ -1,5 +1,6 @@
 """Checked reading of TOML, and writing that leaves an unchanged file alone."""
 
+import codecs
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ else:
 
 SOURCE_ROOT = Path(__file__).resolve().parent.parent
 FORMAT_VERSION = 1
-MAX_FILE_BYTES = 1 << 20
+MAX_FILE_BYTES = 4 << 20
 
 T = TypeVar("T")
 KIND_NAMES: dict[type, str] = {
@@ -81,7 +82,9 @@ def read_toml(path: Path, default_version: int | None = None) -> Table:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise GenError(f"{path}: larger than the limit of {MAX_FILE_BYTES} bytes")
-        table = Table(path, "", tomllib.loads(data.decode()))
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise GenError(f"{path}: is UTF-16; save it as UTF-8")
+        table = Table(path, "", tomllib.loads(data.decode("utf-8-sig")))
     except OSError as error:
         raise GenError(f"{path}: {error.strerror}") from error
     except ValueError as error:

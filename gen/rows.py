@@ -13,7 +13,7 @@ from gen.files import FORMAT_VERSION, GenError, Table, read_toml
 MAX_KERNELS = 10_000
 DEVICES = ("cpu", "cuda")
 SHARED_KEYS = ("version", "include", "forms", "lookups")
-PLUGIN_KEYS = (*SHARED_KEYS, "name", "operations", "devices", "on_request", "last_resort", "trim")
+PLUGIN_KEYS = (*SHARED_KEYS, "name", "operations", "devices", "on_request", "last_resort", "trim", "any_shape")
 TEMPLATE_KEYS = ("name", "shard", "arch", "config", "serves")
 FORM_KEYS = (
     *TEMPLATE_KEYS,
@@ -60,6 +60,7 @@ class Plugin:
     on_request: list[str]
     last_resort: bool
     trim: bool
+    any_shape: frozenset[str]
     forms: list[Form]
     kernels: list[Kernel]
     inputs: list[Path]
@@ -92,6 +93,7 @@ def read_plugin(path: Path) -> Plugin:
         on_request=_devices(top, "on_request", []),
         last_resort=top.get("last_resort", bool, False),
         trim=top.get("trim", bool, True),
+        any_shape=frozenset(top.strings("any_shape", [])),
         forms=list(forms.values()),
         kernels=list(kernels.values()),
         inputs=list(files),

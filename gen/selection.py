@@ -1,39 +1,70 @@
 """Which kernels a build compiles, and in which shards."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gen.archs import Code, Target, code_for
-from gen.files import GenError, read_toml
+from gen.files import GenError, Table, read_toml
 from gen.rows import Kernel, Plugin
 
 
 @dataclass(frozen=True)
+class KernelSet:
+    """An architecture without a list of its own takes that of the nearest older one."""
+
+    lists: Mapping[int, frozenset[str]]  # by architecture; 0 for a list that names none
+
+    def list_for(self, arch: int) -> int | None:
+        return max((listed for listed in self.lists if listed <= arch), default=None)
+
+    def holds(self, name: str, arch: int) -> bool:
+        listed = self.list_for(arch)
+        return listed is not None and name in self.lists[listed]
+
+    def archs(self) -> list[int]:
+        return sorted(filter(None, self.lists))
+
+
+@dataclass(frozen=True)
 class Trim:
-    """Keeps what `globs` or `names` pick (all, if neither is given), less what `excluded` matches."""
+    """Keeps what `globs` or `kernel_set` pick (all, if neither is given), less what `excluded` matches."""
 
     globs: Sequence[str] = ()
     excluded: Sequence[str] = ()
-    names: frozenset[str] | None = None
+    kernel_set: KernelSet | None = None
 
-    def keeps(self, name: str) -> bool:
-        if self.names is None and not self.globs:
-            picked = True
-        else:
-            picked = name in (self.names or ()) or any(fnmatchcase(name, glob) for glob in self.globs)
+    def keeps(self, name: str, arch: int) -> bool:
+        picked = any(fnmatchcase(name, glob) for glob in self.globs) or (
+            self.kernel_set.holds(name, arch) if self.kernel_set else not self.globs
+        )
         return picked and not any(fnmatchcase(name, glob) for glob in self.excluded)
 
-    def check(self, plugins: Sequence[Plugin]) -> list[str]:
-        """Refuses a glob that matches nothing, and returns the names that are gone."""
+    def check(self, plugins: Sequence[Plugin], targets: Sequence[Target]) -> list[str]:
+        """Refuses a glob that matches nothing, and returns the warnings about the kernel set."""
         known = {kernel.name for plugin in plugins if plugin.trim for kernel in plugin.kernels}
         for option, globs in (("kernels", self.globs), ("exclude_kernels", self.excluded)):
             for glob in globs:
                 if not any(fnmatchcase(name, glob) for name in known):
                     families = ", ".join(plugin.name for plugin in plugins if plugin.trim and plugin.kernels)
                     raise GenError(f'{option}: "{glob}" matches no kernel of the families built ({families or "none"})')
-        return sorted((self.names or frozenset()) - known)
+        return list(_set_warnings(self.kernel_set, known, targets)) if self.kernel_set else []
+
+
+def _set_warnings(kernel_set: KernelSet, known: set[str], targets: Sequence[Target]) -> Iterator[str]:
+    names: set[str] = set()
+    for target in targets:
+        listed = kernel_set.list_for(target.arch)
+        advice = f"has no kernels for sm_{target.arch}; kreg trim --device sm_{target.arch} chooses them"
+        if listed is None:
+            raise GenError(f"kernel_set: {advice}")
+        if listed not in (0, target.arch):
+            yield f"{advice}. Meanwhile it takes those for sm_{listed}"
+        names |= kernel_set.lists[listed]
+    if gone := sorted(names - known):
+        yield f"no family that is built has {', '.join(gone)}"
 
 
 @dataclass(frozen=True)
@@ -53,19 +84,39 @@ class HostShard:
         return [f"-DKREG_HOST_LEVEL=level{self.level}", *([f"-march=x86-64-v{self.level}"] if self.level else [])]
 
 
-def read_kernel_set(path: Path) -> frozenset[str]:
-    """Other keys are left alone: a set may also hold the problems that it was made for."""
-    return frozenset(read_toml(path).strings("kernels"))
+def read_kernel_set(path: Path) -> KernelSet:
+    top = read_toml(path)
+    top.allow_only(("version", "kernels", "problem", "defaults"))  # the last two are the workload that it was made for
+    if not isinstance(top.items.get("kernels"), dict):
+        return KernelSet({0: _names(top, "kernels")})
+    table = top.table("kernels")
+    lists = {}
+    for key in table.items:
+        if not re.fullmatch("sm_[1-9][0-9]{1,2}", key):
+            raise table.error("must be an architecture such as sm_90", key)
+        lists[int(key.removeprefix("sm_"))] = _names(table, key)
+    return KernelSet(lists)
+
+
+def _names(table: Table, key: str) -> frozenset[str]:
+    return frozenset(name.strip().lower() for name in table.strings(key))
 
 
 def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target]) -> list[Shard]:
-    kept = {kernel.name for kernel in plugin.kernels if not plugin.trim or trim.keeps(kernel.name)}
+    wanted = {
+        kernel.name: [target for target in targets if not plugin.trim or trim.keeps(kernel.name, target.arch)]
+        for kernel in plugin.kernels
+    }
+    # Helpers stay as long as anything is left that could launch them.
+    keeps_helpers = any(wanted.values())
     shards: dict[str, Shard] = {}
     for kernel in plugin.kernels:
-        code = None if kernel.form.on_host else code_for(kernel.archs, targets)
-        # Helpers stay as long as anything is left that could launch them.
-        if code and (kernel.name in kept or (kernel.form.helper and kept)):
+        whole = code_for(kernel.archs, targets)
+        code = whole if kernel.form.helper and keeps_helpers else code_for(kernel.archs, wanted[kernel.name])
+        if code and not kernel.form.on_host:
             stem = f"{plugin.name}.{kernel.shard}.{kernel.archs.label()}"
+            if code != whole:
+                stem += ".for_" + "_".join(map(str, code.targets))
             shards.setdefault(stem, Shard(stem, code, [])).kernels.append(kernel)
     return list(shards.values())
 
@@ -78,7 +129,7 @@ def select_host_shards(plugin: Plugin, trim: Trim, cpu_family: str) -> list[Host
         if (
             kernel.form.on_host
             and (level == 0 or cpu_family == "x86_64")
-            and (not plugin.trim or trim.keeps(kernel.name))
+            and (not plugin.trim or trim.keeps(kernel.name, 0))
         ):
             stem = f"{plugin.name}.{kernel.shard}.level{level}"
             shards.setdefault(stem, HostShard(stem, level, [])).kernels.append(kernel)

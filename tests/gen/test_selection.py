@@ -7,11 +7,12 @@ from unittest import mock
 from gen import emit
 from gen.archs import ArchRange, Target, choose_targets, code_for, parse_targets
 from gen.files import SOURCE_ROOT, GenError, read_toml
-from gen.selection import Trim, read_kernel_set, select_host_shards, select_shards
+from gen.selection import KernelSet, Trim, read_kernel_set, select_host_shards, select_shards
 from tests.gen.toy import HELPER, ToyCase
 
 ROWS = '{ type = ["f16", "s8"], tile = ["8", "16"] }'
 HOPPER = [Target(90, 90)]
+EMPTY = KernelSet({0: frozenset()})
 
 
 class ArchsTest(unittest.TestCase):
@@ -40,6 +41,11 @@ class ArchsTest(unittest.TestCase):
             with self.subTest(found=found), mock.patch("gen.archs.installed_gpus", return_value=found):
                 self.assertEqual([target.arch for target in choose_targets([], [75, 80, 86, 90])], expected)
 
+    def test_a_set_for_other_gpus_gives_the_default(self) -> None:
+        with mock.patch("gen.archs.installed_gpus", return_value=[]):
+            self.assertEqual(choose_targets([], [75, 80, 90], made_for=[80, 90]), HOPPER)
+            self.assertEqual(choose_targets([], [75, 80, 90], made_for=[75, 80]), parse_targets(["75", "80"]))
+
     def test_bad_targets_are_refused(self) -> None:
         for words, message in {
             "sm_90": "give numbers",
@@ -59,22 +65,51 @@ class TrimTest(ToyCase):
         return [kernel.name for shard in shards for kernel in shard.kernels]
 
     def test_globs_and_names_add_up_and_exclusions_win(self) -> None:
-        trim = Trim(globs=["*_f16_*"], excluded=["*_16"], names=frozenset(["toy_s8_8"]))
+        trim = Trim(globs=["*_f16_*"], excluded=["*_16"], kernel_set=KernelSet({0: frozenset(["toy_s8_8"])}))
         self.assertEqual(self.built(trim), ["toy_f16_8", "toy_s8_8", "finish"])
 
     def test_helpers_go_only_with_the_last_kernel(self) -> None:
         self.assertIn("finish", self.built(Trim(excluded=["finish"])))
-        self.assertEqual(self.built(Trim(names=frozenset())), [])
+        self.assertEqual(self.built(Trim(kernel_set=EMPTY)), [])
 
     def test_a_plugin_may_be_exempt(self) -> None:
-        self.assertEqual(len(self.built(Trim(names=frozenset()), top="trim = false")), 5)
+        self.assertEqual(len(self.built(Trim(kernel_set=EMPTY), top="trim = false")), 5)
 
     def test_an_idle_glob_is_an_error_and_a_gone_name_is_not(self) -> None:
         plugins = [self.plugin(ROWS)]
         with self.assertRaisesRegex(GenError, 'exclude_kernels: "toy" matches no kernel'):
-            Trim(excluded=["toy"]).check(plugins)
-        names = read_kernel_set(self.write("set.toml", 'version = 1\nkernels = ["toy_s8_8", "gone"]\nproblems = []'))
-        self.assertEqual(Trim(names=names).check(plugins), ["gone"])
+            Trim(excluded=["toy"]).check(plugins, HOPPER)
+        names = read_kernel_set(self.write("set.toml", 'version = 1\nkernels = ["toy_s8_8", "gone"]\nproblem = []'))
+        self.assertEqual(Trim(kernel_set=names).check(plugins, HOPPER), ["no family that is built has gone"])
+
+    def test_each_architecture_gets_its_own_list(self) -> None:
+        text = 'version = 1\nkernels.sm_80 = ["toy_s8_8", "toy_s8_16"]\nkernels.sm_90 = ["toy_s8_8"]'
+        trim = Trim(kernel_set=read_kernel_set(self.write("set.toml", text)))
+        plugin = self.plugin(ROWS)
+        shards = select_shards(plugin, trim, parse_targets(["80", "90"]))
+        self.assertEqual(
+            {kernel.name: shard.code.manifest_names() for shard in shards for kernel in shard.kernels},
+            {"toy_s8_8": ["sm_80", "sm_90", "compute_90"], "toy_s8_16": ["sm_80", "compute_80"]},
+        )
+        self.assertEqual(self.built(trim), ["toy_s8_8", "finish"])
+        self.assertIn("takes those for sm_80", trim.check([plugin], parse_targets(["86"]))[0])
+        with self.assertRaisesRegex(GenError, "kreg trim --device sm_75"):
+            trim.check([plugin], parse_targets(["75"]))
+
+    def test_a_bad_set_is_refused(self) -> None:
+        for text, message in {
+            "version = 2\nkernels = []": "is 2, but this kreg reads version 1",
+            "version = 1\nkernel = []": "kernel: unknown key",
+            "version = 1\nkernels.hopper = []": "kernels.hopper: must be an architecture",
+            "#" * (5 << 20): "larger than the limit",
+        }.items():
+            with self.subTest(message), self.assertRaisesRegex(GenError, message):
+                read_kernel_set(self.write("set.toml", text))
+
+    def test_the_table_marks_the_any_shape_kernels(self) -> None:
+        table = emit.host_table(self.plugin(ROWS, top='any_shape = ["toy_s8_8"]'), [])
+        marks = [".any_shape = 1" in line for line in table.splitlines() if ".name =" in line]
+        self.assertEqual(marks, [False, False, True, False])
 
     def test_trimming_removes_only_device_code(self) -> None:
         plugin = self.plugin(ROWS)
