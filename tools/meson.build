@@ -32,9 +32,11 @@ harness_dep = declare_dependency(
 )
 
 kreg_cli = executable('kreg',
+  'cli/any_shape.cpp',
   'cli/check.cpp',
   'cli/collectives.cpp',
   'cli/inspect.cpp',
+  'cli/kernel_set.cpp',
   'cli/latency.cpp',
   'cli/main.cpp',
   'cli/output.cpp',
@@ -42,6 +44,8 @@ kreg_cli = executable('kreg',
   'cli/run.cpp',
   'cli/selection.cpp',
   'cli/supervisor.cpp',
+  'cli/trim.cpp',
+  'cli/tune.cpp',
   dependencies: [harness_dep, cli11_dep],
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',

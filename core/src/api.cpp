@@ -18,11 +18,6 @@ struct kreg_plan : Plan {
 
 namespace {
 
-std::span<const char* const> strings_of(const char* const* strings, size_t count, const char* name) {
-  if (count != 0) required(strings, name);
-  return {strings, count};
-}
-
 template <class Struct>
 void set_defaults(Struct* target, size_t struct_size) {
   if (target != nullptr && struct_size >= sizeof(size_t)) write_struct(Struct{}, target, struct_size);
@@ -87,8 +82,7 @@ kreg_status kreg_device_find(const char* name, kreg_device* device) {
 kreg_status kreg_registry_open(const kreg_options* options, kreg_registry** registry) {
   return guarded([&] {
     kreg_registry*& result = cleared(registry, "registry");
-    const kreg_options given = options != nullptr ? read_struct(options, "options") : kreg_options{};
-    result = new kreg_registry(strings_of(given.paths, given.path_count, "paths"));
+    result = new kreg_registry(options != nullptr ? read_struct(options, "options") : kreg_options{});
   });
 }
 
@@ -148,7 +142,8 @@ kreg_status kreg_plan_create(kreg_registry* registry, const kreg_problem* proble
   return guarded([&] {
     kreg_plan*& result = cleared(plan, "plan");
     const Request request(read_struct(problem, "problem"));
-    result = new kreg_plan(required(registry, "registry"), request, read_device(device));
+    required(registry, "registry").record(request.resolved().problem);
+    result = new kreg_plan(*registry, request, read_device(device));
   });
 }
 

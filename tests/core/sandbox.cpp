@@ -16,7 +16,7 @@ Sandbox::Sandbox() {
   std::string name = fs::temp_directory_path() / "kreg-core-XXXXXX";
   REQUIRE(mkdtemp(name.data()) != nullptr);
   folder_ = fs::canonical(name);
-  unsetenv("KREG_PATH");
+  for (const char* variable : {"KREG_PATH", "KREG_CONFIG", "KREG_RECORD"}) unsetenv(variable);
 }
 
 Sandbox::~Sandbox() {
@@ -29,6 +29,11 @@ std::string Sandbox::write(const std::string& name, std::string_view text) const
   fs::create_directories(path.parent_path());
   std::ofstream(path, std::ios::binary) << text;
   return path;
+}
+
+std::string Sandbox::read(const std::string& name) const {
+  std::ifstream file(folder_ / name, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 void Sandbox::add_manifest(const std::string& name, const std::string& rest) const {
@@ -53,14 +58,14 @@ Script& Sandbox::add_plugin(const std::string& name, const std::string& rest) co
   return script;
 }
 
-Registry Sandbox::open() const {
+Registry Sandbox::open(const kreg_options& options) const {
   const fs::path own = Registry::open().paths().back();
   std::error_code absent;
   for (const fs::path& path : fs::directory_iterator(own, absent)) {
     if (path.extension() != ".toml") continue;
     write("hiding" / path.filename(), "name = '" + path.stem().string() + "'\nabi = 1\nlibrary = ''\noperations = []");
   }
-  return Registry::open({folder_, folder_ / "hiding"});
+  return Registry::open({folder_, folder_ / "hiding"}, options);
 }
 
 kreg_candidate candidate(const char* kernel, double estimated_us, int64_t variant, size_t workspace_bytes) {

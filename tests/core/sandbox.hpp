@@ -24,6 +24,7 @@ class Sandbox {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   // Returns the file's path.
   std::string write(const std::string& name, std::string_view text) const;
+  [[nodiscard]] std::string read(const std::string& name) const;
 
   // A manifest for lib<name>.so, with `rest` after its name, ABI and library.
   void add_manifest(const std::string& name, const std::string& rest = gemm_on_cpu) const;
@@ -34,7 +35,7 @@ class Sandbox {
   Script& add_plugin(const std::string& name, const std::string& rest = gemm_on_cpu) const;
 
   // A registry in which the build's own plugins are hidden.
-  [[nodiscard]] Registry open() const;
+  [[nodiscard]] Registry open(const kreg_options& options = {}) const;
 
  private:
   std::filesystem::path folder_;

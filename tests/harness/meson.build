@@ -1,12 +1,13 @@
 flawed_install_dir = fixture_install_dir / 'harness'
+flawed_manifest = fs.copyfile('flawed.toml',
+  install: install_tests, install_dir: flawed_install_dir, install_tag: 'tests')
 flawed_plugin = shared_library('kreg_flawed', 'flawed.cpp', '../../tools/harness/numbers.cpp',
   include_directories: '../../tools',
   dependencies: plugin_host_dep,
+  link_depends: flawed_manifest,
   gnu_symbol_visibility: 'inlineshidden',
   install: install_tests, install_dir: flawed_install_dir, install_tag: 'tests',
 )
-configure_file(input: 'flawed.toml', output: 'flawed.toml', copy: true,
-  install: install_tests, install_dir: flawed_install_dir, install_tag: 'tests')
 
 test_suites += {
   'name': 'harness',

@@ -53,10 +53,11 @@ void report(const KernelInfo& kernel, const Conformance& result, bool as_json) {
 ExitCode check(const Options& options) {
   const KernelInfo* kernel = nullptr;
   Conformance result;
-  Supervisor supervisor(options, [&](const harness::KernelName& suspect, const std::string& what) {
-    result.breaches.insert(result.breaches.begin(), {result.under_way, suspect, what});
-    report(*kernel, result, options.json);
-  });
+  Supervisor supervisor(options, open_registry(options),
+                        [&](const harness::KernelName& suspect, const std::string& what) {
+                          result.breaches.insert(result.breaches.begin(), {result.under_way, suspect, what});
+                          report(*kernel, result, options.json);
+                        });
   harness::Rig& rig = supervisor.rig();
   harness::Checker checker(rig);
 

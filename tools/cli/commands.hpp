@@ -15,6 +15,8 @@ struct Options {
 
   bool json = false;
   std::vector<std::string> paths;
+  std::string config;
+  std::string tuning;
   std::string device;
 
   std::vector<std::string> problems;
@@ -35,6 +37,10 @@ struct Options {
   std::string plugin;
   std::string kernels = "*";
   bool quick = false;
+
+  std::string output;
+  std::vector<std::string> targets;  // the devices to trim for
+  bool exact = false;
 };
 
 ExitCode list(const Options& options);
@@ -44,6 +50,8 @@ ExitCode run(const Options& options);
 ExitCode bench(const Options& options);
 ExitCode latency(const Options& options);
 ExitCode check(const Options& options);
+ExitCode tune(const Options& options);
+ExitCode trim(const Options& options);
 
 // Runs a command, and turns what it throws into a message and an exit code.
 ExitCode guarded(const std::function<ExitCode()>& command);

@@ -6,11 +6,6 @@
 namespace kreg::cli {
 namespace {
 
-harness::KernelName name_in(const Verdict& verdict) {
-  if (!verdict.candidate) return {verdict.plugin, "", 0, ""};
-  return {verdict.plugin, verdict.candidate->kernel, verdict.candidate->variant, verdict.variant};
-}
-
 Json verdict_json(const Verdict& verdict) {
   Json json;
   json.text("plugin", verdict.plugin);
@@ -21,6 +16,7 @@ Json verdict_json(const Verdict& verdict) {
     json.number("estimated_us", candidate->estimated_us).integer("workspace_bytes", candidate->workspace_bytes);
     json.integer("blocks", candidate->blocks).integer("threads", candidate->threads);
     json.integer("shared_bytes", candidate->shared_bytes).boolean("built", candidate->built != 0);
+    json.boolean("tuned", verdict.tuned);
   }
   return verdict.declined.empty() ? json : json.text("reason", verdict.declined);
 }
@@ -45,7 +41,7 @@ std::string verdict_line(const Verdict& verdict, bool first) {
   const size_t workspace = verdict.candidate->workspace_bytes;
   return format("  %-8s  %s: about %s us", first ? "chosen" : "also", who.c_str(),
                 rough(verdict.candidate->estimated_us).c_str()) +
-         (workspace == 0 ? "" : format(", %zu bytes of workspace", workspace));
+         (workspace == 0 ? "" : format(", %zu bytes of workspace", workspace)) + (verdict.tuned ? ", tuned" : "");
 }
 
 void print_explanation(const Item& item, const Explanation& explanation, bool everything) {
@@ -93,7 +89,7 @@ void report_devices(const std::vector<Device>& devices, const std::string& no_gp
 }  // namespace
 
 ExitCode list(const Options& options) {
-  const Registry registry = Registry::open(options.paths);
+  const Registry registry = open_registry(options);
   const std::vector<KernelInfo> kernels = registry.kernels();
   if (options.json) {
     for (const KernelInfo& kernel : kernels) {
@@ -120,7 +116,7 @@ ExitCode list(const Options& options) {
 }
 
 ExitCode doctor(const Options& options) {
-  const Registry registry = Registry::open(options.paths);
+  const Registry registry = open_registry(options);
   if (!options.json) print(std::string("kreg ") + kreg_version());
   std::string no_gpu;
   const std::vector<Device> devices = find_devices(no_gpu);
@@ -150,7 +146,7 @@ ExitCode doctor(const Options& options) {
 ExitCode explain(const Options& options) {
   const Selection selection(options);
   const Device device = find_device(options);
-  const Registry registry = Registry::open(options.paths);
+  const Registry registry = open_registry(options);
   if (!options.json) print(describe(device));
   ExitCode code = exit_ok;
   for (const Item& item : selection.items()) {

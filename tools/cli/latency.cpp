@@ -17,7 +17,8 @@ namespace {
 constexpr const char* row_format = "%-*s  %-14s %14s %12s %10s %10s  %s";
 
 ExitCode measure(const Options& options, const Selection& selection, const Item& item, const Problem& problem) {
-  const harness::Latency latency = harness::measure_latency(problem, find_device(options), options.paths);
+  const harness::Latency latency =
+      harness::measure_latency(problem, find_device(options), [&] { return open_registry(options); });
   if (options.json) {
     Json json = problem_json(item, latency.name, Status::ok);
     json.number("first_ms", latency.first_ms).number("first_resident_mb", latency.first_resident_mb);

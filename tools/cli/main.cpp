@@ -34,9 +34,7 @@ class CommandLine {
     take_transport(bench);
     take_supervision(bench);
     bench.add_option("--vs", options.peer, "Time this plugin too, at its best")->type_name("PLUGIN");
-    bench.add_option("--seconds", options.seconds, "Time to spend measuring each problem")
-        ->check(CLI::Range(0.0, 3600.0))
-        ->capture_default_str();
+    take_seconds(bench);
     bench.add_flag("--latency", options.latency, "Measure the host's side: the first call, a run, and planning")
         ->excludes("--all-kernels");
 
@@ -46,6 +44,22 @@ class CommandLine {
     check.add_flag("--quick", options.quick, "One small problem a kernel, in exact allocations: for compute-sanitizer");
     take_device_and_shard(check);
     take_supervision(check);
+
+    CLI::App& tune = add("tune", "Check and time the candidates, and store the winners", kreg::cli::tune);
+    take_rows(tune);
+    take_output(tune, "The tuning file to make or add to");
+    take_device_and_shard(tune);
+    take_supervision(tune);
+    take_seconds(tune);
+
+    CLI::App& trim = add("trim", "Write the kernel set that these problems need; needs no GPU", kreg::cli::trim);
+    take_rows(trim);
+    take_output(trim, "The kernel set to write");
+    trim.add_option("--device", options.targets,
+                    "Such as sm_80,sm_90 or cuda (default: those of the tuning file, else a GPU, else sm_90)")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    trim.add_flag("--exact", options.exact, "Keep no any-shape kernels: other sizes may then not run");
   }
 
   int execute(int argc, char** argv) {
@@ -68,6 +82,8 @@ class CommandLine {
         ->type_name("FOLDER")
         ->check(CLI::ExistingDirectory)
         ->allow_extra_args(false);
+    app.add_option("--config", options_.config, "A host's kreg.toml (default: KREG_CONFIG)")->type_name("FILE");
+    app.add_option("--tuning", options_.tuning, "A file from kreg tune (default: the config's)")->type_name("FILE");
     return app;
   }
 
@@ -79,11 +95,15 @@ class CommandLine {
         ->type_name("I/N");
   }
 
-  void take_problems(CLI::App& app, const char* all_kernels) {
+  void take_rows(CLI::App& app) {
     app.add_option("PROBLEMS", options_.problems, "Workload files and key=value words")->required();
     app.add_option("--filter", options_.filters, "Only the rows whose name matches; may be repeated")
         ->type_name("GLOB")
         ->allow_extra_args(false);
+  }
+
+  void take_problems(CLI::App& app, const char* all_kernels) {
+    take_rows(app);
     app.add_flag("--all-kernels", options_.all_kernels, all_kernels);
     take_device_and_shard(app);
   }
@@ -92,6 +112,16 @@ class CommandLine {
     app.add_option("--transport", options_.transport,
                    "Collectives: on registered buffers, staged, or through host memory")
         ->check(CLI::IsMember({"auto", "staged", "host"}))
+        ->capture_default_str();
+  }
+
+  void take_output(CLI::App& app, const char* description) {
+    app.add_option("-o,--output", options_.output, description)->type_name("FILE")->required();
+  }
+
+  void take_seconds(CLI::App& app) {
+    app.add_option("--seconds", options_.seconds, "Time to spend measuring each problem")
+        ->check(CLI::Range(0.0, 3600.0))
         ->capture_default_str();
   }
 

@@ -9,7 +9,20 @@
 namespace kreg::cli {
 namespace {
 
-std::string quoted(std::string_view text) {
+void write_line(std::FILE* file, const std::string& line) {
+  clear_progress();
+  std::fputs((line + '\n').c_str(), file);
+  std::fflush(file);
+}
+
+bool on_terminal() {
+  static const bool terminal = isatty(STDERR_FILENO) != 0;
+  return terminal;
+}
+
+}  // namespace
+
+std::string in_quotes(std::string_view text) {
   std::string out = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') {
@@ -25,28 +38,15 @@ std::string quoted(std::string_view text) {
   return out + '"';
 }
 
-void write_line(std::FILE* file, const std::string& line) {
-  clear_progress();
-  std::fputs((line + '\n').c_str(), file);
-  std::fflush(file);
-}
-
-bool on_terminal() {
-  static const bool terminal = isatty(STDERR_FILENO) != 0;
-  return terminal;
-}
-
-}  // namespace
-
 Json& Json::raw(std::string_view key, const std::string& value) {
-  members_ += (members_.empty() ? "" : ", ") + quoted(key) + ": " + value;
+  members_ += (members_.empty() ? "" : ", ") + in_quotes(key) + ": " + value;
   return *this;
 }
 
-Json& Json::text(std::string_view key, std::string_view value) { return raw(key, quoted(value)); }
+Json& Json::text(std::string_view key, std::string_view value) { return raw(key, in_quotes(value)); }
 
 Json& Json::optional_text(std::string_view key, std::string_view value) {
-  return raw(key, value.empty() ? "null" : quoted(value));
+  return raw(key, value.empty() ? "null" : in_quotes(value));
 }
 
 Json& Json::number(std::string_view key, double value) {

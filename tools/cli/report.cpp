@@ -53,6 +53,25 @@ class Ratios {
 
 }  // namespace
 
+Row plain_row(const Item& item, Status status, const std::string& detail) {
+  Row row;
+  row.item = &item;
+  row.status = status;
+  row.detail = detail;
+  return row;
+}
+
+Row failed_row(const Item& item, const harness::KernelName& kernel, const std::string& what) {
+  Row row = plain_row(item, Status::wrong, what);
+  row.name = kernel;
+  row.chosen = false;
+  return row;
+}
+
+Row untestable_row(const Item& item, const Error& error) {
+  return plain_row(item, Status::unsupported, std::string("it cannot be checked or timed: ") + error.what());
+}
+
 Report::Report(const Options& options, const Selection& selection, bool timed)
     : options_(options), label_width_(selection.label_width()), timed_(timed) {}
 

@@ -20,6 +20,11 @@ struct Row {
   double copy_bandwidth = NAN;  // GB/s, beside a timed collective
 };
 
+Row plain_row(const Item& item, Status status, const std::string& detail);
+// Of a kernel that is wrong, faults or hangs.
+Row failed_row(const Item& item, const harness::KernelName& kernel, const std::string& what);
+Row untestable_row(const Item& item, const Error& error);
+
 class Report {
  public:
   Report(const Options& options, const Selection& selection, bool timed);

@@ -1,5 +1,6 @@
 // The commands `run` and `bench`.
 #include <algorithm>
+#include <cstdlib>
 
 #include "cli/collectives.hpp"
 #include "cli/report.hpp"
@@ -22,8 +23,10 @@ class Runner {
         selection_(options),
         report_(options, selection_, timed),
         collectives_(options, selection_, timed),
-        supervisor_(options,
-                    [this](const harness::KernelName& kernel, const std::string& what) { blame(kernel, what); }),
+        supervisor_(options, open_registry(options),
+                    [this](const harness::KernelName& kernel, const std::string& what) {
+                      report_.add(failed_row(*item_, kernel, what));
+                    }),
         rig_(supervisor_.rig()),
         checker_(rig_),
         timer_(rig_) {}
@@ -31,7 +34,10 @@ class Runner {
   ExitCode run() {
     const std::vector<Item>& items = selection_.items();
     if (!options_.peer.empty()) harness::require_plugin(rig_.registry, rig_.device, options_.peer);
-    if (!supervisor_.resumed()) report_.begin(rig_.device);
+    if (!supervisor_.resumed()) {
+      record_if_asked();
+      report_.begin(rig_.device);
+    }
     supervisor_.for_each_row(items.size(), [&](size_t index) {
       item_ = &items[index];
       show_progress(index, items.size(), item_->label);
@@ -42,19 +48,17 @@ class Runner {
   }
 
  private:
-  [[nodiscard]] Row new_row(Status status, const std::string& detail) const {
-    Row row;
-    row.item = item_;
-    row.status = status;
-    row.detail = detail;
-    return row;
-  }
-
-  void blame(const harness::KernelName& kernel, const std::string& what) {
-    Row row = new_row(Status::wrong, what);
-    row.name = kernel;
-    row.chosen = false;
-    report_.add(row);
+  // As a host that plans each problem once.
+  void record_if_asked() const {
+    kreg_options recording = registry_options(options_);
+    recording.record = std::getenv("KREG_RECORD");
+    if (recording.record == nullptr) return;
+    const Registry registry = Registry::open(options_.paths, recording);
+    for (const Item& item : selection_.items()) {
+      kreg_plan* plan = nullptr;
+      kreg_plan_create(registry.handle(), &item.problem, &rig_.device, &plan);  // the item's row will report a failure
+      kreg_plan_destroy(plan);
+    }
   }
 
   std::vector<Row> rows_of_item() {
@@ -63,19 +67,19 @@ class Runner {
     Lineup ours =
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
     if (ours.contenders.empty())
-      return {new_row(ours.unsupported.empty() ? Status::ok : Status::unsupported, ours.unsupported)};
+      return {plain_row(*item_, ours.unsupported.empty() ? Status::ok : Status::unsupported, ours.unsupported)};
     Lineup theirs;
     if (!options_.peer.empty()) {
       theirs =
           line_up(rig_.registry, harness::for_plugin(problem, options_.peer.c_str()), rig_.device, Field::all_kernels);
     }
 
-    std::vector<Row> rows(ours.contenders.size(), new_row(Status::ok, ""));
+    std::vector<Row> rows(ours.contenders.size(), plain_row(*item_, Status::ok, ""));
     try {
       checker_.check(problem, ours.contenders);
       if (timed_) time(ours, theirs, rows);
     } catch (const Error& error) {
-      return {new_row(Status::unsupported, std::string("it cannot be checked or timed: ") + error.what())};
+      return {untestable_row(*item_, error)};
     }
     for (size_t i = 0; i < rows.size(); ++i) {
       const Contender& contender = ours.contenders[i];

@@ -53,6 +53,13 @@ int Selection::label_width() const {
   return static_cast<int>(std::min<size_t>(width, 56));
 }
 
+kreg_options registry_options(const Options& options) {
+  const auto if_given = [](const std::string& path) { return path.empty() ? nullptr : path.c_str(); };
+  return {.config = if_given(options.config), .tuning = if_given(options.tuning), .record = ""};
+}
+
+Registry open_registry(const Options& options) { return Registry::open(options.paths, registry_options(options)); }
+
 Device find_device(const Options& options) {
   return Device::find(options.device.empty() ? nullptr : options.device.c_str());
 }
@@ -69,6 +76,11 @@ std::string describe(const Device& device) {
 const char* name_of(Status status) {
   if (status == Status::ok) return "ok";
   return status == Status::wrong ? "wrong" : "unsupported";
+}
+
+harness::KernelName name_in(const Verdict& verdict) {
+  if (!verdict.candidate) return {verdict.plugin, "", 0, ""};
+  return {verdict.plugin, verdict.candidate->kernel, verdict.candidate->variant, verdict.variant};
 }
 
 std::string describe(const harness::KernelName& name) {

@@ -30,6 +30,10 @@ class Selection {
   std::vector<Item> items_;
 };
 
+// What --config and --tuning say. The harness's own plans are never recorded.
+kreg_options registry_options(const Options& options);
+Registry open_registry(const Options& options);
+
 Device find_device(const Options& options);
 std::string describe(const Device& device);
 
@@ -43,6 +47,7 @@ std::vector<T> shard_of(const std::vector<T>& all, const Options& options) {
 enum class Status { ok, wrong, unsupported };
 
 const char* name_of(Status status);
+harness::KernelName name_in(const Verdict& verdict);
 // The kernel with its variant, if it has one.
 std::string describe(const harness::KernelName& name);
 // The members that every command prints for a problem.

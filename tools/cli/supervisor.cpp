@@ -20,10 +20,10 @@ ExitCode guarded(const std::function<ExitCode()>& command) {
   }
 }
 
-Supervisor::Supervisor(const Options& options, Blame blame)
+Supervisor::Supervisor(const Options& options, Registry registry, Blame blame)
     : options_(options),
       blame_(std::move(blame)),
-      registry_(Registry::open(options.paths)),
+      registry_(std::move(registry)),
       rig_(registry_, find_device(options),
            {.fence = options.quick ? harness::Fence::allocation : harness::Fence::guard_zones,
             .timeout_seconds = options.timeout,

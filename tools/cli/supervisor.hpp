@@ -13,7 +13,7 @@ class Supervisor {
   // Reports the row under way as wrong. For a hang it is called on another thread, while this one waits for the device.
   using Blame = std::function<void(const harness::KernelName& kernel, const std::string& what)>;
 
-  Supervisor(const Options& options, Blame blame);
+  Supervisor(const Options& options, Registry registry, Blame blame);
 
   [[nodiscard]] harness::Rig& rig() { return rig_; }
   // True in a process that took over after a fault.

@@ -69,7 +69,7 @@ double us_per_new_shape(const Registry& registry, const Problem& problem, const 
 
 }  // namespace
 
-Latency measure_latency(const Problem& problem, const Device& device, const std::vector<std::string>& paths) {
+Latency measure_latency(const Problem& problem, const Device& device, const std::function<Registry()>& open_registry) {
   const std::unique_ptr<Machine> machine = Machine::open(device);
   Stage stage(*machine, Fence::guard_zones);
   stage.place(problem);
@@ -81,7 +81,7 @@ Latency measure_latency(const Problem& problem, const Device& device, const std:
 
   const double resident_before = resident_mb();
   const Stopwatch first;
-  const Registry registry = Registry::open(paths);
+  const Registry registry = open_registry();
   const Plan plan = registry.plan(problem, device);
   workspace.reserve(plan.workspace_bytes());
   const Work call = [&] { plan.run(operands, {workspace.data(), plan.workspace_bytes()}, machine->stream()); };

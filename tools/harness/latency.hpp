@@ -1,6 +1,8 @@
 // What a host pays on its own side of the bus.
 #pragma once
 
+#include <functional>
+
 #include <vector>
 
 #include "harness/contender.hpp"
@@ -17,7 +19,7 @@ struct Latency {
   double plan_us = 0;  // of a shape not seen before; NaN if the problem has no valid neighbours
 };
 
-// Meaningful only in a process that has opened no registry yet. `paths` go to Registry::open.
-Latency measure_latency(const Problem& problem, const Device& device, const std::vector<std::string>& paths);
+// Meaningful only in a process that has opened no registry yet.
+Latency measure_latency(const Problem& problem, const Device& device, const std::function<Registry()>& open_registry);
 
 }  // namespace kreg::harness

@@ -20,7 +20,8 @@ std::string objection_to(const Plugin& plugin, const kreg_device& device, bool n
 const Provider& bind_provider(const Registry& registry, const kreg_device& device, std::string_view name) {
   if (device.ordinal < 0) fail(KREG_NO_DEVICE, "sm_", device.arch, " is a description, on which no rank can run");
   std::string reasons;
-  for (const Plugin& plugin : registry.plugins()) {
+  for (const Plugin* ranked : registry.ranked_plugins()) {
+    const Plugin& plugin = *ranked;
     if (!name.empty() && lower_case(name) != plugin.manifest().name) continue;
     const std::string objection = objection_to(plugin, device, !name.empty());
     if (objection.empty()) return *plugin.provider();

@@ -61,7 +61,7 @@ void check_buffers(kreg_call& call, int rank, const Resolved& resolved) {
 
 }  // namespace
 
-void settle_call(kreg_call& call, int rank, int size, const Provider& provider) {
+kreg_problem settle_call(kreg_call& call, int rank, int size, const Provider& provider) {
   if (!contains(collectives, call.op)) {
     fail(KREG_INVALID, "op: must be one of ", list_values(*find_key("op"), collectives));
   }
@@ -79,6 +79,7 @@ void settle_call(kreg_call& call, int rank, int size, const Provider& provider) 
   if (const Key* key = provider.vocabulary.first_unknown(resolved)) {
     fail(KREG_UNSUPPORTED, provider.name, ": ", provider.vocabulary.why_unknown(resolved, *key));
   }
+  return resolved.problem;
 }
 
 }  // namespace kreg::core

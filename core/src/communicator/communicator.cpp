@@ -51,7 +51,11 @@ kreg_communicator_id make_communicator_id(const Registry& registry, const kreg_d
 
 Communicator::Communicator(const Registry& registry, const kreg_communicator_id& id, int rank, int size,
                            const kreg_device& device, kreg_communicator_options options)
-    : provider_(bind_provider(registry, device, plugin_of(id))), kind_(device.kind), rank_(rank), size_(size) {
+    : provider_(bind_provider(registry, device, plugin_of(id))),
+      recorder_(registry.recorder()),
+      kind_(device.kind),
+      rank_(rank),
+      size_(size) {
   if (size < 1) fail(KREG_INVALID, "size: must be at least 1, not ", size);
   if (rank < 0 || rank >= size) fail(KREG_INVALID, "rank: must be from 0 to ", size - 1, ", not ", rank);
   settle_options(options);
@@ -78,7 +82,8 @@ void Communicator::deregister_buffer(void* buffer) const {
 void Communicator::submit(std::span<Part> group) {
   for (Part& part : group) {
     const Communicator& owner = *part.communicator;
-    settle_call(part.call, owner.rank_, owner.size_, owner.provider_);
+    const kreg_problem problem = settle_call(part.call, owner.rank_, owner.size_, owner.provider_);
+    if (owner.recorder_) owner.recorder_->add(problem);
   }
   // The CPU's calls go last, since they block.
   const auto order = [](const Part& part) {

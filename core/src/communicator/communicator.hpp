@@ -35,6 +35,7 @@ class Communicator {
   static void submit_to_one_provider(std::span<const Part> parts);
 
   Provider provider_;  // a copy, since the registry may go first
+  std::shared_ptr<Recorder> recorder_;
   kreg_device_kind kind_;
   int rank_;
   int size_;

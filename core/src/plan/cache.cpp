@@ -34,8 +34,12 @@ void PlanCache::run(const Registry& registry, kreg_problem problem, const kreg_d
   set_scalars(identity.problem, classes_of(scalars));
   identity.hash = hash_keys(identity.problem) ^ std::hash<std::string_view>()(figures_of(device));
   SharedPlan plan = find(identity);
-  if (!plan) {
-    plan = std::make_shared<const Plan>(registry, Request(problem), device);
+  if (plan) {
+    registry.record(problem);
+  } else {
+    const Request request(problem);
+    registry.record(problem);
+    plan = std::make_shared<const Plan>(registry, request, device);
     insert(identity, plan);
   }
   plan->run(operands, workspace, stream);

@@ -45,6 +45,11 @@ std::string objection_text(const Findings::Candidate& found, const kreg_problem&
   return {};
 }
 
+std::string what_to_add(const Offer& best, const kreg_device& device) {
+  return concat("\n  to serve it, build with ", best.candidate.kernel, " in -Dkernels and ", device.arch,
+                " in -Dcuda_archs, or add the problem to those given to `kreg trim`");
+}
+
 [[noreturn]] void fail_unserved(const Registry& registry, const Request& request, const kreg_device& device,
                                 const Findings& findings) {
   const kreg_problem& problem = request.resolved().problem;
@@ -62,6 +67,9 @@ std::string objection_text(const Findings::Candidate& found, const kreg_problem&
   if (findings.candidates.empty() && findings.refusals.empty()) {
     message += concat("\n  no plugin ", problem.plugin != nullptr ? concat("named ", problem.plugin, " ") : "",
                       "was found in ", join(registry.folders(), ", "));
+  }
+  if (!findings.candidates.empty() && findings.candidates.front().objection == Objection::not_built) {
+    message += what_to_add(findings.candidates.front().offer, device);
   }
   throw Failure(KREG_UNSUPPORTED, message);
 }
@@ -92,10 +100,13 @@ void explain(const Registry& registry, const Request& request, const kreg_device
              void* context) {
   const Findings findings = gather(registry, request, device);
   const bool computes = !contains(collectives, request.resolved().problem.op);
-  const auto show = [&](const char* plugin, const kreg_candidate* candidate, const char* variant,
-                        const std::string& declined) {
-    const kreg_verdict verdict{sizeof(kreg_verdict), plugin, candidate, variant,
-                               declined.empty() ? nullptr : declined.c_str()};
+  const auto show = [&](const char* plugin, const Offer* offer, const char* variant, const std::string& declined) {
+    const kreg_verdict verdict{sizeof(kreg_verdict),
+                               plugin,
+                               offer != nullptr ? &offer->candidate : nullptr,
+                               variant,
+                               declined.empty() ? nullptr : declined.c_str(),
+                               offer != nullptr && offer->tuned};
     if (visit != nullptr) visit(context, &verdict);
   };
   for (const Findings::Candidate& found : findings.candidates) {
@@ -104,7 +115,7 @@ void explain(const Registry& registry, const Request& request, const kreg_device
     if (computes && offer.plugin != nullptr && offer.plugin->provider()->compute.describe != nullptr) {
       offer.plugin->provider()->compute.describe(&offer.candidate, variant.data(), variant.size());
     }
-    show(offer.plugin_name(), &offer.candidate, variant.data(), objection_text(found, request.resolved().problem));
+    show(offer.plugin_name(), &offer, variant.data(), objection_text(found, request.resolved().problem));
   }
   for (const auto& [plugin, reason] : findings.refusals) show(plugin->manifest().name.c_str(), nullptr, "", reason);
   if (findings.candidates.empty() || findings.candidates.front().objection != Objection::none) {

@@ -24,6 +24,7 @@ class Request {
 struct Offer {
   const Plugin* plugin = nullptr;  // null for an empty output, which needs none
   kreg_candidate candidate{};
+  bool tuned = false;
 
   [[nodiscard]] const char* plugin_name() const;
 };

@@ -13,10 +13,20 @@ namespace {
 
 class Survey {
  public:
-  Survey(const Request& request, const kreg_device& device, Findings* findings)
-      : request_(request), problem_(request.resolved().problem), device_(device), findings_(findings) {}
+  Survey(const Registry& registry, const Request& request, const kreg_device& device, Findings* findings)
+      : request_(request),
+        problem_(request.resolved().problem),
+        device_(device),
+        findings_(findings),
+        winner_(registry.tuning().find(problem_, device)),
+        untrimmed_(registry.is_untrimmed()) {}
 
   [[nodiscard]] const std::optional<Offer>& best() const { return best_; }
+
+  [[nodiscard]] bool could_win(const Plugin& plugin) const {
+    if (winner_ != nullptr && winner_->plugin == plugin.manifest().name) return true;
+    return !best_ || (!best_->tuned && plugin.rank() <= best_->plugin->rank());
+  }
 
   void ask(const Plugin& plugin) {
     plugin_ = &plugin;
@@ -49,7 +59,7 @@ class Survey {
     } else if (!contains(manifest.devices, device_.kind)) {
       decline([&] { return concat("does not run on ", device_.kind == KREG_DEVICE_CPU ? "the CPU" : "a GPU"); });
     } else if (contains(manifest.on_request, device_.kind) && !named) {
-      decline([&] { return concat("serves only when named, as by plugin=", manifest.name); });
+      decline([&] { return concat("serves only when named, as by plugin=", manifest.name, ", or enabled"); });
     } else {
       has_code_ = manifest.has_code_for(device_);
       if (has_code_ || is_description()) return true;
@@ -87,6 +97,9 @@ class Survey {
     if (offer.candidate.kernel == nullptr) return;
     offered_ = true;
     if (std::isnan(offer.candidate.estimated_us)) offer.candidate.estimated_us = HUGE_VAL;
+    offer.tuned = winner_ != nullptr && winner_->variant == offer.candidate.variant &&
+                  strcasecmp(winner_->kernel.c_str(), offer.candidate.kernel) == 0 &&
+                  winner_->plugin == plugin_->manifest().name;
     const Objection objection = objection_to(offer.candidate);
     if (objection == Objection::none && (!best_ || ranks_before(offer, *best_))) best_ = offer;
     if (findings_ != nullptr) findings_->candidates.push_back({offer, objection});
@@ -101,7 +114,8 @@ class Survey {
         candidate.workspace_bytes > static_cast<size_t>(problem_.max_workspace)) {
       return Objection::workspace;
     }
-    const bool counts_as_built = has_code_ ? candidate.built != 0 : is_description();
+    const bool counts_as_built =
+        (has_code_ && candidate.built != 0) || (is_description() && (untrimmed_ || !has_code_));
     return counts_as_built ? Objection::none : Objection::not_built;
   }
 
@@ -111,6 +125,8 @@ class Survey {
   const kreg_problem& problem_;
   const kreg_device& device_;
   Findings* findings_;
+  const Winner* winner_;
+  bool untrimmed_;
   std::optional<Offer> best_;
   bool out_of_memory_ = false;
 
@@ -124,7 +140,7 @@ class Survey {
 
 bool ranks_before(const Offer& left, const Offer& right) {
   const auto cost = [](const Offer& offer) {
-    return std::pair(offer.plugin->manifest().last_resort, offer.candidate.estimated_us);
+    return std::tuple(!offer.tuned, offer.plugin->rank(), offer.candidate.estimated_us);
   };
   if (cost(left) != cost(right)) return cost(left) < cost(right);
   const auto identity = [](const Offer& offer) {
@@ -136,12 +152,9 @@ bool ranks_before(const Offer& left, const Offer& right) {
 
 std::optional<Offer> survey(const Registry& registry, const Request& request, const kreg_device& device,
                             Findings* findings) {
-  Survey round(request, device, findings);
-  for (const bool last_resort : {false, true}) {
-    if (round.best() && findings == nullptr) break;
-    for (const Plugin& plugin : registry.plugins()) {
-      if (plugin.manifest().last_resort == last_resort) round.ask(plugin);
-    }
+  Survey round(registry, request, device, findings);
+  for (const Plugin* plugin : registry.ranked_plugins()) {
+    if (findings != nullptr || round.could_win(*plugin)) round.ask(*plugin);
   }
   return round.best();
 }

@@ -76,6 +76,11 @@ kreg_scalars classes_of(kreg_scalars scalars) {
   return scalars;
 }
 
+kreg_problem with_scalar_classes(kreg_problem problem) {
+  set_scalars(problem, classes_of(scalars_of(problem)));
+  return problem;
+}
+
 void check_zero_points(const kreg_problem& resolved, const kreg_scalars& scalars) {
   for (const ZeroPoint& zero_point : zero_points) {
     const int64_t value = scalars.*zero_point.in_scalars;

@@ -10,6 +10,7 @@ void set_scalars(kreg_problem& problem, const kreg_scalars& scalars);
 
 // Replaces each number with one that stands for its class: zero, one, whole or other.
 kreg_scalars classes_of(kreg_scalars scalars);
+kreg_problem with_scalar_classes(kreg_problem problem);
 
 void check_zero_points(const kreg_problem& resolved, const kreg_scalars& scalars);
 

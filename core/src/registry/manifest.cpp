@@ -11,11 +11,6 @@ namespace {
 
 constexpr int manifest_version = 1;
 
-// One value stands for a list of one.
-std::span<const Node> items_of(const Node& node) {
-  return node.kind == Node::Kind::array ? std::span(node.children) : std::span(&node, 1);
-}
-
 // A newer plugin may serve operations that this release lacks.
 ValueSet read_ops(const Document& document, const Node& list) {
   ValueSet ops = 0;
@@ -29,11 +24,7 @@ ValueSet read_devices(const Document& document, std::string_view key, ValueSet o
   const Node* list = document.root().find(key);
   if (list == nullptr) return otherwise;
   ValueSet devices = 0;
-  for (const Node& item : items_of(*list)) {
-    const std::string name = lower_case(document.text(item));
-    if (name != "cpu" && name != "cuda") document.refuse(item, "expected cpu or cuda, not \"", item.text, "\"");
-    devices |= set_of(name == "cpu" ? KREG_DEVICE_CPU : KREG_DEVICE_CUDA);
-  }
+  for (const Node& item : items_of(*list)) devices |= set_of(document.device_kind(item));
   return devices;
 }
 

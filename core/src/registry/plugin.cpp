@@ -62,6 +62,21 @@ Plugin::Plugin(const std::filesystem::path& manifest_path) : manifest_path_(mani
   }
 }
 
+Plugin::Plugin(const std::string& name, std::string where, std::string why_skipped) : manifest_path_(std::move(where)) {
+  manifest_.name = name;
+  skip(std::move(why_skipped));
+}
+
+void Plugin::configure(const Config& config) {
+  const Config::Mention* place = find_mention(config.order, manifest_.name);
+  rank_ = place != nullptr ? place - config.order.data() : config.order.size() + (manifest_.last_resort ? 1 : 0);
+  if (find_mention(config.enable, manifest_.name) != nullptr) manifest_.on_request = 0;
+  if (const Config::Mention* ban = find_mention(config.disable, manifest_.name); ban != nullptr && listed_) {
+    listed_ = false;
+    skip(concat("disabled in ", ban->where));
+  }
+}
+
 void Plugin::shadow_by(const Plugin& first) {
   listed_ = false;
   skip(concat(manifest_path_, " is hidden by ", first.manifest_path_, ", which was found first"));

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "src/registry/config.hpp"
 #include "src/registry/manifest.hpp"
 #include "src/registry/vocabulary.hpp"
 
@@ -23,12 +24,17 @@ class Plugin {
  public:
   // A broken manifest gives a plugin that is named after its file, and skipped.
   explicit Plugin(const std::filesystem::path& manifest_path);
+  // One that was asked for at `where`, and has no manifest.
+  Plugin(const std::string& name, std::string where, std::string why_skipped);
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
   [[nodiscard]] const std::string& manifest_path() const { return manifest_path_; }
-  // Whether its manifest was sound, and the first of its name.
+  // Whether its manifest was sound, the first of its name, and not disabled.
   [[nodiscard]] bool is_listed() const { return listed_; }
   void shadow_by(const Plugin& first);
+  void configure(const Config& config);
+  // A lower one wins whatever the estimates: those that the config orders, then the rest, then the last resorts.
+  [[nodiscard]] size_t rank() const { return rank_; }
 
   // Loads on the first call. Null if the plugin is skipped, and then why_skipped() says why.
   [[nodiscard]] const Provider* provider() const;
@@ -40,6 +46,7 @@ class Plugin {
   std::string manifest_path_;
   Manifest manifest_;
   bool listed_ = false;
+  size_t rank_ = 0;
   mutable std::once_flag loaded_;
   mutable std::optional<Provider> provider_;
   mutable std::string skipped_;

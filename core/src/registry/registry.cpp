@@ -10,12 +10,38 @@ namespace kreg::core {
 
 namespace fs = std::filesystem;
 
-Registry::Registry(std::span<const char* const> host_folders) {
-  for (const char* folder : host_folders) search(&required(folder, "a path of the options"));
+namespace {
+
+constexpr const char* config_name = "kreg.toml";
+
+// Empty for none.
+fs::path file_named_by(const char* option, const char* variable) {
+  if (option == nullptr) option = secure_getenv(variable);
+  return option != nullptr ? option : "";
+}
+
+}  // namespace
+
+Registry::Registry(const kreg_options& options) : untrimmed_(options.untrimmed != 0) {
+  const fs::path config_path = file_named_by(options.config, "KREG_CONFIG");
+  const Config config = config_path.empty() ? Config() : read_config(config_path);
+
+  for (const char* folder : strings_of(options.paths, options.path_count, "paths")) {
+    search(&required(folder, "a path of the options"));
+  }
+  for (const fs::path& folder : config.folders) search(folder);
   if (const char* variable = secure_getenv("KREG_PATH")) {
     for (const std::string_view folder : split(variable, ':')) search(folder);
   }
   if (const fs::path own = core_folder(); !own.empty()) search(own / "kreg");
+  apply(config);
+
+  if (const fs::path path = options.tuning != nullptr ? options.tuning : config.tuning; !path.empty()) {
+    tuning_ = Tuning(path);
+  }
+  if (const fs::path path = file_named_by(options.record, "KREG_RECORD"); !path.empty()) {
+    recorder_ = std::make_shared<Recorder>(fs::absolute(path).string());
+  }
 }
 
 void Registry::search(const fs::path& folder) {
@@ -30,9 +56,9 @@ void Registry::search(const fs::path& folder) {
   std::vector<fs::path> manifests;
   for (fs::directory_iterator entry(absolute, error), end; !error && entry != end; entry.increment(error)) {
     const fs::path& path = entry->path();
-    const bool hidden = path.filename().string().starts_with('.');
+    const bool ignored = path.filename().string().starts_with('.') || path.filename() == config_name;
     std::error_code unreadable;
-    if (path.extension() == ".toml" && !hidden && entry->is_regular_file(unreadable)) manifests.push_back(path);
+    if (path.extension() == ".toml" && !ignored && entry->is_regular_file(unreadable)) manifests.push_back(path);
   }
   if (logging()) {
     log_line(
@@ -49,6 +75,26 @@ void Registry::add(const fs::path& manifest_path) {
     return plugin.is_listed() && plugin.manifest().name == added.manifest().name;
   });
   if (&first != &added) added.shadow_by(first);
+}
+
+// One config may serve trees with different plugins, so a name that is not found is no error, but shows as skipped.
+void Registry::add_absent(const std::vector<Config::Mention>& mentions) {
+  for (const auto& [name, where] : mentions) {
+    std::vector<std::string_view> found;
+    for (const Plugin& plugin : plugins_) found.emplace_back(plugin.manifest().name);
+    if (std::count(found.begin(), found.end(), name) != 0) continue;
+    plugins_.emplace_back(name, where, concat("named in ", where, ", but not found", suggestion(name, found)));
+  }
+}
+
+void Registry::apply(const Config& config) {
+  for (const auto* mentions : {&config.enable, &config.disable, &config.order}) add_absent(*mentions);
+  for (Plugin& plugin : plugins_) {
+    plugin.configure(config);
+    ranked_.push_back(&plugin);
+  }
+  std::stable_sort(ranked_.begin(), ranked_.end(),
+                   [](const Plugin* left, const Plugin* right) { return left->rank() < right->rank(); });
 }
 
 }  // namespace kreg::core

@@ -14,6 +14,11 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
+inline std::span<const char* const> strings_of(const char* const* strings, size_t count, const char* name) {
+  if (count != 0) required(strings, name);
+  return {strings, count};
+}
+
 inline void check_struct_size(size_t size, const char* name) {
   constexpr size_t most = 4096;
   if (size <= sizeof(size_t) || size > most || size % alignof(size_t) != 0) {

@@ -54,17 +54,28 @@ Document::Document(const std::filesystem::path& path, int newest_version, std::v
     }
   }
   keys.emplace_back("version");
-  for (const Node& node : root_.children) {
+  allow_only(root_, keys);
+}
+
+void Document::allow_only(const Node& table, const std::vector<std::string_view>& keys) const {
+  if (table.kind != Node::Kind::table) refuse(table, "expected a table of keys");
+  for (const Node& node : table.children) {
     if (std::count(keys.begin(), keys.end(), node.key) != 0) continue;
     const std::string near = suggestion(node.key, keys);
-    refuse(node, "unknown key", near.empty() ? "; the top level takes " + join(keys, ", ") : near);
+    const char* place = &table == &root_ ? "the top level" : "this table";
+    refuse(node, "unknown key", near.empty() ? concat("; ", place, " takes ", join(keys, ", ")) : near);
   }
 }
 
-const Node& Document::required(std::string_view key) const {
-  const Node* node = root_.find(key);
-  if (node == nullptr) fail(KREG_INVALID, where(root_), ": ", key, ": must be given");
+const Node& Document::required(const Node& table, std::string_view key) const {
+  const Node* node = table.find(key);
+  if (node == nullptr) fail(KREG_INVALID, where(table), ": ", key, ": must be given");
   return *node;
+}
+
+std::span<const Node> Document::items(std::string_view key) const {
+  const Node* list = root_.find(key);
+  return list != nullptr ? items_of(*list) : std::span<const Node>();
 }
 
 const std::string& Document::text(const Node& node) const {
@@ -84,6 +95,12 @@ bool Document::boolean(const Node& node) const {
   const std::string word = lower_case(text(node));
   if (word != "true" && word != "false") refuse(node, "expected true or false, not \"", node.text, "\"");
   return word == "true";
+}
+
+kreg_device_kind Document::device_kind(const Node& node) const {
+  const std::string word = lower_case(text(node));
+  if (word != "cpu" && word != "cuda") refuse(node, "expected cpu or cuda, not \"", node.text, "\"");
+  return word == "cpu" ? KREG_DEVICE_CPU : KREG_DEVICE_CUDA;
 }
 
 }  // namespace kreg::core

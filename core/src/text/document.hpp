@@ -19,6 +19,11 @@ struct Node {
   [[nodiscard]] const Node* find(std::string_view child_key) const;
 };
 
+// One value stands for a list of one.
+inline std::span<const Node> items_of(const Node& node) {
+  return node.kind == Node::Kind::array ? std::span(node.children) : std::span(&node, 1);
+}
+
 class Document {
  public:
   static constexpr size_t max_bytes = size_t{4} << 20;
@@ -28,12 +33,18 @@ class Document {
   Document(const std::filesystem::path& path, int newest_version, std::vector<std::string_view> keys);
 
   [[nodiscard]] const Node& root() const { return root_; }
-  [[nodiscard]] const Node& required(std::string_view key) const;
+  [[nodiscard]] const Node& required(std::string_view key) const { return required(root_, key); }
+  [[nodiscard]] const Node& required(const Node& table, std::string_view key) const;
+  // Of a top-level list; none if it is absent.
+  [[nodiscard]] std::span<const Node> items(std::string_view key) const;
+  // Refuses a node that is not a table, or has another key.
+  void allow_only(const Node& table, const std::vector<std::string_view>& keys) const;
 
   // These refuse a node of another kind.
   [[nodiscard]] const std::string& text(const Node& node) const;
   [[nodiscard]] int64_t integer(const Node& node) const;
   [[nodiscard]] bool boolean(const Node& node) const;
+  [[nodiscard]] kreg_device_kind device_kind(const Node& node) const;
 
   // "path:line"
   [[nodiscard]] std::string where(const Node& node) const { return concat(path_, ":", node.line); }

@@ -90,7 +90,8 @@ Row row_from_words(std::string_view words) {
 }
 
 std::vector<Row> rows_from_file(const std::filesystem::path& path) {
-  const Document document(path, workload_version, {"problem", "defaults"});
+  // A kernel set is also the workload that it was made for.
+  const Document document(path, workload_version, {"problem", "defaults", "kernels"});
   const Node* defaults_table = document.root().find("defaults");
   const Row defaults = defaults_table != nullptr ? row_from_table(document, *defaults_table) : Row();
 

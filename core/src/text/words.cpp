@@ -69,6 +69,25 @@ std::string format_value(const kreg_problem& problem, const Key& key) {
   return {};
 }
 
+std::string format_toml_key(const kreg_problem& problem, const Key& key) {
+  std::string value = format_value(problem, key);
+  if (key.kind == Kind::choice || key.kind == Kind::text) {
+    value = toml_string(value);
+  } else if (value.find(',') != std::string::npos) {
+    value = concat("[", join(split(value, ','), ", "), "]");
+  }
+  return concat(key.name_in(problem.op), " = ", value);
+}
+
+std::vector<std::string> format_shown_keys(const Resolved& resolved, decltype(format_word) format) {
+  std::vector<std::string> texts;
+  for (const Key& key : all_keys()) {
+    const bool shown = resolved.used[key.index()] || key.name == "op" || key.name == "type";
+    if (shown && key.role != Key::Role::hidden) texts.push_back(format(resolved.problem, key));
+  }
+  return texts;
+}
+
 }  // namespace
 
 const Key& key_named(std::string_view name) {
@@ -113,13 +132,20 @@ std::string format_word(const kreg_problem& problem, const Key& key) {
   return concat(key.name_in(problem.op), "=", format_value(problem, key));
 }
 
-std::string format_problem(const Resolved& resolved) {
-  std::vector<std::string> words;
-  for (const Key& key : all_keys()) {
-    const bool shown = resolved.used[key.index()] || key.name == "op" || key.name == "type";
-    if (shown && key.role != Key::Role::hidden) words.push_back(format_word(resolved.problem, key));
+std::string format_problem(const Resolved& resolved) { return join(format_shown_keys(resolved, format_word), " "); }
+
+std::string format_toml_keys(const Resolved& resolved) {
+  return join(format_shown_keys(resolved, format_toml_key), ", ");
+}
+
+std::string toml_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') quoted += '\\';
+    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7f';
+    quoted += is_control ? '?' : letter;
   }
-  return join(words, " ");
+  return quoted + '"';
 }
 
 }  // namespace kreg::core

@@ -85,4 +85,12 @@ void Workload::expand(const Row& row) {
   }
 }
 
+kreg_problem problem_from_words(std::string_view words) {
+  const Row row = row_from_words(words);
+  if (add_problems(0, row) != 1) fail(KREG_INVALID, "expected one problem, not a sweep");
+  kreg_problem problem = resolve(combination(row, 0)).problem;
+  problem.plugin = problem.kernel = nullptr;
+  return problem;
+}
+
 }  // namespace kreg::core

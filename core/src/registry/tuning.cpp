@@ -1,0 +1,137 @@
+#include "src/registry/tuning.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "src/problem/scalars.hpp"
+#include "src/text/document.hpp"
+#include "src/text/words.hpp"
+#include "src/text/workload.hpp"
+
+namespace kreg::core {
+namespace {
+
+constexpr int tuning_version = 1;
+
+// All of a description, so that `kreg trim` can choose for the model as a host on it would.
+struct Figure {
+  std::string_view key;
+  int32_t kreg_device::*narrow = nullptr;
+  int64_t kreg_device::*wide = nullptr;
+};
+constexpr std::array<Figure, 8> figures{{{"arch", &kreg_device::arch},
+                                         {"processors", &kreg_device::processors},
+                                         {"shared_bytes_per_block", &kreg_device::shared_bytes_per_block},
+                                         {"shared_bytes_per_processor", &kreg_device::shared_bytes_per_processor},
+                                         {"threads_per_processor", &kreg_device::threads_per_processor},
+                                         {"clock_mhz", &kreg_device::clock_mhz},
+                                         {"l2_bytes", nullptr, &kreg_device::l2_bytes},
+                                         {"memory_bytes_per_us", nullptr, &kreg_device::memory_bytes_per_us}}};
+
+std::string_view name_of(const kreg_device& device) { return {device.name, strnlen(device.name, sizeof device.name)}; }
+
+template <class Models>
+auto find_model(Models& models, const kreg_device& device) {
+  return std::find_if(models.begin(), models.end(), [&](const Tuning::Model& model) {
+    return model.device.kind == device.kind && model.device.arch == device.arch &&
+           model.device.processors == device.processors && name_of(model.device) == name_of(device);
+  });
+}
+
+std::string identity_of(kreg_problem problem) {
+  problem.plugin = problem.kernel = nullptr;
+  problem.variant = default_problem.variant;
+  return format_problem(resolve(with_scalar_classes(problem)));
+}
+
+kreg_device read_model(const Document& document, const Node& table) {
+  std::vector<std::string_view> keys{"name", "kind", "winners"};
+  for (const Figure& figure : figures) keys.push_back(figure.key);
+  document.allow_only(table, keys);
+
+  kreg_device device{.kind = document.device_kind(document.required(table, "kind")), .ordinal = -1};
+  std::snprintf(device.name, sizeof device.name, "%s", document.text(document.required(table, "name")).c_str());
+  for (const Figure& figure : figures) {
+    const Node& node = document.required(table, figure.key);
+    const int64_t value = document.integer(node);
+    if (value < 0 || (figure.narrow != nullptr && value > INT32_MAX)) document.refuse(node, value, " is out of range");
+    if (figure.narrow != nullptr) device.*figure.narrow = static_cast<int32_t>(value);
+    if (figure.wide != nullptr) device.*figure.wide = value;
+  }
+  return device;
+}
+
+Winner read_winner(const Document& document, const Node& table) {
+  document.allow_only(table, {"problem", "plugin", "kernel", "variant", "us"});
+  Winner winner{lower_case(document.text(document.required(table, "plugin"))),
+                document.text(document.required(table, "kernel"))};
+  if (const Node* variant = table.find("variant")) winner.variant = document.integer(*variant);
+  if (const Node* us = table.find("us")) {
+    winner.us = parse_number<double>(document.text(*us)).value_or(NAN);
+    if (!std::isfinite(winner.us)) document.refuse(*us, "expected a number, not \"", us->text, "\"");
+  }
+  return winner;
+}
+
+kreg_problem read_problem(const Document& document, const Node& node) {
+  const std::string& words = document.text(node);
+  try {
+    return problem_from_words(words);
+  } catch (const Failure& failure) {
+    document.refuse(node, failure.what());
+  }
+}
+
+}  // namespace
+
+Tuning::Tuning(const std::filesystem::path& path) {
+  const Document document(path, tuning_version, {"device"});
+  for (const Node& table : document.items("device")) {
+    const kreg_device device = read_model(document, table);
+    for (const Node& entry : items_of(document.required(table, "winners"))) {
+      const Winner winner = read_winner(document, entry);
+      set(read_problem(document, document.required(entry, "problem")), device, winner);
+    }
+  }
+}
+
+// A cap on the workspace need not have been tuned for: the winner without one serves if it fits.
+const Winner* Tuning::find(const kreg_problem& problem, const kreg_device& device) const {
+  const auto model = find_model(models_, device);
+  if (model == models_.end()) return nullptr;
+  auto found = model->winners.find(identity_of(problem));
+  if (found == model->winners.end() && problem.max_workspace != default_problem.max_workspace) {
+    kreg_problem uncapped = problem;
+    uncapped.max_workspace = default_problem.max_workspace;
+    found = model->winners.find(identity_of(uncapped));
+  }
+  return found != model->winners.end() ? &found->second : nullptr;
+}
+
+void Tuning::set(const kreg_problem& problem, const kreg_device& device, const Winner& winner) {
+  auto model = find_model(models_, device);
+  if (model == models_.end()) model = models_.insert(model, {device, {}});
+  model->winners[identity_of(problem)] = winner;
+}
+
+std::string Tuning::text() const {
+  std::string text = concat("# Written by kreg tune: the fastest kernels.\nversion = ", tuning_version, "\n");
+  for (const auto& [device, winners] : models_) {
+    text += concat("\n[[device]]\nname = ", toml_string(name_of(device)),
+                   "\nkind = ", toml_string(device.kind == KREG_DEVICE_CPU ? "cpu" : "cuda"), "\n");
+    for (const Figure& figure : figures) {
+      text += concat(figure.key, " = ", figure.narrow != nullptr ? device.*figure.narrow : device.*figure.wide, "\n");
+    }
+    text += "winners = [\n";
+    for (const auto& [problem, winner] : winners) {
+      text += concat("  { problem = ", toml_string(problem), ", plugin = ", toml_string(winner.plugin),
+                     ", kernel = ", toml_string(winner.kernel), ", variant = ", winner.variant,
+                     ", us = ", std::round(winner.us * 1e3) / 1e3, " },\n");
+    }
+    text += "]\n";
+  }
+  return text;
+}
+
+}  // namespace kreg::core

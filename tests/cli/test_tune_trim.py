@@ -1,0 +1,117 @@
+"""`kreg tune` on the CPU, and `kreg trim` for described GPUs."""
+
+import os
+import unittest
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from gen.files import read_toml
+from gen.selection import read_kernel_set
+from tests.cli import test_cli
+from tests.cli.test_cli import SMALL, kreg
+
+LAYER = "op=gemm type=bf16 m=4096 n=4096 k=4096 b_layout=col"
+needs_gemm = unittest.skipUnless("gemm_tensorop: " in kreg("list").stdout, "needs the plugin gemm_tensorop")
+
+
+class FileTest(test_cli.CommandTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.output = self.workload.with_name("output.toml")
+
+    def problems(self, words: str | Path) -> list[tuple[str, str]]:
+        return [(row["name"], row["problem"]) for row in self.rows(f"explain {words} --device cpu")]
+
+
+class Recording(FileTest):
+    def test_run_records_its_problems_and_not_the_checks(self) -> None:
+        with mock.patch.dict(os.environ, KREG_RECORD=str(self.output)):
+            self.text(f"run {self.workload}")
+        self.assertEqual(*([words for _, words in self.problems(path)] for path in (self.output, self.workload)))
+
+
+class Tuning(FileTest):
+    def test_a_host_gets_the_winners_of_every_run(self) -> None:
+        winners = self.rows(f"tune {self.workload} -o {self.output} --seconds 0")
+        winners += self.rows(f"tune {SMALL} -o {self.output} --seconds 0")
+        config = self.workload.with_name("kreg.toml")
+        config.write_text(f'tuning = "{self.output.name}"')
+        for winner in winners:
+            self.assertLessEqual(winner["us"], winner["peer_us"])
+            choice = self.rows(f"explain {winner['problem']} --config {config}")[0]["candidates"][0]
+            self.assertEqual(
+                (choice["kernel"], choice["variant"], choice["tuned"]), (winner["kernel"], winner["variant"], True)
+            )
+
+    def test_a_wrong_kernel_is_reported_and_cannot_win(self) -> None:
+        rows = self.rows(f"tune {SMALL} kernel=bad_variant -o {self.output} --seconds 0", code=1)
+        self.assertEqual([(row["variant"], row["status"]) for row in rows], [(1, "wrong"), (0, "ok")])
+        self.assertRegex(self.output.read_text(), 'kernel = "bad_variant", variant = 0')
+
+    def test_another_kind_of_file_is_left_alone(self) -> None:
+        self.assertEqual(self.text(f"tune {SMALL} -o {self.workload}", code=2), "")
+        self.assertEqual(self.workload.read_text(), test_cli.WORKLOAD)
+
+
+@needs_gemm
+class Trimming(FileTest):
+    def trim(self, words: str, code: int = 0) -> list[dict[str, Any]]:
+        return self.rows(f"trim {words} -o {self.output}", code)
+
+    def test_exact_keeps_the_choices_alone(self) -> None:
+        rows = self.trim(f"{LAYER} m=16,4096 --exact")
+        self.assertEqual(read_kernel_set(self.output).lists, {90: {row["kernel"] for row in rows}})
+
+    def test_other_sizes_still_run(self) -> None:
+        self.trim(LAYER)
+        kept = read_kernel_set(self.output).lists[90]
+        for row in self.rows(f"explain {LAYER} m=1,33,100000 n=4096,5 k=4096,3 --device sm_90"):
+            offered = {verdict.get("kernel") for verdict in row["candidates"] + row["declined"]}
+            self.assertTrue(kept & offered, row["problem"])
+
+    def test_a_set_is_its_own_workload(self) -> None:
+        self.trim(f"{self.workload} alpha=-0.25 bias=f32 row_scale=true")
+        self.assertEqual(
+            self.problems(self.output), self.problems(f"{self.workload} alpha=-0.25 bias=f32 row_scale=true")
+        )
+        self.assertEqual([row.items.get("count") for row in read_toml(self.output).table_list("problem")], [3, None, None])
+        text = self.output.read_text()
+        self.trim(str(self.output))
+        self.assertEqual(self.output.read_text(), text)
+
+    def test_a_tuning_file_gives_the_devices_and_the_winners(self) -> None:
+        (row,) = self.rows(f"explain {LAYER} --device sm_90")
+        other = next(c for c in row["candidates"] + row["declined"] if c.get("kernel", row["kernel"]) != row["kernel"])
+        tuning = self.workload.with_name("tuned.toml")
+        tuning.write_text(f"""
+            [[device]]
+            name = "H100 PCIe"
+            kind = "cuda"
+            arch = 90
+            processors = 132
+            shared_bytes_per_block = 232448
+            shared_bytes_per_processor = 233472
+            threads_per_processor = 2048
+            clock_mhz = 1755
+            l2_bytes = 52428800
+            memory_bytes_per_us = 2000000
+            [[device.winners]]
+            problem = "{LAYER}"
+            plugin = "{other["plugin"]}"
+            kernel = "{other["kernel"]}"
+            variant = {other["variant"]}
+        """)
+        for devices in ("", "--device sm_90"):
+            self.trim(f"{LAYER} --exact --tuning {tuning} {devices}")
+            self.assertEqual(read_kernel_set(self.output).lists, {90: {other["kernel"]}})
+
+    def test_an_unserved_problem_fails_and_the_rest_are_kept(self) -> None:
+        rows = self.trim(f"{LAYER} kernel=gemm_sm90_* --device sm_80,sm_90", code=1)
+        self.assertEqual([(row["device"], row["status"]) for row in rows], [("sm_80", "unsupported"), ("sm_90", "ok")])
+        self.assertIn(rows[1]["kernel"], read_kernel_set(self.output).lists[90])
+
+    def test_bad_input_writes_nothing(self) -> None:
+        for words in ("--device cpu", "--device sm_91", "--tuning absent.toml"):
+            self.trim(f"{LAYER} {words}", code=2)
+        self.assertFalse(self.output.exists())

@@ -1,0 +1,59 @@
+#include "cli/kernel_set.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "harness/words.hpp"
+
+namespace kreg::cli {
+namespace {
+
+constexpr size_t max_file_bytes = size_t{4} << 20;  // what kreg and its build read
+
+std::string value_text(const std::string& key, const std::string& value) {
+  const bool is_number = key != "kernel" && key != "plugin" && value.find_first_of("-0123456789") == 0;
+  if (!is_number) return value == "true" || value == "false" ? value : in_quotes(value);
+  std::string list;
+  for (const std::string& item : harness::split(value, ',')) list += (list.empty() ? "" : ", ") + item;
+  return list == value ? value : "[" + list + "]";
+}
+
+std::string problem_line(const Item& item) {
+  std::string line = "  { name = " + in_quotes(item.name);
+  if (item.count != 1) line += ", count = " + std::to_string(item.count);
+  for (const std::string& word : harness::split(item.words, ' ')) {
+    const std::string key = word.substr(0, word.find('='));
+    line += ", " + key + " = " + value_text(key, word.substr(key.size() + 1));
+  }
+  return line + " },\n";
+}
+
+std::string kernel_lines(const KernelSet::Kernels& kernels) {
+  std::string lines;
+  for (const std::string& name : kernels.chosen) {
+    if (!kernels.any_shape.contains(name)) lines += "  " + in_quotes(name) + ",\n";
+  }
+  for (const std::string& name : kernels.any_shape) lines += "  " + in_quotes(name) + ",  # any shape\n";
+  return lines;
+}
+
+}  // namespace
+
+void write_kernel_set(const std::string& path, const KernelSet& set, const std::vector<Item>& items) {
+  std::string text =
+      "# Written by kreg trim: kernels for -Dkernel_set, and the problems that they serve.\nversion = 1\n";
+  for (const auto& [arch, kernels] : set.by_arch) {
+    text += format("\nkernels.sm_%d = [\n", arch) + kernel_lines(kernels) + "]\n";
+  }
+  text += "\nproblem = [\n";
+  for (const Item& item : items) text += problem_line(item);
+  text += "]\n";
+  if (text.size() > max_file_bytes) {
+    throw Error(KREG_INVALID, format("%s: would be larger than the limit of %zu MiB; trim for fewer problems",
+                                     path.c_str(), max_file_bytes >> 20));
+  }
+  if (!(std::ofstream(path) << text << std::flush)) throw Error(KREG_INVALID, path + ": " + std::strerror(errno));
+}
+
+}  // namespace kreg::cli

@@ -1,0 +1,24 @@
+// The file that `kreg trim` writes and -Dkernel_set reads. It is also a workload.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "cli/selection.hpp"
+
+namespace kreg::cli {
+
+using KernelNames = std::set<std::string>;
+
+struct KernelSet {
+  struct Kernels {
+    KernelNames chosen;
+    KernelNames any_shape;  // some may be chosen too
+  };
+
+  std::map<int, Kernels> by_arch;
+};
+
+void write_kernel_set(const std::string& path, const KernelSet& set, const std::vector<Item>& items);
+
+}  // namespace kreg::cli
