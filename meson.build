@@ -14,12 +14,16 @@ python = find_program(run_command('python3', '-c', 'import sys; print(sys.execut
 add_project_arguments('-ffunction-sections', '-fdata-sections', language: ['c', 'cpp'])
 add_project_link_arguments('-Wl,--gc-sections', language: ['c', 'cpp'])
 
-# Relative to the program, so that an installed tree can be moved.
-program_rpath = '$ORIGIN' / run_command(
-  python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")',
-  get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'),
-  check: true,
-).stdout()
+# The installed parts find each other by relative paths, so that the tree can be moved.
+relative_paths = {}
+foreach pair : ['libdir from bindir', 'includedir from libdir']
+  relative_paths += {pair: run_command(
+    python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")',
+    get_option('prefix') / get_option(pair.split()[0]), get_option('prefix') / get_option(pair.split()[2]),
+    check: true,
+  ).stdout()}
+endforeach
+program_rpath = '$ORIGIN' / relative_paths['libdir from bindir']
 
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
@@ -62,6 +66,7 @@ subdir('core')
 subdir('plugins')
 subdir('tools')
 subdir('examples')
+subdir('cmake')
 
 # Debian's doctest has no pkg-config file.
 if get_option('tests').allowed() and cpp.has_header('doctest/doctest.h')
@@ -76,4 +81,6 @@ endif
 import('pkgconfig').generate(
   name: 'kreg', description: 'A registry of GPU kernels', libraries: ['-L${libdir}', '-lkreg'])
 meson.override_dependency('kreg', kreg_dep)
-install_subdir('configs/workloads', install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
+foreach folder : ['workloads']
+  install_subdir('configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
+endforeach
