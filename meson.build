@@ -65,6 +65,7 @@ subdir('gen')
 subdir('core')
 subdir('plugins')
 subdir('tools')
+subdir('python')
 subdir('examples')
 subdir('cmake')
 

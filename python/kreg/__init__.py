@@ -1,0 +1,23 @@
+"""Matrix products, convolutions and collectives on NumPy, PyTorch and CuPy arrays, where they lie.
+
+Keyword arguments that a function does not name are the keys of a kreg problem, such as `alpha`, `activation`,
+`out_type` or `kernel`. For gradients and layers, see `kreg.torch`.
+"""
+
+from kreg import _native
+from kreg._communicator import Communicator, group
+from kreg._conv import conv, conv_transpose, conv_weight_grad, depthwise_conv
+from kreg._matmul import matmul
+from kreg._view import LayoutError
+
+__all__ = [
+    "Communicator",
+    "LayoutError",
+    "conv",
+    "conv_transpose",
+    "conv_weight_grad",
+    "depthwise_conv",
+    "group",
+    "matmul",
+]
+__version__ = _native.version()

@@ -1,0 +1,170 @@
+"""The way of a call: export the arrays, find the plan for their layouts, allocate and run.
+
+All reasoning about shapes happens once, when a plan is made.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kreg import _native
+from kreg._frameworks import FRAMEWORKS, Framework
+from kreg._view import TYPES, Shape, View
+
+Value = bool | int | float | str | Sequence[int]
+Keys = dict[str, Value]
+
+_CACHED_PLANS = 1024
+
+
+class Operands(NamedTuple):
+    """In the order of kreg_operands."""
+
+    a: View
+    b: View
+    residual: View | None
+    out: View | None
+    bias: View | None
+    row_scale: View | None
+    col_scale: View | None
+    mask: View | None
+    column_sums: View | None
+
+    def require_vectors(self, rows: int, columns: int) -> None:
+        for vector, length in ((self.bias, columns), (self.row_scale, rows), (self.col_scale, columns)):
+            if vector is not None:
+                vector.require_shape((length,))
+                vector.require_packed()
+
+
+_OUT = Operands._fields.index("out")
+
+
+class Description(NamedTuple):
+    keys: Keys  # what the arrays settle
+    out_shape: Shape
+    out_strides: Shape  # of an output that the caller did not bring
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    input_names: tuple[str, str]
+    # Removes from the caller's keys those that it interprets itself.
+    describe: Callable[[Operands, Keys], Description]
+
+
+class _Prepared(NamedTuple):
+    plan: "_native.Plan"
+    gpu: int | None
+    workspace_bytes: int
+    out_shape: Shape
+    out_strides: Shape
+    out_dtype: Any
+
+
+def call(operation: Operation, arrays: tuple[Any, ...], keys: Keys) -> Any:
+    """`arrays` follow `Operands`."""
+    first, out = arrays[0], arrays[_OUT]
+    framework = FRAMEWORKS[type(first)]
+    export = framework.export
+    capsules = [None if array is None else export(array) for array in arrays]
+    values = keys.values()
+    if list in map(type, values):
+        values = {key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()}.values()
+    plan, gpu, workspace_bytes, shape, strides, dtype = _prepare(
+        operation, framework, _native.layouts(*capsules), tuple(keys), *values
+    )
+
+    if out is None:
+        out = framework.empty(first, shape, strides, dtype)
+        capsules[_OUT] = export(out)
+    workspace = None
+    if workspace_bytes:
+        # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
+        workspace = export(framework.empty(first, (workspace_bytes,), (1,), framework.module.uint8))
+    _native.run(plan, 0 if gpu is None else framework.stream(gpu), workspace, *capsules)
+    return out
+
+
+@functools.lru_cache(_CACHED_PLANS)
+def _prepare(
+    operation: Operation,
+    framework: Framework,
+    layouts: tuple[bytes | None, ...],
+    names: tuple[str, ...],
+    *values: Value,
+) -> _Prepared:
+    given = {name.lower(): value for name, value in zip(names, values, strict=True)}
+    operands = _decode(operation, framework, layouts)
+    description = operation.describe(operands, given)
+    settled = description.keys | _numeric_keys(operands, given)
+    for name in given.keys() & settled.keys():
+        if given[name] != settled[name]:
+            raise ValueError(f"{name}: follows from the arrays, which make it {settled[name]}")
+
+    words = " ".join(_word(name, value) for name, value in (given | settled).items())
+    plan, workspace_bytes, out_type = _native.plan(words, operands.a.device)
+    dtype = TYPES[out_type].dtype
+    if dtype is None:
+        raise TypeError(f"out_type: no array holds {TYPES[out_type].name}")
+    return _Prepared(
+        plan, operands.a.gpu, workspace_bytes, description.out_shape, description.out_strides, framework.dtype(dtype)
+    )
+
+
+def _decode(operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...]) -> Operands:
+    names = operation.input_names + Operands._fields[2:]
+    a, b, *rest = (View.decode(name, data) if data else None for name, data in zip(names, layouts, strict=True))
+    if a is None or b is None:
+        raise framework.stranger(None)
+    operands = Operands(a, b, *rest)
+    for view in filter(None, operands):
+        if view.device != a.device:
+            raise ValueError(f"{view.name}: is on {view.device}, but {a.name} is on {a.device}")
+    for view in filter(None, (operands.out, operands.column_sums)):
+        view.require_writable()
+    return operands
+
+
+def _numeric_keys(operands: Operands, given: Keys) -> Keys:
+    """The types, the parts of the epilogue and the alignment."""
+    keys: Keys = {
+        "type": operands.a.type,
+        "b_type": operands.b.type,
+        "bias": operands.bias.type if operands.bias else "none",
+        "row_scale": operands.row_scale is not None,
+        "col_scale": operands.col_scale is not None,
+        "mask": operands.mask is not None,
+        "column_sums": operands.column_sums is not None,
+        "planar": False,
+        "align": min(view.align for view in filter(None, operands)),
+    }
+    if given.get("type") == "tf32" and operands.a.type == operands.b.type == "f32":
+        keys["type"] = keys["b_type"] = "tf32"
+    if "w_type" in given:
+        given["b_type"] = given.pop("w_type")
+    # A mask is read as the output's type.
+    if typed_as_out := operands.out or operands.mask:
+        keys["out_type"] = typed_as_out.type
+        if operands.mask:
+            operands.mask.require_type(typed_as_out.type)
+    if operands.residual:
+        keys["c_type"] = operands.residual.type
+        given.setdefault("beta", 1)
+    elif given.get("beta") or given.get("beta_imag"):
+        raise ValueError("beta: scales a residual, but none was given")
+    for scale in filter(None, (operands.row_scale, operands.col_scale)):
+        scale.require_type("f32")
+    if operands.column_sums:
+        operands.column_sums.require_type("f64" if operands.a.type == "f64" else "f32")
+    return keys
+
+
+def _word(name: str, value: Value) -> str:
+    # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
+    exact = value.item() if hasattr(value, "item") else value
+    word = f"{name}={','.join(map(str, exact)) if isinstance(exact, tuple) else exact}"
+    if word.split() != [word]:
+        raise ValueError(f"{name}: expected one value without blanks, not {value!r}")
+    return word

@@ -1,0 +1,128 @@
+"""What differs between NumPy, PyTorch and CuPy. None is imported here: an array's module is loaded already."""
+
+import sys
+from abc import ABC, abstractmethod
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from kreg._view import LayoutError, Shape
+
+if TYPE_CHECKING:
+    from kreg._native import Capsule
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+Array = TypeVar("Array", bound=SupportsDLPack)
+
+
+class Framework(ABC):
+    def __init__(self, module: ModuleType, array_type: type) -> None:
+        self.module = module
+        self.array_type = array_type
+
+    @abstractmethod
+    def export(self, array: Any) -> "Capsule":
+        """A DLPack capsule, without a copy or any waiting."""
+
+    @abstractmethod
+    def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        """A gapless array on the device of `beside`, from the framework's own allocator."""
+
+    @abstractmethod
+    def stream(self, ordinal: int) -> int:
+        """The current stream of that GPU."""
+
+    def dtype(self, name: str) -> Any:
+        if not hasattr(self.module, name):
+            raise TypeError(f"out_type: {self.module.__name__} has no {name}")
+        return getattr(self.module, name)
+
+    def stranger(self, array: object) -> TypeError:
+        return TypeError(f"expected only {self.module.__name__} arrays in one call, but got {type(array).__name__}")
+
+
+class _NumPy(Framework):
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module, module.ndarray)
+        # Only a versioned capsule can hold a read-only array.
+        versioned = module.lib.NumpyVersion(module.__version__) >= "2.1.0"
+        self._request = {"max_version": (1, 0)} if versioned else {}
+
+    def export(self, array: Any) -> "Capsule":
+        if not isinstance(array, self.module.ndarray):
+            raise self.stranger(array)
+        capsule: Capsule = array.__dlpack__(**self._request)
+        return capsule
+
+    def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        element_bytes = self.module.dtype(dtype).itemsize
+        return self.module.ndarray(shape, dtype, strides=[stride * element_bytes for stride in strides])
+
+    def stream(self, ordinal: int) -> int:
+        raise ValueError("NumPy has no stream on which to run on a GPU")
+
+
+class _Torch(Framework):
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module, module.Tensor)
+        # Tensor.__dlpack__ and cuda.current_stream each cost as much as a kernel's launch.
+        self._to_dlpack = module.utils.dlpack.to_dlpack
+        self._raw_stream = getattr(
+            module._C, "_cuda_getCurrentRawStream", lambda ordinal: module.cuda.current_stream(ordinal).cuda_stream
+        )
+
+    def export(self, array: Any) -> "Capsule":
+        if not isinstance(array, self.module.Tensor):
+            raise self.stranger(array)
+        if array.requires_grad and self.module.is_grad_enabled():
+            raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
+        if array.is_conj() or array.is_neg():
+            raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
+        capsule: Capsule = self._to_dlpack(array)
+        return capsule
+
+    def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        return beside.new_empty_strided(shape, strides, dtype=dtype)
+
+    def stream(self, ordinal: int) -> int:
+        stream: int = self._raw_stream(ordinal)
+        return stream
+
+
+class _CuPy(Framework):
+    _NO_WAITING = -1
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module, module.ndarray)
+
+    def export(self, array: Any) -> "Capsule":
+        if not isinstance(array, self.module.ndarray):
+            raise self.stranger(array)
+        capsule: Capsule = array.__dlpack__(stream=self._NO_WAITING)
+        return capsule
+
+    def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        with beside.device:
+            array = self.module.empty(shape, dtype)
+        byte_strides = tuple([stride * array.itemsize for stride in strides])
+        return array if array.strides == byte_strides else self.module.ndarray(shape, dtype, array.data, byte_strides)
+
+    def stream(self, ordinal: int) -> int:
+        stream: int = self.module.cuda.get_current_stream(ordinal).ptr
+        return stream
+
+
+class _ByArrayType(dict[type, Framework]):
+    def __missing__(self, array_type: type) -> Framework:
+        for name, adapter in (("numpy", _NumPy), ("torch", _Torch), ("cupy", _CuPy)):
+            module = sys.modules.get(name)
+            if module is not None and issubclass(array_type, (framework := adapter(module)).array_type):
+                self[array_type] = framework
+                return framework
+        raise TypeError(f"expected a NumPy, PyTorch or CuPy array, not {array_type.__name__}")
+
+
+FRAMEWORKS = _ByArrayType()

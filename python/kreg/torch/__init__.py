@@ -1,0 +1,31 @@
+"""kreg in PyTorch: functions with gradients, layers, and `convert`, which swaps a model's layers for them."""
+
+from kreg.torch._convolutions import conv, conv_transpose
+from kreg.torch._layers import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    Linear,
+    Report,
+    convert,
+)
+from kreg.torch._products import linear, matmul
+
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Linear",
+    "Report",
+    "conv",
+    "conv_transpose",
+    "convert",
+    "linear",
+    "matmul",
+]

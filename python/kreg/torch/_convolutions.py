@@ -1,0 +1,181 @@
+"""The operators `conv`, `conv_transpose` and `conv_weight_grad`. The gradients of each are the other two."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import kreg
+from kreg.torch._operator import Gradients, Operator
+from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_keys
+
+PerAxis = int | Sequence[int]
+Sizes = Sequence[int]
+Geometry = tuple[Any, ...]  # stride, pad, pad_end, dilation and groups: the last arguments of each operator
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `torch.nn.functional.conv1d`, `conv2d` or `conv3d`, whichever fits `weight`."""
+    axes = weight.ndim - 2
+    if input.ndim == axes + 1:
+        return conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
+    stride, dilation = _each(stride, axes), _each(dilation, axes)
+    if isinstance(padding, str):
+        pad, pad_end = _named_padding(padding, weight.shape[2:], stride, dilation)
+    else:
+        pad = pad_end = _each(padding, axes)
+    return _CONV(*autocast(input, weight, bias), stride, pad, pad_end, dilation, groups)
+
+
+def conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """As `torch.nn.functional.conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`, whichever fits `weight`."""
+    axes = weight.ndim - 2
+    if input.ndim == axes + 1:
+        batch = input.unsqueeze(0)
+        return conv_transpose(batch, weight, bias, stride, padding, output_padding, groups, dilation).squeeze(0)
+    stride, pad, dilation = _each(stride, axes), _each(padding, axes), _each(dilation, axes)
+    size, filler = [], [0, 0] * axes
+    each_axis = zip(input.shape[2:], weight.shape[2:], stride, pad, dilation, _each(output_padding, axes), strict=False)
+    for axis, (length, taps, step, margin, spacing, extra) in enumerate(each_axis):
+        if not 0 <= extra < max(step, spacing):
+            raise ValueError(f"output_padding: must be less than the stride or the dilation, not {extra}")
+        size.append((length - 1) * step + spacing * (taps - 1) + 1 - 2 * margin + extra)
+        # An output a whole stride longer belongs to an input with one more element, of zero.
+        filler[-1 - 2 * axis] = extra // max(step, 1)
+    if any(filler):
+        input = torch.nn.functional.pad(input, filler)
+    return _TRANSPOSE(*autocast(input, weight, bias), tuple(size), stride, pad, pad, dilation, groups)
+
+
+def _each(value: PerAxis, axes: int) -> tuple[int, ...]:
+    if not isinstance(value, (tuple, list)):
+        return (value,) * axes  # type: ignore[return-value]
+    return tuple(value) * axes if len(value) == 1 else tuple(value)
+
+
+def _named_padding(name: str, filter: Sizes, stride: Sizes, dilation: Sizes) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if name not in ("same", "valid") or (name == "same" and max(stride) > 1):
+        raise ValueError(f"padding: expected numbers, 'valid', or 'same' with a stride of 1, not {name!r}")
+    totals = [spacing * (taps - 1) if name == "same" else 0 for taps, spacing in zip(filter, dilation, strict=False)]
+    return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
+
+
+def _memory_format(a: Tensor, b: Tensor) -> torch.memory_format:
+    """Of both inputs and the result. As in PyTorch, channels lie last if they do in either input."""
+    for tensor in (a, b):
+        if not tensor.is_contiguous():
+            last = _CHANNELS_LAST.get(tensor.ndim)
+            if last is not None and tensor.is_contiguous(memory_format=last) and a.ndim == b.ndim:
+                return last
+    return torch.contiguous_format
+
+
+def _empty(a: Tensor, b: Tensor, shape: Sizes) -> Tensor:
+    return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=_memory_format(a, b))
+
+
+def _run(function: Callable[..., Tensor], a: Tensor, b: Tensor, geometry: Geometry, keys: dict[str, Any]) -> Tensor:
+    if not (a.is_contiguous() and b.is_contiguous()):
+        memory_format = _memory_format(a, b)
+        a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
+    stride, pad, pad_end, dilation, groups = geometry
+    keys |= type_keys(a, convolutions_allow_tf32 if groups == 1 else never)
+    return function(a, b, stride=stride, pad=pad, pad_end=pad_end, dilation=dilation, groups=groups, **keys)
+
+
+def _bias_grad(grad: Tensor) -> Tensor:
+    return grad.sum([0, *range(2, grad.ndim)])
+
+
+def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    return _run(kreg.conv, x, w, geometry, {} if bias is None else {"bias": bias.contiguous()})
+
+
+def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    size = [
+        (length + before + after - spacing * (taps - 1) - 1) // step + 1
+        for length, taps, step, before, after, spacing in zip(x.shape[2:], w.shape[2:], *geometry[:-1], strict=True)
+    ]
+    return _empty(x, w, (x.shape[0], w.shape[0], *size))
+
+
+def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, *geometry: Any) -> Gradients:
+    return (
+        _TRANSPOSE(grad, w, None, x.shape[2:], *geometry) if needs[0] else None,
+        _WEIGHT_GRAD(x, grad, w.shape[2:], *geometry) if needs[1] else None,
+        _bias_grad(grad) if needs[2] else None,
+    )
+
+
+def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
+    return _run(
+        kreg.conv_transpose, y, w, geometry, {"size": size, "bias": bias if bias is None else bias.contiguous()}
+    )
+
+
+def _fake_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
+    return _empty(y, w, (y.shape[0], w.shape[1] * geometry[-1], *size))
+
+
+def _transpose_backward(
+    needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tensor, size: Sizes, *geometry: Any
+) -> Gradients:
+    return (
+        _CONV(grad, w, None, *geometry) if needs[0] else None,
+        _WEIGHT_GRAD(grad, y, w.shape[2:], *geometry) if needs[1] else None,
+        _bias_grad(grad) if needs[2] else None,
+    )
+
+
+def _run_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
+    return _run(kreg.conv_weight_grad, x, dy, geometry, {"filter": filter})
+
+
+def _fake_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
+    return _empty(x, dy, (dy.shape[1], x.shape[1] // geometry[-1], *filter))
+
+
+def _weight_grad_backward(
+    needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any
+) -> Gradients:
+    return (
+        _TRANSPOSE(dy, grad, None, x.shape[2:], *geometry) if needs[0] else None,
+        _CONV(x, grad, None, *geometry) if needs[1] else None,
+    )
+
+
+_GEOMETRY = "SymInt[] stride, SymInt[] pad, SymInt[] pad_end, SymInt[] dilation, SymInt groups"
+
+_CONV = Operator(f"conv(Tensor x, Tensor w, Tensor? bias, {_GEOMETRY})", _run_conv, _fake_conv, _conv_backward)
+_TRANSPOSE = Operator(
+    f"conv_transpose(Tensor x, Tensor w, Tensor? bias, SymInt[] size, {_GEOMETRY})",
+    _run_transpose,
+    _fake_transpose,
+    _transpose_backward,
+)
+_WEIGHT_GRAD = Operator(
+    f"conv_weight_grad(Tensor x, Tensor dy, SymInt[] filter, {_GEOMETRY})",
+    _run_weight_grad,
+    _fake_weight_grad,
+    _weight_grad_backward,
+)

@@ -1,0 +1,47 @@
+"""PyTorch's switches for precision: autocast and TF32."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FLOAT_TYPES = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
+
+
+def autocast(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The operands as PyTorch's own products and convolutions would get them."""
+    device_type = "cuda" if x.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device_type):
+        return x, w, bias
+    dtype = torch.get_autocast_dtype(device_type)
+    return _lowered(x, dtype), _lowered(w, dtype), None if bias is None else _lowered(bias, dtype)
+
+
+def _lowered(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
+
+
+def type_keys(x: Tensor, allows_tf32: Callable[[], bool]) -> dict[str, Any]:
+    dtype = x.dtype
+    if dtype not in FLOAT_TYPES:
+        raise TypeError(f"kreg.torch takes real floating-point tensors of 16 bits or more, not {dtype}")
+    return {"type": "tf32"} if dtype is torch.float32 and x.is_cuda and allows_tf32() else {}
+
+
+# Since PyTorch 2.9, reading `allow_tf32` is an error once `fp32_precision` has been set.
+_HAS_PRECISIONS = hasattr(torch.backends.cudnn, "conv")
+
+
+def products_allow_tf32() -> bool:
+    switches: Any = torch.backends.cuda.matmul
+    return bool(switches.fp32_precision == "tf32" if _HAS_PRECISIONS else switches.allow_tf32)
+
+
+def convolutions_allow_tf32() -> bool:
+    switches: Any = torch.backends.cudnn
+    return bool(switches.conv.fp32_precision == "tf32" if _HAS_PRECISIONS else switches.allow_tf32)
+
+
+def never() -> bool:
+    return False

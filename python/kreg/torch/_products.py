@@ -1,0 +1,82 @@
+"""The operators `linear` and `matmul`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import kreg
+from kreg.torch._operator import Gradients, Operator
+from kreg.torch._precision import autocast, products_allow_tf32, type_keys
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `torch.nn.functional.linear`, with a matrix for `weight`."""
+    if weight.ndim != 2:
+        raise ValueError(f"weight: must have 2 axes, not {weight.ndim}")
+    return _LINEAR(*autocast(input, weight, bias))
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """As `torch.matmul`."""
+    if other.ndim == 1:
+        return matmul(input, other.unsqueeze(-1)).squeeze(-1)
+    if input.ndim == 1:
+        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    return _MATMUL(*autocast(input, other, None)[:2])
+
+
+def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    keys = type_keys(a, products_allow_tf32)
+    try:
+        return kreg.matmul(a, b, bias=bias, **keys)
+    except kreg.LayoutError:
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (_usable(factor.expand(*batch, -1, -1) if factor.ndim > 2 else factor) for factor in (a, b))
+    return kreg.matmul(a, b, bias=None if bias is None else _usable(bias), **keys)
+
+
+def _usable(tensor: Tensor) -> Tensor:
+    """Copies, unless it is one packed matrix, such as a transposed weight."""
+    return (tensor if tensor.ndim == 2 and tensor.t().is_contiguous() else tensor.contiguous()).resolve_neg()
+
+
+def _as_rows(tensor: Tensor) -> Tensor:
+    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def _run_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return _multiply(x, weight.t(), bias)
+
+
+def _fake_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return x.new_empty((*x.shape[:-1], weight.shape[0]))
+
+
+def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
+    rows = _as_rows(grad)
+    return (
+        _MATMUL(rows, weight).view(x.shape) if needs[0] else None,
+        _MATMUL(rows.t(), _as_rows(x)) if needs[1] else None,
+        rows.sum(0) if needs[2] else None,
+    )
+
+
+def _run_matmul(a: Tensor, b: Tensor) -> Tensor:
+    return _multiply(a, b, None)
+
+
+def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor) -> Gradients:
+    grad_a = _MATMUL(grad, b.mT).sum_to_size(a.shape) if needs[0] else None
+    if b.ndim == 2:  # one long sum, instead of a product for each batch
+        return grad_a, _MATMUL(_as_rows(a).t(), _as_rows(grad)) if needs[1] else None
+    return grad_a, _MATMUL(a.mT, grad).sum_to_size(b.shape) if needs[1] else None
+
+
+_LINEAR = Operator("linear(Tensor x, Tensor weight, Tensor? bias)", _run_linear, _fake_linear, _linear_backward)
+_MATMUL = Operator("matmul(Tensor a, Tensor b)", _run_matmul, _fake_matmul, _matmul_backward)

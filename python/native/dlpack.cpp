@@ -1,0 +1,85 @@
+#include "dlpack.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace kreg::python {
+namespace {
+
+// The memory layout of major version 1 of the protocol. An unversioned capsule starts with the tensor.
+struct Tensor {
+  void* data;
+  int32_t device_type;
+  int32_t device_id;
+  int32_t axes;
+  uint8_t type_code;
+  uint8_t type_bits;
+  uint16_t type_lanes;
+  const int64_t* shape;
+  const int64_t* strides;  // in elements; null means packed
+  uint64_t byte_offset;
+
+  [[nodiscard]] void* first_element() const { return data == nullptr ? data : static_cast<char*>(data) + byte_offset; }
+};
+
+struct VersionedTensor {
+  uint32_t major_version;
+  uint32_t minor_version;
+  void* owner;
+  void (*release)(VersionedTensor*);
+  uint64_t flags;
+  Tensor tensor;
+};
+
+constexpr uint64_t read_only_flag = 1;
+constexpr int max_axes = 64;
+constexpr uintptr_t full_alignment = Problem().align;
+
+struct Borrowed {
+  const Tensor& tensor;
+  bool read_only;
+};
+
+Borrowed borrow(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
+    return {*static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")), false};
+  }
+  const auto* versioned =
+      static_cast<const VersionedTensor*>(checked(PyCapsule_GetPointer(capsule, "dltensor_versioned")));
+  if (versioned->major_version != 1) throw Error(KREG_INVALID, "only version 1 of DLPack is supported");
+  return {versioned->tensor, (versioned->flags & read_only_flag) != 0};
+}
+
+PyObject* layout_of(PyObject* capsule) {
+  if (capsule == Py_None) return none();
+  const auto [tensor, read_only] = borrow(capsule);
+  if (tensor.axes > max_axes) throw Error(KREG_INVALID, "an array has more than 64 axes");
+
+  const int align = 1 << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.first_element()) | full_alignment);
+  const auto head = std::to_array<int64_t>(
+      {tensor.device_type, tensor.device_id, tensor.type_code, tensor.type_bits * tensor.type_lanes, align, read_only});
+  std::array<int64_t, head.size() + 2 * max_axes> fields;
+  int64_t* const shape = std::copy(head.begin(), head.end(), fields.data());
+  int64_t* const strides = std::copy_n(tensor.shape, tensor.axes, shape);
+  int64_t packed = 1;
+  for (int axis = tensor.axes - 1; axis >= 0; packed *= shape[axis--]) {
+    strides[axis] = tensor.strides != nullptr ? tensor.strides[axis] : packed;
+  }
+  const auto bytes = static_cast<Py_ssize_t>((strides + tensor.axes - fields.data()) * sizeof(int64_t));
+  return checked(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(fields.data()), bytes));
+}
+
+}  // namespace
+
+void* address_of(PyObject* capsule) { return capsule == Py_None ? nullptr : borrow(capsule).tensor.first_element(); }
+
+PyObject* layouts(PyObject* arguments) {
+  const Py_ssize_t count = PyTuple_Size(arguments);
+  Reference result(checked(PyTuple_New(count)));
+  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(result.get(), i, layout_of(PyTuple_GetItem(arguments, i)));
+  return result.release();
+}
+
+}  // namespace kreg::python

@@ -1,0 +1,37 @@
+// kreg._native: the few calls that the package makes into the library.
+#include "communicators.hpp"
+#include "dlpack.hpp"
+#include "plans.hpp"
+
+namespace kreg::python {
+namespace {
+
+PyObject* version(PyObject* /*arguments*/) { return PyUnicode_FromString(kreg_version()); }
+
+template <auto function>
+constexpr PyMethodDef method(const char* name) {
+  return {name, entry<function>, METH_VARARGS, nullptr};
+}
+
+PyMethodDef methods[] = {
+    method<version>("version"),
+    method<layouts>("layouts"),
+    method<plan>("plan"),
+    method<run>("run"),
+    method<new_id>("new_id"),
+    method<join>("join"),
+    method<join_all>("join_all"),
+    method<check_status>("check_status"),
+    method<abort_all>("abort_all"),
+    method<register_buffer>("register_buffer"),
+    method<deregister_buffer>("deregister_buffer"),
+    method<communicate_group>("communicate_group"),
+    {},
+};
+
+PyModuleDef definition{PyModuleDef_HEAD_INIT, "kreg._native", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace kreg::python
+
+PyMODINIT_FUNC PyInit__native() { return PyModuleDef_Init(&kreg::python::definition); }

@@ -1,0 +1,134 @@
+"""Collectives: from one thread, from several, and between processes."""
+
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
+
+import pytest
+
+pytest.importorskip("torch")
+import kreg
+import torch
+from kreg import Communicator
+from torch import Tensor
+
+SIZE = 3
+
+
+@pytest.fixture
+def ranks(device: str) -> list[Communicator]:
+    try:
+        return Communicator.create_all([device] * SIZE, timeout=5)
+    except NotImplementedError as error:
+        raise pytest.skip.Exception(str(error)) from error
+
+
+def together(ranks: list[Communicator], call: Callable[[Communicator], Any]) -> list[Any]:
+    """Each rank's result. Ranks that share a GPU wait for each other, so each needs a stream of its own."""
+    on_gpu = ranks[0].device != "cpu"
+    if on_gpu:
+        torch.cuda.synchronize()
+    results = []
+    with kreg.group():
+        for rank in ranks:
+            with torch.cuda.stream(torch.cuda.Stream() if on_gpu else None):
+                results.append(call(rank))
+    if on_gpu:
+        torch.cuda.synchronize()
+    for rank in ranks:
+        rank.check()
+    return results
+
+
+def data(device: str) -> Tensor:
+    return torch.randint(-9, 10, (SIZE, 2 * SIZE, 5), generator=torch.Generator().manual_seed(1)).to(device, torch.half)
+
+
+def test_reductions(ranks: list[Communicator], device: str) -> None:
+    x = data(device)
+    assert all(got.equal(x.sum(0)) for got in together(ranks, lambda r: r.all_reduce(x[r.rank])))
+    assert torch.cat(together(ranks, lambda r: r.reduce_scatter(x[r.rank], reduction="max"))).equal(x.amax(0))
+    first, second, third = together(ranks, lambda r: r.reduce(x[r.rank], root=1, reduction="min"))
+    assert (first, third) == (None, None)
+    assert second.equal(x.amin(0))
+
+
+def test_premulsum_in_place(ranks: list[Communicator], device: str) -> None:
+    x, factors = data(device), torch.tensor([0.5, 2, -1], dtype=torch.half)
+    expected = (x * factors.to(device)[:, None, None]).sum(0)
+    scalars = [factors[0], factors[1].to(device), factors[2]]
+    together(ranks, lambda r: r.all_reduce(x[r.rank], out=x[r.rank], reduction="premulsum", scalar=scalars[r.rank]))
+    assert x.eq(expected).all()
+
+
+def test_copies(ranks: list[Communicator], device: str) -> None:
+    x, arrived = data(device), torch.empty_like(data(device))
+    assert all(got.equal(x.flatten(0, 1)) for got in together(ranks, lambda r: r.all_gather(x[r.rank])))
+
+    def pass_on(rank: Communicator) -> None:
+        rank.send(x[rank.rank], to=(rank.rank + 1) % SIZE)
+        rank.recv(arrived[rank.rank], source=(rank.rank - 1) % SIZE)
+
+    together(ranks, pass_on)
+    assert arrived.equal(x.roll(1, 0))
+    together(ranks, lambda r: r.broadcast(arrived[r.rank], root=2))
+    assert arrived.eq(x[1]).all()
+
+
+def test_threads_wait_for_each_other_without_the_gil() -> None:
+    with ThreadPoolExecutor(SIZE) as pool:
+        ranks = Communicator.create_all(["cpu"] * SIZE, timeout=5)
+        sums = pool.map(lambda rank: rank.all_reduce(torch.tensor(rank.rank).numpy()).item(), ranks)
+        assert list(sums) == [3] * SIZE
+
+
+def sum_in_a_process(id: bytes, rank: int) -> list[float]:
+    x = torch.tensor([1.0, rank])
+    with Communicator(id, rank, 2, "cpu") as communicator:
+        return list(communicator.all_reduce(x).tolist())
+
+
+def test_processes() -> None:
+    id = Communicator.new_id("cpu")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        other = pool.submit(sum_in_a_process, id, 1)
+        assert sum_in_a_process(id, 0) == other.result() == [2, 1]
+
+
+def test_a_registered_array_is_kept_until_deregistered(ranks: list[Communicator], device: str) -> None:
+    arrays = [row.clone() for row in data(device)]
+    for rank in ranks:
+        rank.register(arrays[rank.rank])
+    assert together(ranks, lambda r: r.all_reduce(arrays[r.rank]))[0].equal(data(device).sum(0))
+    for rank in ranks:
+        rank.deregister(arrays[rank.rank])
+    with pytest.raises(ValueError, match="not registered"):
+        ranks[0].deregister(arrays[0])
+
+
+def test_a_missing_rank_times_out_for_good() -> None:
+    first, second = Communicator.create_all(["cpu", "cpu"], timeout=0.1)
+    with pytest.raises(TimeoutError, match="rank 1"):
+        first.all_reduce(torch.ones(4))
+    with pytest.raises(TimeoutError):
+        second.check()
+
+
+def test_mistakes_are_named() -> None:
+    x = torch.ones(3, 2)
+    first, second = Communicator.create_all(["cpu", "cpu"])
+    with pytest.raises(kreg.LayoutError, match="x: must be contiguous"):
+        first.all_reduce(x.t())
+    with pytest.raises(ValueError, match=r"out: must have shape \(6, 2\)"):
+        first.all_gather(x, out=x.clone())
+    with pytest.raises(ValueError, match="does not split among 2"):
+        first.reduce_scatter(x)
+    with pytest.raises(ValueError, match="id: is not"):
+        Communicator(b"short", 0, 1, "cpu")
+    first.abort()
+    with pytest.raises(RuntimeError, match="rank 0"):
+        second.check()
+    first.close()
+    with pytest.raises(ValueError, match="closed"):
+        first.all_reduce(x)

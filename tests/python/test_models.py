@@ -1,0 +1,54 @@
+"""Whole models. KREG_TEST_RESNET18 may name a saved state dict, for a machine that cannot download one."""
+
+import copy
+import os
+
+import pytest
+
+pytest.importorskip("torch")
+import kreg.torch
+import torch
+from torch import nn
+
+from examples import replknet
+
+
+@pytest.fixture(scope="module")
+def resnet18() -> nn.Module:
+    timm = pytest.importorskip("timm")
+    saved = os.environ.get("KREG_TEST_RESNET18")
+    try:
+        model: nn.Module = timm.create_model("resnet18.a1_in1k", pretrained=not saved)
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+    if saved:
+        model.load_state_dict(torch.load(saved))
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "memory_format", "tolerance"),
+    [(torch.float32, torch.contiguous_format, 2e-5), (torch.float16, torch.channels_last, 5e-3)],
+    ids=["f32", "f16"],
+)
+def test_pretrained_resnet18_gives_pytorchs_logits(
+    resnet18: nn.Module, dtype: torch.dtype, memory_format: torch.memory_format, tolerance: float, device: str
+) -> None:
+    coarse = torch.randn(2, 3, 14, 14, generator=torch.Generator().manual_seed(0))
+    images = nn.functional.interpolate(coarse, size=224, mode="bilinear")
+    ours = copy.deepcopy(resnet18).to(device, dtype, memory_format=memory_format)
+    report = kreg.torch.convert(ours)
+    assert (len(report.converted), report.left_alone) == (21, {})
+
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = resnet18(images)
+        logits = ours(images.to(device, dtype, memory_format=memory_format)).cpu()
+    error = ((logits - expected).abs().max() / expected.abs().max()).item()
+    print(f"the logits are off by {error:.1e} of the largest")
+    assert error <= tolerance
+    assert logits.argmax(1).equal(expected.argmax(1))
+
+
+def test_the_replknet_example(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)  # put back afterwards
+    assert replknet.main([f"--device={device}", "--batch=4", "--channels=8", "--size=16", "--steps=1"]) == 0

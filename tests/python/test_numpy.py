@@ -1,0 +1,205 @@
+"""Shapes, strides, keys and errors, on NumPy arrays."""
+
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import kreg
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+
+def whole(*shape: int, dtype: Any = np.float32) -> Any:
+    """Small integers, whose sums are exact."""
+    return np.random.default_rng([7, *shape]).integers(-3, 4, shape).astype(dtype)
+
+
+def channels_last(array: Any) -> Any:
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+
+
+def correlate(x: Any, w: Any) -> Any:
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], axis=(2, 3))
+    return np.einsum("nchwrs,kcrs->nkhw", windows, w)
+
+
+FACTORS = {
+    "rows": (whole(5, 7), whole(7, 3)),
+    "columns": (whole(7, 5).T, whole(3, 7).T),
+    "slices": (whole(9, 11)[1:6, 2:9], whole(14, 8)[::2, 1:4]),
+    "vector by matrix": (whole(14)[::2], whole(7, 3)),
+    "matrix by vector": (whole(5, 7), whole(21)[::3]),
+    "vector by vector": (whole(7), whole(7)),
+    "vector by batch": (whole(7), whole(4, 7, 3)),
+    "batch by vector": (whole(4, 5, 7), whole(7)),
+    "batch by matrix": (whole(2, 4, 5, 7), whole(7, 3)),
+    "gapped batch by matrix": (whole(4, 6, 7)[:, :5], whole(7, 3)),
+    "batch of columns by matrix": (whole(4, 7, 5).swapaxes(1, 2), whole(7, 3)),
+    "batch of single rows": (whole(4, 2, 7)[:, :1], whole(7, 3)),
+    "matrix by batch": (whole(5, 7), whole(2, 3, 4, 7, 3)),
+    "crossed batches": (whole(2, 1, 5, 7), whole(4, 7, 3)),
+    "attention heads": (whole(2, 5, 4, 7).swapaxes(1, 2), whole(2, 3, 4, 7).transpose(0, 2, 3, 1)),
+    "repeated batch": (np.broadcast_to(whole(5, 7), (4, 5, 7)), whole(4, 7, 3)),
+    "no rows": (whole(0, 7), whole(7, 3)),
+    "no depth": (whole(5, 0), whole(0, 3)),
+    "no batches": (whole(0, 2, 5, 7), whole(2, 7, 3)),
+}
+
+
+@pytest.mark.parametrize("case", FACTORS)
+def test_matmul_follows_numpy(case: str) -> None:
+    a, b = FACTORS[case]
+    assert_array_equal(kreg.matmul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.complex64, np.complex128, np.int32])
+def test_the_result_has_the_inputs_type(dtype: Any) -> None:
+    a, b = whole(5, 7, dtype=dtype), whole(7, 3, dtype=dtype)
+    if np.iscomplexobj(a):
+        a, b = a + 2j * a[::-1], b - 1j
+    assert_array_equal(kreg.matmul(a, b), a @ b, strict=True)
+
+
+def test_narrow_integers_sum_wide_and_saturate_on_request() -> None:
+    a, b = np.full((2, 9), 200, np.uint8), np.full((9, 3), -100, np.int8)
+    assert_array_equal(kreg.matmul(a, b, a_zero=100), np.full((2, 3), -90000, np.int32), strict=True)
+    assert_array_equal(kreg.matmul(a, b, out_type="s8"), np.full((2, 3), -128, np.int8), strict=True)
+
+
+def test_the_whole_epilogue() -> None:
+    a, b, bias, residual, mask = whole(2, 5, 7), whole(7, 3), whole(3), whole(2, 5, 3), whole(2, 5, 3)[::-1].copy()
+    rows, columns, sums = whole(5), whole(3) + 4, np.empty((2, 3), np.float32)
+    expected = np.maximum(2 * rows[:, None] * columns * (a @ b) + bias - residual, 0) * (mask > 0)
+    vectors = {"bias": bias, "row_scale": rows, "col_scale": columns, "column_sums": sums}
+    result = kreg.matmul(a, b, residual=residual, mask=mask, alpha=2, beta=-1, activation="relu", **vectors)
+    assert_array_equal(result, expected)
+    assert_array_equal(sums, expected.sum(axis=1))
+
+
+def test_a_numpy_scalar_keeps_its_value() -> None:
+    one, tenth = np.ones((1, 1)), np.float16(0.1)
+    assert kreg.matmul(one, one, alpha=tenth)[0, 0] == float(tenth)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_view_of_the_output_accumulates_in_place(order: Any) -> None:
+    a, b, canvas = whole(5, 7), whole(7, 3), whole(8, 6).copy(order)
+    expected = canvas.copy()
+    expected[1:6, 2:5] += a @ b
+    window = canvas[1:6, 2:5]
+    assert kreg.matmul(a, b, residual=window, out=window) is window
+    assert_array_equal(canvas, expected)
+
+
+def test_no_array_is_copied() -> None:
+    a, b, out = whole(2000, 300).T, whole(2000, 4), np.empty((300, 4), np.float32)
+    tracemalloc.start()
+    kreg.matmul(a, b, out=out, max_workspace=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nbytes / 20
+    assert_array_equal(out, a @ b)
+
+
+def test_a_plan_is_not_reused_for_a_less_aligned_array() -> None:
+    flat, b = whole(65), whole(8, 8)
+    for start in (0, 1):
+        a = flat[start : start + 64].reshape(8, 8)
+        assert_array_equal(kreg.matmul(a, b), a @ b)
+
+
+def test_threads_share_plans() -> None:
+    a = whole(40, 30)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda i: kreg.matmul(a, whole(30, 1 + i % 5), alpha=1 + i % 3), range(60)))
+    for i, result in enumerate(results):
+        assert_array_equal(result, (1 + i % 3) * a @ whole(30, 1 + i % 5))
+
+
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, channels_last])
+def test_a_convolution_keeps_its_inputs_layout(arrange: Callable[[Any], Any]) -> None:
+    x, w = whole(2, 3, 6, 7), whole(4, 3, 2, 3)
+    y = kreg.conv(arrange(x), arrange(w), stride=[1, 2])
+    assert_array_equal(y, correlate(x, w)[..., ::2])
+    assert y.strides == arrange(y).strides
+
+
+def test_a_convolution_writes_either_layout() -> None:
+    x, w, bias, residual = whole(2, 3, 6, 7), whole(4, 3, 2, 3), whole(4), channels_last(whole(2, 4, 5, 5))
+    y = kreg.conv(x, w, bias=bias, residual=residual, activation="relu")
+    assert_array_equal(y, np.maximum(correlate(x, w) + bias[:, None, None] + residual, 0))
+    assert y.strides == residual.strides
+
+
+def test_depthwise_conv_filters_each_channel() -> None:
+    x, w = whole(2, 3, 6, 7), whole(6, 1, 3, 3)
+    expected = np.concatenate([correlate(x[:, [k // 2]], w[[k]]) for k in range(6)], axis=1)
+    assert_array_equal(kreg.depthwise_conv(x, w), expected)
+    assert_array_equal(kreg.depthwise_conv(channels_last(x), w), expected)
+
+
+def test_the_three_passes_are_adjoint() -> None:
+    keys: dict[str, Any] = {"stride": (2, 3), "pad": 1, "pad_end": (0, 2), "dilation": (1, 2), "groups": 2}
+    x, w = whole(2, 4, 9, 11), whole(6, 2, 3, 2)
+    y = kreg.conv(x, w, **keys)
+    dy = whole(*y.shape)
+    assert np.vdot(y, dy) != 0
+    assert_allclose(np.vdot(kreg.conv_transpose(dy, w, size=(9, 11), **keys), x), np.vdot(y, dy))
+    assert_allclose(np.vdot(kreg.conv_weight_grad(x, dy, filter=(3, 2), **keys), w), np.vdot(y, dy))
+
+
+A, B, X, W = whole(4, 6), whole(6, 4), whole(1, 2, 5, 5), whole(4, 2, 3, 3)
+SQUARE = whole(4, 4)
+MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
+    (TypeError, "not list", lambda: kreg.matmul(A.tolist(), B)),
+    (TypeError, "only numpy arrays", lambda: kreg.matmul(A, B.tolist())),
+    (TypeError, "no type for its 16-bit", lambda: kreg.matmul(A.astype(np.int16), B)),
+    (TypeError, "numpy has no bfloat16", lambda: kreg.matmul(A, B, out_type="bf16")),
+    (TypeError, "row_scale: must be f32", lambda: kreg.matmul(A, B, row_scale=np.ones(4))),
+    (TypeError, "mask: must be f32", lambda: kreg.matmul(A, B, mask=np.ones((4, 4)), out=SQUARE)),
+    (ValueError, "b_type: must be f32", lambda: kreg.matmul(A, B.astype(np.float64))),
+    (ValueError, "do not multiply", lambda: kreg.matmul(A, A)),
+    (ValueError, "do not broadcast", lambda: kreg.matmul(whole(2, 4, 6), whole(3, 6, 4))),
+    (ValueError, r"out: must have shape \(4, 4\)", lambda: kreg.matmul(A, B, out=whole(4, 5))),
+    (ValueError, r"bias: must have shape \(4,\)", lambda: kreg.matmul(A, B, bias=whole(3))),
+    (ValueError, "out: is read-only", lambda: kreg.matmul(A, B, out=np.broadcast_to(SQUARE, (4, 4)))),
+    (ValueError, "out: overlaps a", lambda: kreg.matmul(SQUARE, SQUARE.copy(), out=SQUARE)),
+    (ValueError, "unknown key.*alpha", lambda: kreg.matmul(A, B, alpah=2)),
+    (ValueError, "lda: follows from the arrays", lambda: kreg.matmul(A, B, LDA=600)),
+    (ValueError, "type: follows from the arrays", lambda: kreg.matmul(A, B, type="f64")),
+    (ValueError, "without blanks", lambda: kreg.matmul(A, B, activation="relu m=900")),
+    (ValueError, "given several", lambda: kreg.matmul(A, B, alpha=[1, 2])),
+    (ValueError, "beta: scales a residual", lambda: kreg.matmul(A, B, beta=1)),
+    (NotImplementedError, "no_such", lambda: kreg.matmul(A, B, kernel="no_such_*")),
+    (kreg.LayoutError, "a: must have adjacent", lambda: kreg.matmul(whole(8, 12)[::2, ::2], B)),
+    (kreg.LayoutError, "b: must not run backwards", lambda: kreg.matmul(A, B[::-1])),
+    (kreg.LayoutError, "bias: must be contiguous", lambda: kreg.matmul(A, B, bias=whole(8)[::2])),
+    (kreg.LayoutError, "residual: must be row-major", lambda: kreg.matmul(A, B, residual=SQUARE.T)),
+    (kreg.LayoutError, "mask: must have the output's", lambda: kreg.matmul(A, B, mask=SQUARE.T)),
+    (kreg.LayoutError, "at most two", lambda: kreg.matmul(whole(2, 1, 2, 4, 6), whole(2, 2, 6, 4))),
+    (kreg.LayoutError, "w: must have its channels last", lambda: kreg.conv(channels_last(X), W)),
+    (kreg.LayoutError, "x: must be contiguous", lambda: kreg.conv(X[..., 1:], W)),
+    (ValueError, "3, 4 or 5 axes", lambda: kreg.conv(X[0], W)),
+    (ValueError, "x: has 2 channels", lambda: kreg.conv(X, W, groups=2)),
+    (ValueError, "x: has 2 channels", lambda: kreg.depthwise_conv(X, W)),
+    (ValueError, "stride: expected 1 or 2 numbers", lambda: kreg.conv(X, W, stride=0)),
+    (TypeError, "pad: expected whole numbers", lambda: kreg.conv(X, W, pad="same")),
+    (ValueError, "reaches past", lambda: kreg.conv(X, W, dilation=3)),
+    (ValueError, "size: must exceed", lambda: kreg.conv_transpose(whole(1, 4, 3, 3), W, size=6)),
+    (ValueError, "dy: must have shape", lambda: kreg.conv_weight_grad(X, whole(1, 4, 3, 3), filter=2)),
+]
+
+
+@pytest.mark.parametrize(("kind", "message", "call"), MISTAKES, ids=[mistake[1] for mistake in MISTAKES])
+def test_a_mistake_is_named(kind: type[Exception], message: str, call: Callable[[], object]) -> None:
+    with pytest.raises(kind, match=message):
+        call()
+
+
+def test_importing_kreg_imports_no_framework() -> None:
+    check = "import sys, kreg; sys.exit(bool({'numpy', 'torch', 'cupy'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -1,0 +1,179 @@
+"""kreg among PyTorch's machinery: layers, autocast, tracers and higher gradients."""
+
+import copy
+import pickle
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pytest
+
+pytest.importorskip("torch")
+import kreg.torch
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def repeatable() -> Iterator[None]:
+    torch.manual_seed(0)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def pair(model: nn.Module) -> tuple[nn.Module, nn.Module]:
+    ours = copy.deepcopy(model)
+    assert not kreg.torch.convert(ours).left_alone
+    return ours, model
+
+
+def small_network(device: str) -> nn.Module:
+    layers = (nn.Conv2d(3, 8, 3, padding=1), nn.Tanh(), nn.Conv2d(8, 8, 5, groups=8), nn.ConvTranspose2d(8, 4, 2, 2))
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 5)).to(device)
+
+
+def step(model: Any, x: Tensor, **keys: Any) -> list[Tensor]:
+    """The result, and the gradients of the input and the parameters."""
+    x = x.detach().requires_grad_()
+    y = model(x, **keys)
+    return [y, *torch.autograd.grad(y.square().mean(), [x, *model.parameters()])]
+
+
+LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "linear": (lambda: nn.Linear(6, 4), (2, 3, 6)),
+    "no rows": (lambda: nn.Linear(6, 4), (0, 6)),
+    "circular": (lambda: nn.Conv1d(4, 6, 3, padding=2, padding_mode="circular", groups=2), (2, 4, 9)),
+    "same, reflected": (lambda: nn.Conv2d(3, 4, (2, 3), padding="same", padding_mode="reflect"), (2, 3, 5, 6)),
+    "no images": (lambda: nn.Conv2d(3, 4, 3), (0, 3, 5, 6)),
+    "one volume": (lambda: nn.Conv3d(2, 3, 2, stride=2, bias=False), (2, 4, 5, 6)),
+    "transposed line": (lambda: nn.ConvTranspose1d(3, 2, 3, 2, 1, output_padding=1), (2, 3, 5)),
+    "transposed image": (lambda: nn.ConvTranspose2d(4, 6, 3, 2, groups=2, dilation=2), (2, 4, 3, 4)),
+    "transposed volume": (lambda: nn.ConvTranspose3d(2, 3, 2, 2), (1, 2, 2, 3, 2)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_converted_layer_agrees(name: str, device: str) -> None:
+    make, shape = LAYERS[name]
+    ours, theirs = pair(make().to(device))
+    x = torch.randn(shape, device=device)
+    assert_close(step(ours, x), step(theirs, x))
+    assert type(ours(x).grad_fn).__name__.startswith(("Kreg", "Squeeze"))
+
+
+def test_a_transposed_layer_takes_an_output_size() -> None:
+    ours, theirs = pair(nn.ConvTranspose2d(2, 3, 3, 3))
+    x = torch.randn(1, 2, 3, 3)
+    assert_close(step(ours, x, output_size=[10, 11]), step(theirs, x, output_size=[10, 11]))
+
+
+def test_convert_keeps_the_state_and_reports_what_it_left() -> None:
+    model = nn.ModuleDict(
+        {
+            "plain": nn.Linear(4, 4),
+            "attention": nn.MultiheadAttention(4, 2),
+            "complex": nn.Linear(4, 4, dtype=torch.complex64),
+            "normed": nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 2, 1)),
+            "head": nn.Conv2d(2, 2, 1),
+        }
+    )
+    before = model.state_dict(keep_vars=True)
+    report = kreg.torch.convert(model, select=lambda name, _: name != "head")
+
+    assert report.converted == ["plain"]
+    assert list(report.left_alone) == ["attention.out_proj", "complex", "normed", "head"]
+    assert "complex: its weight is torch.complex64" in str(report)
+    after = model.state_dict(keep_vars=True)
+    assert list(after) == list(before)
+    assert all(after[name] is before[name] for name in before)
+    assert kreg.torch.convert(model).converted == ["plain", "head"]
+    assert type(pickle.loads(pickle.dumps(model["head"]))) is kreg.torch.Conv2d
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(dtype: torch.dtype, device: str) -> None:
+    ours, theirs = pair(small_network(device))
+    x = torch.randn(4, 3, 8, 8, device=device)
+    with torch.autocast(device, dtype):
+        result, *grads = step(ours, x)
+    assert result.dtype == dtype
+    for got, wanted in zip([result.float(), *grads], step(theirs, x), strict=True):
+        assert_close(got, wanted, rtol=0, atol=4 * torch.finfo(dtype).eps * wanted.abs().max().item())
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_the_operators_pass_pytorchs_checks(memory_format: torch.memory_format, device: str) -> None:
+    def tensor(*shape: int) -> Tensor:
+        values = torch.randn(shape, device=device)
+        return (values.contiguous(memory_format=memory_format) if len(shape) == 4 else values).requires_grad_()
+
+    x, w, y = tensor(2, 4, 7, 6), tensor(6, 2, 3, 2), tensor(2, 6, 4, 6)
+    geometry = ([2, 1], [1, 0], [1, 1], [1, 1], 2)
+    calls = {
+        "linear": (x, tensor(5, 6), tensor(5)),
+        "matmul": (x, tensor(4, 6, 3)),
+        "conv": (x, w, tensor(6), *geometry),
+        "conv_transpose": (y, w, None, [7, 6], *geometry),
+        "conv_weight_grad": (x, y, [3, 2], *geometry),
+    }
+    for name, arguments in calls.items():
+        checks = ("test_schema", "test_autograd_registration", "test_faketensor")
+        torch.library.opcheck(getattr(torch.ops.kreg, name).default, arguments, test_utils=checks)
+
+
+def test_compile_takes_the_whole_graph_at_any_batch(device: str) -> None:
+    ours, theirs = pair(small_network(device).to(memory_format=torch.channels_last))
+    # On the CPU, Inductor would spend minutes in the C++ compiler, on PyTorch's own operators.
+    compiled = torch.compile(ours, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    for batch in (2, 3):
+        x = torch.randn(batch, 3, 8, 8, device=device)
+        assert_close(step(compiled, x), step(theirs, x))
+    with torch.autocast(device, torch.bfloat16):
+        assert compiled(x).dtype == torch.bfloat16
+
+
+def test_tracers_see_the_operators() -> None:
+    ours, theirs = pair(small_network("cpu"))
+    x, other = torch.randn(2, 2, 3, 8, 8)
+    with torch.no_grad():
+        for graph in (make_fx(ours)(x), torch.export.export(ours, (x,)).module()):
+            assert all(f"kreg.{name}." in graph.code for name in ("conv", "conv_transpose", "linear"))
+            assert_close(graph(other), theirs(other))
+        assert_close(torch.vmap(ours)(x[:, None])[:, 0], theirs(x))
+        assert ours.to("meta")(x.to("meta")).shape == (2, 5)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (kreg.torch.linear, [(2, 2, 3), (2, 3), (2,)]),
+        (kreg.torch.matmul, [(2, 1, 2, 3), (2, 3, 2)]),
+        (partial(kreg.torch.conv, stride=2, padding=1), [(2, 2, 5), (3, 2, 2), (3,)]),
+        (partial(kreg.torch.conv_transpose, stride=2), [(2, 2, 3), (2, 3, 2), (3,)]),
+    ],
+)
+def test_second_derivatives(function: Callable[..., Tensor], shapes: list[tuple[int, ...]]) -> None:
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_nothing_is_dropped_silently() -> None:
+    a = torch.randn(3, 3)
+    with pytest.raises(ValueError, match="requires a gradient"):
+        kreg.matmul(a, a.clone().requires_grad_())
+    with pytest.raises(kreg.LayoutError, match="conjugation"):
+        kreg.matmul(a.cfloat(), a.cfloat().conj())
+    with pytest.raises(TypeError, match="floating-point"):
+        kreg.torch.matmul(a.char(), a.char())
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        kreg.torch.matmul(a, forward_ad.make_dual(a, a))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int8"])
+def test_narrow_tensors(name: str, device: str) -> None:
+    a, b = torch.randint(-3, 4, (2, 32, 32), device=device).float()
+    dtype = getattr(torch, name)
+    assert_close(kreg.matmul(a.to(dtype), b.to(dtype).t(), out_type="f32"), a @ b.t(), rtol=0, atol=0)
