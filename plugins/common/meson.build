@@ -12,6 +12,7 @@ if have_cuda
     'host/tensor_maps.cpp',
     'host/tiling.cpp',
     'portable/tiling.cpp',
+    'wgmma/cost.cpp',
     'wgmma/tiling.cpp',
   )
 endif

@@ -13,7 +13,7 @@ inline double memory_bytes_per_us(const kreg_device& device) {
 }
 
 // A launch before or after the main one, which reads and writes `bytes` in all.
-inline double helper_us(const kreg_device& device, double bytes) { return 2.0 + bytes / memory_bytes_per_us(device); }
+inline double helper_us(const kreg_device& device, double bytes) { return 2.5 + bytes / memory_bytes_per_us(device); }
 
 // The time of two things that overlap, but never perfectly: a little over the longer one.
 inline double overlapped(double first, double second) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/host/cost.hpp"
-
 namespace kreg {
 namespace {
 
@@ -37,11 +35,11 @@ void WgmmaTiling::add_variants(Variants& variants) const {
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
 }
 
-// A cluster stays within one group of 16 or 18 processors, so large ones leave some idle.
+// A cluster stays within one group of processors, so larger ones leave more idle. These are an H100's counts.
 int WgmmaTiling::resident_blocks(const Variant& variant) const {
-  constexpr int group = 16;
-  if (!variant.splits(SplitMode::cluster) || variant.slices == 2) return device_.processors * blocks_per_processor_;
-  return std::max(device_.processors / group, 1) * (group * blocks_per_processor_ / variant.slices * variant.slices);
+  constexpr std::array<int, max_cluster + 1> usable_of_132{0, 132, 132, 117, 120, 110, 102, 105, 120};
+  const int cluster = variant.splits(SplitMode::cluster) ? variant.slices : 1;
+  return std::max(device_.processors * usable_of_132.at(cluster) / 132 * blocks_per_processor_, cluster);
 }
 
 LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
@@ -52,32 +50,6 @@ LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
     blocks = round_up(ceil_div(blocks, ceil_div(blocks, resident_blocks(variant))), cluster);
   }
   return {.blocks = blocks, .threads = config_.threads(), .shared_bytes = config_.shared_bytes(), .cluster = cluster};
-}
-
-double WgmmaTiling::estimated_us(const Variant& variant) const {
-  const Tile& tile = config_.tile;
-  const double line = static_cast<double>(bytes_of(config_.a_type, tile.k));
-  const int64_t all_turns = turns(variant);
-  const double waves = static_cast<double>(ceil_div(all_turns, resident_blocks(variant)));
-  const double active = static_cast<double>(all_turns) / waves;
-  const double sharing = active > device_.processors ? 2 : 1;
-  const double a_rows =
-      std::min<double>(tile.m, static_cast<double>(output_.rows)) / (variant.pairing == Pairing::share_a ? 2 : 1);
-  const double b_rows =
-      std::min<double>(tile.n, static_cast<double>(output_.columns)) / (variant.pairing == Pairing::share_b ? 2 : 1);
-  const double multiply = sharing * tile.m * std::max(tile.n, 80) * line / 4096;
-  const double fetch = (a_rows + b_rows) * line * std::max(active / 3600, sharing / 56);
-  const double finish = tile.m * tile.n *
-                        (store_ == StoreMode::general    ? 0.3
-                         : store_ == StoreMode::elements ? 0.1
-                                                         : 0.025);
-  const double steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
-  const double cycles = waves * (steps * overlapped(multiply, fetch) + finish + 100) + (variant.slices > 1 ? 1000 : 0);
-  const double bytes =
-      load_.operand_bytes +
-      static_cast<double>(bytes_of(part_type(problem_.out_type), output_.rows * output_.columns * output_.batches()));
-  return 2 + overlapped(cycles / 1700, bytes / memory_bytes_per_us(device_)) +
-         output_stage_us(problem_, output_, variant, device_);
 }
 
 }  // namespace kreg
