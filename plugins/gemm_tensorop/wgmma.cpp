@@ -42,16 +42,21 @@ class MappedInput {
         .stride_bytes = {bytes_of(matrix.type, input.line_stride()), bytes_of(matrix.type, matrix.view.inner_stride),
                          bytes_of(matrix.type, matrix.view.outer_stride)},
         .box = panel_box(tile, shared)};
-    // TMA takes longer to fill a line with zeros than to fetch one, so a matrix smaller than the tile gets a short box.
-    if (tile.k_major && !shared && matrix.rows < tile.extent) {
-      shape_.box[1] = static_cast<int>(matrix.rows);
-      idle_bytes_ = tile.bytes() / tile.extent * (tile.extent - shape_.box[1]);
+    if (tile.k_major) {
+      whole_tiles_ = static_cast<int>(matrix.rows / tile.extent);
+      edge_lines_ = static_cast<int>(matrix.rows % tile.extent);
     }
   }
 
-  [[nodiscard]] TiledOperand at(const void* data) const {
-    return {
-        encode(shape_, data), {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0}, streamed_};
+  [[nodiscard]] MatrixOperand at(const void* data) const {
+    const auto operand = [&](bool used, int lines) {
+      TiledShape shape = shape_;
+      shape.box[1] = lines;
+      return TiledOperand{used ? encode(shape, data) : TensorMap{},
+                          {.outer = shape.sizes[3] > 1 ? 1 : 0, .inner = shape.sizes[2] > 1 ? 1 : 0},
+                          streamed_};
+    };
+    return {operand(whole_tiles_ > 0, shape_.box[1]), operand(edge_lines_ > 0, edge_lines_), whole_tiles_, edge_lines_};
   }
 
   // From the first element to the last.
@@ -62,11 +67,10 @@ class MappedInput {
     return bytes;
   }
 
-  [[nodiscard]] int idle_bytes() const { return idle_bytes_; }
-
  private:
   TiledShape shape_{};
-  int idle_bytes_ = 0;
+  int whole_tiles_ = INT32_MAX;
+  int edge_lines_ = 0;
   bool streamed_;
 };
 
@@ -77,13 +81,12 @@ struct MappedInputs {
   [[nodiscard]] WgmmaParams<MatrixLoaderParams> params(const InputStage::Ready& inputs, const EpilogueParams& epilogue,
                                                        const Schedule& schedule) const {
     const auto wanted = [&](const MappedInput& input, const void* data) {
-      return Span{data, prefetched ? static_cast<int>(input.span_bytes()) : 0};
+      return ByteSpan{data, prefetched ? static_cast<int>(input.span_bytes()) : 0};
     };
-    return {{a.at(inputs.a), b.at(inputs.b)},
-            epilogue,
-            schedule,
-            a.idle_bytes() + b.idle_bytes(),
-            {wanted(a, inputs.a), wanted(b, inputs.b)}};
+    return {.loader = {a.at(inputs.a), b.at(inputs.b)},
+            .epilogue = epilogue,
+            .schedule = schedule,
+            .wanted = {wanted(a, inputs.a), wanted(b, inputs.b)}};
   }
 };
 

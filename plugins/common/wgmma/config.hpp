@@ -75,7 +75,7 @@ struct WgmmaConfig {
 };
 
 // Memory that the blocks share out and ask L2 for as they start, so that a small product does not wait for each step.
-struct Span {
+struct ByteSpan {
   const void* data = nullptr;
   int bytes = 0;
 };
@@ -87,7 +87,7 @@ struct WgmmaParams {
   EpilogueParams epilogue;
   Schedule schedule;
   int idle_bytes = 0;  // of each stage: lines that the loader leaves out, whose products are never stored
-  Span wanted[2] = {};
+  ByteSpan wanted[2] = {};
 };
 
 // A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.

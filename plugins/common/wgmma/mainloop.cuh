@@ -62,7 +62,7 @@ class WgmmaMainloop {
   static constexpr int steps_before_prepare = 3;
 
   // Safe while the previous kernel still runs: L2 is where its writes land too.
-  static KREG_DEVICE void prefetch_share(const Span& span) {
+  static KREG_DEVICE void prefetch_share(const ByteSpan& span) {
     constexpr int fetch_bytes = 64;
 #pragma unroll 1
     for (int index = blockIdx.x * warp_size + lane_index(); index < span.bytes / fetch_bytes;
@@ -77,9 +77,11 @@ class WgmmaMainloop {
     for (uint32_t turn = blockIdx.x; turn < schedule.turns(); turn += gridDim.x) {
       const Work work = schedule.work(turn);
       Loader loader(params.loader, work, pairing);
+      int bytes = Config.stage_bytes() - params.idle_bytes;
+      if constexpr (requires { loader.idle_bytes(); }) bytes -= loader.idle_bytes();
 #pragma unroll 1
       for (int step = 0; step < work.steps; ++step) {
-        const Stage stage = ring.fill_next(Config.stage_bytes() - params.idle_bytes);
+        const Stage stage = ring.fill_next(bytes);
         // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
         if (!waited) wait_for_prior_grid();
         waited = true;
