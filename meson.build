@@ -64,16 +64,22 @@ endif
 subdir('gen')
 subdir('core')
 subdir('plugins')
-subdir('tools')
-subdir('python')
-subdir('examples')
 subdir('cmake')
+if get_option('tools')
+  subdir('tools')
+elif get_option('python').enabled()
+  error('python: the installed package holds the kreg program, so it needs -Dtools=true')
+endif
+subdir('python')
+
+tests = get_option('tests').require(get_option('tools'), error_message: 'the tests need -Dtools=true')
+subdir('examples')
 
 # Debian's doctest has no pkg-config file.
-if get_option('tests').allowed() and cpp.has_header('doctest/doctest.h')
+if tests.allowed() and cpp.has_header('doctest/doctest.h')
   doctest_dep = declare_dependency()
 else
-  doctest_dep = dependency('doctest', include_type: 'system', allow_fallback: true, required: get_option('tests'))
+  doctest_dep = dependency('doctest', include_type: 'system', allow_fallback: true, required: tests)
 endif
 if doctest_dep.found()
   subdir('tests')
@@ -82,6 +88,3 @@ endif
 import('pkgconfig').generate(
   name: 'kreg', description: 'A registry of GPU kernels', libraries: ['-L${libdir}', '-lkreg'])
 meson.override_dependency('kreg', kreg_dep)
-foreach folder : ['workloads']
-  install_subdir('configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
-endforeach

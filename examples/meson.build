@@ -2,6 +2,7 @@
 examples = [
   {'name': 'gemm', 'source': 'gemm.cpp', 'served_by': ['cpu', 'reference'], 'suite': 'cpu'},
   {'name': 'conv', 'source': 'conv.c', 'served_by': ['cpu', 'reference'], 'suite': 'cpu'},
+  {'name': 'dlopen', 'source': 'dlopen.c', 'served_by': [], 'dependencies': dl_dep},  # run on an installed tree
 ]
 if have_cuda
   # Static, so that the program also starts, and skips, where no CUDA library is on the loader's path.
@@ -14,7 +15,7 @@ if have_cuda
   endif
 endif
 
-if get_option('tests').allowed()
+if tests.allowed()
   foreach example : examples
     program = executable('kreg-example-' + example['name'], example['source'],
       dependencies: [kreg_dep, example.get('dependencies', [])],

@@ -63,6 +63,8 @@ install_build_tools() {
   have_header toml++/toml.h || [[ -d $root/subprojects/tomlplusplus ]] || missing+=('libtomlplusplus-dev?')
   have_header CLI/CLI.hpp || [[ -d $root/subprojects/cli11 ]] || missing+=('libcli11-dev?')
   if [[ ${1-} == tests ]]; then
+    have cmake || missing+=(cmake)
+    have git || missing+=(git)
     have_header doctest/doctest.h || [[ -d $root/subprojects/doctest ]] || missing+=('doctest-dev?')
   fi
   apt_install "${missing[@]}"
@@ -75,16 +77,23 @@ install_build_tools() {
   fi
 }
 
-# build FOLDER OPTION...: configures afresh only if the options or the Toolkit changed, then compiles.
+# build FOLDER OPTION...: configures if the options or the Toolkit changed, then compiles.
 build() {
-  local folder=$1 settings log
+  local folder=$1 settings before log mode=()
   shift
-  settings="$* $(have_nvcc && echo nvcc || true)"
-  if [[ ! -f $folder/build.ninja || $(cat "$folder/kreg-settings" 2>/dev/null) != "$settings" ]]; then
+  settings=$(printf '%s\n' "$@" "$(have_nvcc && echo nvcc || true)")
+  before=$(cat "$folder/kreg-settings" 2>/dev/null || true)
+  if [[ ! -f $folder/build.ninja || $before != "$settings" ]]; then
     say "Configuring $folder"
-    rm -rf "$folder"
-    log=$("$meson" setup "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2; return 1; }
-    sed -n '/^kreg [0-9]/,/User defined options/{/User defined/!p}' <<<"$log" >&2
+    # Meson remembers an option that is no longer given, so what is compiled can stay only if just values differ.
+    if [[ -f $folder/build.ninja && $(cut -d = -f 1 <<<"$before") == "$(cut -d = -f 1 <<<"$settings")" ]]; then
+      mode=(--reconfigure)
+      rm "$folder/kreg-settings"
+    else
+      rm -rf "$folder"
+    fi
+    log=$("$meson" setup "${mode[@]}" "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2; return 1; }
+    sed -n '/WARNING/p; /^kreg [0-9]/,/User defined options/{/User defined/!p}' <<<"$log" >&2
     echo "$settings" >"$folder/kreg-settings"
   fi
   ninja -C "$folder" -j "$(nproc)" >&2

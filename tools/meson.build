@@ -50,3 +50,7 @@ kreg_cli = executable('kreg',
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )
+
+foreach folder : ['workloads']
+  install_subdir('../configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
+endforeach

@@ -1,28 +1,13 @@
 """An installed tree works wherever it is moved."""
 
 import shlex
-import tempfile
-import unittest
-from pathlib import Path
 
 from gen.files import SOURCE_ROOT
-from tests.build.commands import BUILD_ROOT, MESON, run
+from tests.build.commands import BUILD_ROOT, PLUGINS, MovedTreeCase, install, run
 
 
-class MovedTreeTest(unittest.TestCase):
-    tree: Path
-
-    @classmethod
-    def setUpClass(cls) -> None:
-        temporary = tempfile.TemporaryDirectory()
-        cls.addClassCleanup(temporary.cleanup)
-        stage = Path(temporary.name, "stage")
-        run(*MESON, "install", "-C", BUILD_ROOT, "--no-rebuild", "--destdir", stage)
-        [program] = stage.glob("**/bin/kreg")
-        cls.tree = program.parent.parent.rename(stage.with_name("déjà vu à Zürich"))
-
-    def kreg(self, *arguments: str | Path) -> str:
-        return run(self.tree / "bin/kreg", *arguments, cwd=Path("/"))
+class MovedTreeTest(MovedTreeCase):
+    tree_name = "déjà vu à Zürich"
 
     def test_it_finds_every_plugin_in_its_new_place(self) -> None:
         self.assertEqual(self.kreg("list", "--json"), run(BUILD_ROOT / "tools/kreg", "list", "--json"))
@@ -52,8 +37,8 @@ class MovedTreeTest(unittest.TestCase):
         for library in libraries:
             self.assertEqual(run("nm", "--dynamic", "--defined-only", library).split()[2::3], ["kreg_plugin_entry"])
 
-    def test_a_plugin_installs_alone_by_its_tag(self) -> None:
-        stage = self.tree.with_name("one plugin")
-        run(*MESON, "install", "-C", BUILD_ROOT, "--no-rebuild", "--destdir", stage, "--tags", "reference")
-        files = {path.name for path in stage.rglob("*") if path.is_file()}
-        self.assertEqual(files, {"libkreg_reference.so", "reference.toml"})
+    def test_each_plugin_installs_alone_by_its_tag(self) -> None:
+        for name in PLUGINS:
+            install(self.folder / name, "--tags", name)
+            files = {path.name for path in (self.folder / name).rglob("*") if path.is_file()}
+            self.assertEqual(files, {f"libkreg_{name}.so", f"{name}.toml"})

@@ -30,7 +30,7 @@ class OptionsTest(ToyCase):
         family = read_plugin(SOURCE_ROOT / "configs/plugins/gemm_tensorop.toml")
         chosen, *others = (kernel.name for kernel in family.kernels if kernel.serves and 90 in kernel.archs)
         kernel_set = self.write("set.toml", f'version = 1\nkernels = ["{chosen}", "gone"]')
-        output = self.configure(f"-Dkernel_set={kernel_set}", "-Dgpu_archs=90")
+        output = self.configure(f"-Dkernel_set={kernel_set}", "-Dcuda_archs=90")
         self.assertRegex(output, "WARNING: .*set.toml: .* gone")
         self.assertEqual(set(output.split()) & {chosen, *others}, {chosen})
 
@@ -38,3 +38,6 @@ class OptionsTest(ToyCase):
     def test_cuda_archs_is_heard_and_remembered(self) -> None:
         self.assertRegex(self.configure("-Dcuda_archs=80,75"), "GPU architectures *: 75,80\n")
         self.assertRegex(self.configure("--reconfigure"), "GPU architectures *: 75,80\n")
+        self.assertRegex(self.configure("--reconfigure", "-Dcuda_archs=86"), "GPU architectures *: 86\n")
+        run(*MESON, "configure", self.folder / "build", "-Dcuda_archs=89")
+        self.assertRegex(run("ninja", "-C", self.folder / "build", "build.ninja"), "GPU architectures *: 89\n")

@@ -75,7 +75,9 @@ class Trimming(FileTest):
         self.assertEqual(
             self.problems(self.output), self.problems(f"{self.workload} alpha=-0.25 bias=f32 row_scale=true")
         )
-        self.assertEqual([row.items.get("count") for row in read_toml(self.output).table_list("problem")], [3, None, None])
+        self.assertEqual(
+            [row.items.get("count") for row in read_toml(self.output).table_list("problem")], [3, None, None]
+        )
         text = self.output.read_text()
         self.trim(str(self.output))
         self.assertEqual(self.output.read_text(), text)
