@@ -24,9 +24,10 @@ def without_tf32() -> Iterator[None]:
         yield
 
 
-class Trial(random.Random):
+class Trial:
     def __init__(self, seed: int, device: str) -> None:
-        super().__init__(seed)
+        dice = random.Random(seed)
+        self.choice, self.randint, self.sample = dice.choice, dice.randint, dice.sample
         self.device = device
         self.dtype = self.choice(list(TOLERANCES))
         self.generator = torch.Generator().manual_seed(seed)
@@ -82,7 +83,7 @@ def test_matmul(seed: int, device: str) -> None:
 
     def factor(*matrix: int) -> Tensor:
         kept = [trial.choice([size, size, 1]) for size in batch[trial.randint(0, 3) :]]
-        return trial.tensor(k) if trial.random() < 0.1 else trial.tensor(*kept, *matrix)
+        return trial.tensor(k) if trial.randint(0, 9) == 0 else trial.tensor(*kept, *matrix)
 
     trial.compare(kreg.torch.matmul, torch.matmul, [factor(m, k), factor(k, n)])
 
@@ -125,7 +126,7 @@ def test_conv(seed: int, device: str) -> None:
 def test_conv_transpose(seed: int, device: str) -> None:
     trial = Trial(seed, device)
     conv = Convolution(trial)
-    extra = [trial.randrange(max(pair)) for pair in zip(conv.keys["stride"], conv.keys["dilation"], strict=True)]
+    extra = [trial.randint(0, max(pair) - 1) for pair in zip(conv.keys["stride"], conv.keys["dilation"], strict=True)]
     x = trial.tensor(*conv.images, conv.outputs, *conv.size)
     w = trial.tensor(conv.outputs, conv.inputs // conv.keys["groups"], *conv.filter)
     theirs = getattr(functional, f"conv_transpose{conv.axes}d")

@@ -174,6 +174,8 @@ def test_nothing_is_dropped_silently() -> None:
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int8"])
 def test_narrow_tensors(name: str, device: str) -> None:
+    if name.startswith("float8") and torch.__version__ < "2.10":
+        pytest.skip("this PyTorch's DLPack may lack fp8")
     a, b = torch.randint(-3, 4, (2, 32, 32), device=device).float()
     dtype = getattr(torch, name)
     assert_close(kreg.matmul(a.to(dtype), b.to(dtype).t(), out_type="f32"), a @ b.t(), rtol=0, atol=0)
