@@ -81,7 +81,8 @@ class HostShard:
     kernels: list[Kernel]
 
     def flags(self) -> list[str]:
-        return [f"-DKREG_HOST_LEVEL=level{self.level}", *([f"-march=x86-64-v{self.level}"] if self.level else [])]
+        macros = [f"-DKREG_X86_LEVEL={self.level}", f"-DKREG_HOST_LEVEL=level{self.level}"]
+        return macros + ([f"-march=x86-64-v{self.level}"] if self.level else [])
 
 
 def read_kernel_set(path: Path) -> KernelSet:

@@ -126,7 +126,7 @@ class HostRowsTest(ToyCase):
         self.toy = self.plugin(rows, rest="on_host = true")
 
     def test_each_level_gets_its_flags_and_the_lowest_links_first(self) -> None:
-        flags = [shard.flags()[1:] for shard in select_host_shards(self.toy, Trim(), "x86_64")]
+        flags = [shard.flags()[2:] for shard in select_host_shards(self.toy, Trim(), "x86_64")]
         self.assertEqual(flags, [[], ["-march=x86-64-v4"]])
         self.assertEqual(select_shards(self.toy, Trim(), HOPPER), [])
 

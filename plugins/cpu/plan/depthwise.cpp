@@ -1,0 +1,108 @@
+#include "cpu/plan/depthwise.hpp"
+
+#include <numeric>
+
+#include "common/host/workspace.hpp"
+#include "cpu/plan/geometry.hpp"
+
+namespace kreg::cpu {
+namespace {
+
+// A multiple of both widths of every kernel.
+constexpr int64_t most_tile_columns = 224;
+constexpr int64_t longest_reach = 256;
+constexpr int64_t longest_stride = 16;
+
+ImageStrides strides_of(const kreg_problem& dwconv, kreg_operand operand) {
+  const Tensor tensor = tensor_of(dwconv, operand);
+  return {tensor.image, tensor.channel, tensor.axes[1], tensor.axes[2]};
+}
+
+DepthwiseJob job_of(const kreg_problem& dwconv, const Windows& windows, const DepthwiseConfig& config) {
+  const bool wgrad = dwconv.pass == KREG_PASS_WGRAD;
+  DepthwiseJob job{.formats = Formats::of(dwconv),
+                   .writes_filter = wgrad,
+                   .images = dwconv.n,
+                   .channels = dwconv.c,
+                   .rows = windows[1],
+                   .columns = windows[2],
+                   .filter_width = dwconv.filter[dwconv.axes - 1],
+                   .filter_area = dwconv.filter[0] * dwconv.filter[1] * dwconv.filter[2],
+                   .input = strides_of(dwconv, KREG_OPERAND_A),
+                   .output = strides_of(dwconv, wgrad ? KREG_OPERAND_B : KREG_OPERAND_OUT)};
+  job.tile_columns = std::min(job.columns.outputs, most_tile_columns);
+  job.ring_rows = std::max<int64_t>(std::min(job.rows.reach(), job.rows.inputs), 1);
+  // The last registers of a row may reach past it, and so may the last transposed square.
+  const int64_t overrun =
+      std::max<int64_t>(config.widest * (wgrad ? job.columns.dilation : job.columns.stride), config.lanes());
+  job.ring_pitch = (job.columns.span(job.tile_columns) + overrun) | 1;
+  return job;
+}
+
+// Where channels are last, a task takes as many as its ring has room for, since memory streams best in whole pixels.
+// Rows are shared out only to fill the threads.
+void cut(DepthwiseJob& job, const DepthwiseConfig& config, const Processor& processor, int threads) {
+  const int64_t all_vectors = ceil_div(job.channels, config.lanes());
+  const int64_t bytes_per_vector =
+      (job.ring_rows * job.ring_pitch + job.filter_area + job.tile_columns) * config.vector_bytes;
+  const int64_t most_vectors = job.input.channel.offset() == 1 ? processor.l2_bytes / 4 / bytes_per_vector : 1;
+  int64_t groups = ceil_div(all_vectors, std::max<int64_t>(most_vectors, 1));
+  // A filter is written by one task; and staging it again for a few rows costs more than narrower streams do.
+  const int64_t rows = job.images * job.rows.outputs;
+  if (job.writes_filter || rows * job.columns.outputs < 64 * threads) groups = round_up(groups, threads);
+  job.channel_groups = std::min(groups, all_vectors);
+  job.vectors = ceil_div(all_vectors, job.channel_groups);
+  if (!job.writes_filter && job.channel_groups < 8 * threads) {
+    job.bands = std::min(rows, threads / std::gcd<int64_t>(threads, job.channel_groups));
+  }
+}
+
+DepthwiseScratch scratch_of(const DepthwiseJob& job, const DepthwiseConfig& config) {
+  WorkspaceLayout layout;
+  const auto take = [&](int64_t vectors) { return layout.take(vectors * config.vector_bytes); };
+  DepthwiseScratch scratch{};
+  scratch.staging = take(staged_pixels);
+  scratch.lines = layout.take(job.rows.taps * int64_t{sizeof(int64_t)});
+  scratch.upcoming = layout.take(most_upcoming * sizeof(uintptr_t));
+  scratch.row = take(job.vectors * (job.tile_columns + config.lanes()));
+  scratch.filter = take(job.vectors * (job.filter_area + config.lanes()));
+  scratch.ring = take(job.vectors * job.ring_rows * job.ring_pitch);
+  scratch.bytes = layout.bytes();
+  return scratch;
+}
+
+double cycles_of(const DepthwiseJob& job, const DepthwiseConfig& config) {
+  constexpr double cycles_per_byte = 0.25;
+  const auto taps = static_cast<double>(job.rows.taps * job.columns.taps);
+  const auto outputs = static_cast<double>(job.images * job.rows.outputs * job.columns.outputs * job.channels);
+  return outputs * (taps / Processor::products_per_cycle(config.vector_bytes, config.lanes()) +
+                    cycles_per_byte * kreg_type_bits(config.sum) / 8);
+}
+
+}  // namespace
+
+bool suits_depthwise(const kreg_problem& dwconv) {
+  for (int axis = 0; axis < dwconv.axes; ++axis) {
+    // Whole rows are staged, gaps included.
+    const bool reaches_far = dwconv.dilation[axis] > longest_reach / dwconv.filter[axis];
+    if (reaches_far || dwconv.stride[axis] > longest_stride || dwconv.size[axis] == 0) return false;
+  }
+  return dwconv.multiplier == 1 && dwconv.axes <= 2 && dwconv.alpha != 0 && dwconv.n != 0;
+}
+
+Schedule<DepthwiseJob> schedule_depthwise(const kreg_problem& dwconv, const DepthwiseConfig& config,
+                                          const Processor& processor) {
+  Schedule<DepthwiseJob> schedule;
+  for (const Windows& windows : windows_of(dwconv)) {
+    DepthwiseJob job = job_of(dwconv, windows, config);
+    const double cycles = cycles_of(job, config);
+    const int threads = processor.threads_for(cycles);
+    cut(job, config, processor, threads);
+    job.scratch = scratch_of(job, config);
+    const double task_cycles = cycles / static_cast<double>(job.tasks());
+    schedule.stages.push_back({job, threads, Processor::cycles_of(job.tasks(), threads, task_cycles)});
+  }
+  return schedule;
+}
+
+}  // namespace kreg::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace kreg::cpu {
+
+// Calls work(task, scratch) for every task, on at most `threads` of OpenMP's, and returns when all are done. A thread
+// keeps its scratch from call to call, so that only its first allocates.
+void run_tasks(int64_t tasks, int threads, size_t scratch_bytes, const std::function<void(int64_t, std::byte*)>& work);
+
+}  // namespace kreg::cpu
