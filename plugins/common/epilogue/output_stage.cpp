@@ -44,7 +44,7 @@ const Kernel& finish_kernel(kreg_type sum_type) {
 OutputWorkspace::OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
                                  int64_t warp_tiles, WorkspaceLayout& layout) {
   const int bytes = sum_bytes(problem);
-  if (variant.slices > 1 && variant.mode != SplitMode::cluster) {
+  if (variant.splits(SplitMode::parallel) || variant.splits(SplitMode::serial)) {
     partials.row_stride = round_up(shape.columns * bytes, run_bytes) / bytes;
     partials.batch_stride = partials.row_stride * shape.rows;
     const int64_t slice_elements = partials.batch_stride * shape.batches();
@@ -130,7 +130,8 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
   EpilogueParams params = bind_output(problem_, shape_, fast_, mode_, operands, correction);
   params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials};
   params.split.partials.data = workspace + workspace_.partials_offset;
-  if (variant_.slices == 1 && takes_bare_sums(params, shape_, accumulator_type(problem_.type)) && !finish_sums_) {
+  if (variant_.slices == 1 && !finish_slices_ && !finish_sums_ &&
+      takes_bare_sums(params, shape_, accumulator_type(problem_.type))) {
     const View& view = shape_.out;
     params.split.bare = true;
     params.split.partials = {operands.out, 0, shape_.inner_batches > 1 ? view.inner_stride : view.outer_stride,

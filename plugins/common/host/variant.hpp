@@ -12,6 +12,7 @@ struct Variant {
   int slices = 1;
   SplitMode mode = SplitMode::parallel;
   Pairing pairing = Pairing::none;
+  bool apart = false;  // even a single slice leaves its sums to the finish helper
 
   // Tuning files keep this number, so its digits keep their meaning: 420 is four slices in a cluster, unpaired.
   [[nodiscard]] constexpr int64_t number() const {
@@ -23,7 +24,7 @@ struct Variant {
             static_cast<Pairing>(number % 10)};
   }
 
-  [[nodiscard]] constexpr bool splits(SplitMode how) const { return slices > 1 && mode == how; }
+  [[nodiscard]] constexpr bool splits(SplitMode how) const { return (slices > 1 || apart) && mode == how; }
 
   [[nodiscard]] std::string words() const {
     std::string text;

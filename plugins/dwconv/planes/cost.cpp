@@ -1,0 +1,114 @@
+// The plane kernels' cost model.
+#include "dwconv/host/choice.hpp"
+#include "dwconv/planes/design.hpp"
+
+namespace kreg::dwconv {
+namespace {
+
+// What a block does for one tile, in clocks of one scheduler.
+struct TileWork {
+  double staging = 0, math = 0, finishing = 0;
+  int items = 1;
+  int resident_warps = 16;  // that an SM's registers hold
+};
+
+// The mean of `count(start)` over the spans that cover `size`, from a sample of them.
+template <class Count>
+double mean_over_spans(int size, int span, Count count) {
+  const int spans = ceil_div(size, span);
+  const int samples = std::min(spans, 8);
+  double sum = 0;
+  for (int i = 0; i < samples; ++i) sum += count(static_cast<int>((i + 0.5) * spans / samples) * span);
+  return sum / samples;
+}
+
+// The filter rows that meet the image, for the average group.
+double mean_filter_rows(const PlaneConfig& config, const PlaneParams& params, int out_height) {
+  const int bands = std::min(ceil_div(config.strips(), params.tiles.images.value()), params.tiles.bands);
+  const int span = bands * config.band_rows;
+  return mean_over_spans(out_height, span, [&](int row) {
+    const int first = std::max(0, params.filter.pad_top - (row + span - 1));
+    const int end = std::min(params.filter.height, params.input.from.height + params.filter.pad_top - row);
+    return std::max(end - first, 0);
+  });
+}
+
+// The steps of input columns that meet the image, for the average step of output columns.
+double mean_column_steps(const PlaneConfig& config, const PlaneParams& params, int out_width, int step) {
+  return mean_over_spans(out_width, config.columns(), [&](int column) {
+    const int first = std::max(column + params.input.column_shift, 0);
+    const int end =
+        std::min(column + config.columns() + params.filter.width - 1 - params.filter.pad_left, params.input.from.width);
+    return ceil_div(std::max(end - first, 0), step);
+  });
+}
+
+// The copies that the block's warps issue.
+double copies(const SlabLayout& slabs, const PlaneTiles& tiles) {
+  return slabs.pieces_per_image.value() * (tiles.images.value() + 4.0 * slabs.image_lanes) / warp_size;
+}
+
+// One row of a band against one filter row, over 16 x 16 columns on tensor cores or 8 x 8 without.
+double product_clocks(const PlaneConfig& config, const kreg_device& device) {
+  if (!config.tensor_cores()) return device.arch == 75 || device.arch == 80 ? 130 : 72;
+  const bool data_centre = device.arch == 90 || device.arch / 10 == 10;
+  return data_centre ? 13 : device.arch == 80 ? 32 : 64;
+}
+
+double launch_us(const TileWork& work, int tiles_per_block, double closing_us, const LaunchShape& shape, double bytes,
+                 const kreg_device& device) {
+  const int resident = resident_blocks(device, shape, work.resident_warps * warp_size);
+  const int warps = shape.threads / warp_size;
+  const auto blocks = static_cast<double>(ceil_div(shape.blocks, device.processors));
+  const double clock = device.clock_mhz;
+
+  const double issue_us =
+      blocks * tiles_per_block * (work.staging + work.math + work.finishing) / schedulers_per_processor / clock;
+  const double longest_share = static_cast<double>(ceil_div(work.items, warps)) / work.items;
+  const double alone_us =
+      0.3 + (4 * work.staging / warps + (1.4 * work.math + 3 * work.finishing) * longest_share) / clock;
+  const double latency_us = std::ceil(blocks / resident) * (tiles_per_block * alone_us + closing_us);
+
+  // A block stages and computes by turns, so these overlap only as far as blocks are out of step.
+  constexpr double power = 1.5;
+  const double memory_us = bytes / memory_bytes_per_us(device);
+  return 1.8 +
+         std::pow(std::pow(issue_us, power) + std::pow(memory_us, power) + std::pow(latency_us, power), 1 / power);
+}
+
+}  // namespace
+
+double kernel_us(const PlaneConfig& config, const PlaneDataParams& params, const LaunchShape& shape, double bytes,
+                 const kreg_device& device) {
+  const double steps = mean_column_steps(config, params, params.out.width, config.step_columns());
+  const double rows = mean_filter_rows(config, params, params.out.height);
+  const double row_clocks =
+      config.band_rows * product_clocks(config, device) * config.step_columns() / config.columns();
+  const bool staged = !config.tensor_cores() || params.store_width < 4;
+  const int store_passes = staged ? (config.strips() * config.band_rows << params.row_lanes_shift) / warp_size : 0;
+
+  TileWork work;
+  work.items = params.tiles.groups.value() * params.tiles.column_steps.value();
+  work.resident_warps = (config.tensor_cores() ? 4 : 0) + (config.band_rows == 2 ? 28 : 16);
+  work.staging = 16 * copies(params.input, params.tiles) + 6.0 * shape.threads + params.filter.taps();
+  work.math = work.items * steps * (60 + rows * (row_clocks + 10));
+  work.finishing = work.items * (200 + 20.0 * store_passes);
+  return launch_us(work, 1, 0, shape, bytes, device);
+}
+
+double kernel_us(const PlaneConfig& config, const PlaneWgradParams& params, const LaunchShape& shape, double bytes,
+                 const kreg_device& device) {
+  const double squares = params.tiles.groups.value() * params.tiles.column_steps.value() *
+                         mean_column_steps(config, params, params.dy.from.width, config.columns());
+  const double rows = mean_filter_rows(config, params, params.dy.from.height);
+
+  TileWork work;
+  work.items = params.items();
+  work.staging = 16 * (copies(params.input, params.tiles) + copies(params.dy, params.tiles)) + 5.0 * shape.threads;
+  work.math = squares * (90.0 * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
+  work.finishing = work.items * 500.0;
+  const double gather_us = 0.3 * ceil_div(params.filter.taps(), shape.threads);
+  return launch_us(work, ceil_div(params.tile_count, params.slices), gather_us, shape, bytes, device);
+}
+
+}  // namespace kreg::dwconv

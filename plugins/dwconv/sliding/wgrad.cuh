@@ -1,0 +1,137 @@
+// wgrad. A thread keeps the last few rows of dy, and multiplies each row of x by all of them. The block then adds up
+// its threads' taps in a fixed order.
+#pragma once
+
+#include "dwconv/device/correlate.cuh"
+#include "dwconv/device/store.cuh"
+#include "dwconv/sliding/rows.cuh"
+
+namespace kreg::dwconv {
+
+template <SlidingConfig Config>
+class SlidingWgrad {
+ public:
+  using Params = SlidingParams;
+  static constexpr int threads = Config.max_threads;
+  static constexpr int min_blocks = Config.min_blocks;
+
+  static KREG_DEVICE void run(const Params& params) {
+    const SlidingThread thread(params, vector);
+    const int channel = thread.first_channel + thread.lane * vector;
+    wait_for_prior_grid();
+
+    Taps taps = {};
+    for_each_item(params, thread, [&](const SlidingItem& item) { add_item(taps, params, item, channel, thread.lane); });
+    const int own = threadIdx.x * vector * Config.taps();
+#pragma unroll
+    for (int i = 0; i < vector * Config.taps(); ++i) staged(own + i) = taps[i / Config.taps()][i % Config.taps()];
+    if (!all_finite(taps)) redo(params, thread, own);
+    __syncthreads();
+
+    const int slot_taps = params.lanes.value() * vector * Config.taps();
+    const TapStrides& strides = params.tap_strides;
+    const int64_t first = times(thread.item_block, strides.slice) + times(thread.first_channel, strides.channel);
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x; index < thread.block_channels * Config.taps(); index += blockDim.x) {
+      float sum = 0;
+#pragma unroll 8
+      for (int slot = 0; slot < params.slots; ++slot) sum += staged(slot * slot_taps + index);
+      const int tap = params.filter.stored_at(index % Config.taps());
+      store_tap<Config.type>(params.bound.out, first + times(index / Config.taps(), strides.channel) + tap, sum);
+    }
+  }
+
+ private:
+  static constexpr int vector = Config.channels;
+  static constexpr int stride = Config.stride;
+  static constexpr int reach = Config.reach();
+  using Taps = float[vector][Config.taps()];
+  using XReader = InputReader<Config>;
+  using DyReader = RowReader<Config, 1, Config.columns, 0, Config.columns>;
+
+  static KREG_DEVICE float& staged(int index) { return shared_at<float>(dynamic_shared_address() + index * 4); }
+
+  template <class Body>
+  static KREG_DEVICE void for_each_item(const Params& params, const SlidingThread& thread, Body body) {
+    if (thread.lane * vector >= thread.block_channels) return;
+#pragma unroll 1
+    for (int index = thread.item_block * params.slots + thread.slot; index < params.items;
+         index += params.slices * params.slots) {
+      body(pinned(params.item(index)));
+    }
+  }
+
+  // Step s brings row s of dy, and the rows of x at which that row's window starts.
+  static KREG_DEVICE void add_item(Taps& taps, const Params& params, const SlidingItem& item, int channel, int lane) {
+    XReader x(params.bound.a, params.in,
+              {item.image, channel, params.in.first_row + item.first_step * stride,
+               params.in.first_column + item.column_tile * Config.column_step_in(),
+               params.in.first_row + item.end_step * stride},
+              lane);
+    DyReader dy(params.bound.b, params.out,
+                {item.image, channel, item.first_step - (reach - 1), item.column_tile * Config.columns, item.end_step},
+                lane);
+    typename DyReader::Row earlier[reach - 1];
+#pragma unroll
+    for (int row = 0; row < reach - 1; ++row) dy.read(earlier[row]);
+
+    typename XReader::Row x_ahead[stride] = {};
+    typename DyReader::Row dy_ahead;
+    const auto read_ahead = [&] {
+#pragma unroll
+      for (int row = 0; row < stride; ++row) x.template read<(stride > 1)>(x_ahead[row]);
+      dy.read(dy_ahead);
+    };
+    read_ahead();
+
+    float window[reach][Config.columns][vector];
+#pragma unroll
+    for (int row = 0; row < reach - 1; ++row) widen(window[row], earlier[row]);
+#pragma unroll 1
+    for (int step = item.first_step; step < item.end_step; ++step) {
+      float pixels[stride][Config.columns_in()][vector];
+#pragma unroll
+      for (int row = 0; row < stride; ++row) widen(pixels[row], x_ahead[row]);
+      widen(window[reach - 1], dy_ahead);
+      read_ahead();
+#pragma unroll
+      for (int i = 0; i < stride * Config.columns_in() * vector; ++i) {
+        const int channel = i % vector;
+        const int column_in = i / vector % Config.columns_in();
+        const int row_in = i / vector / Config.columns_in();
+        for_each_product<Config>(row_in, column_in, [&](int row, int column, int tap) {
+          taps[channel][tap] =
+              fmaf(pixels[row_in][column_in][channel], window[row][column][channel], taps[channel][tap]);
+        });
+      }
+#pragma unroll
+      for (int row = 0; row < reach - 1; ++row) {
+#pragma unroll
+        for (int i = 0; i < Config.columns * vector; ++i) {
+          window[row][i / vector][i % vector] = window[row + 1][i / vector][i % vector];
+        }
+      }
+    }
+  }
+
+  static KREG_DEVICE void redo(const Params& params, const SlidingThread& thread, int own) {
+    using Source = Plane<Config.type>;
+#pragma unroll 1
+    for (int index = 0; index < vector * Config.taps(); ++index) {
+      if (isfinite(staged(own + index))) continue;
+      const int channel = thread.first_channel + thread.lane * vector + index / Config.taps();
+      const int row = index % Config.taps() / Config.filter;
+      float sum = 0;
+      for_each_item(params, thread, [&](const SlidingItem& item) {
+        const Box box{item.first_step - row / stride, item.column_tile * Config.columns,
+                      item.end_step - item.first_step, Config.columns};
+        sum += correlate(Source::of(params.bound.b, params.out, item.image, channel), box,
+                         Source::of(params.bound.a, params.in, item.image, channel), stride, params.in.first_row + row,
+                         params.in.first_column + index % Config.filter);
+      });
+      staged(own + index) = sum;
+    }
+  }
+};
+
+}  // namespace kreg::dwconv

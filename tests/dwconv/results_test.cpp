@@ -1,0 +1,86 @@
+// What the conformance checks do not reach: tiled images, odd paddings, changes of layout, and values that are not
+// finite.
+#include <cmath>
+
+#include "cases/trial.hpp"
+#include "harness/checker.hpp"
+
+namespace kreg::test {
+namespace {
+
+void check_all_kernels(const std::string& words) {
+  harness::Rig& rig = gpu_rig();
+  harness::Checker checker(rig);
+  for (const Workload::Entry& entry : Workload::open({"op=dwconv plugin=dwconv " + words})) {
+    INFO(to_words(*entry.problem));
+    harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
+    REQUIRE_MESSAGE(!lineup.contenders.empty(), lineup.unsupported);
+    checker.check(*entry.problem, lineup.contenders);
+    for (const harness::Contender& contender : lineup.contenders) {
+      CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, " variant=", contender.name.variant, ": ",
+                    contender.failure);
+    }
+  }
+}
+
+const std::string all_passes = "pass=fprop,dgrad,wgrad type=f16,f32 ";
+
+TEST_SUITE("gpu") {
+  TEST_CASE("images that take many tiles") {
+    check_all_kernels(all_passes + "n=1,5 c=2 size=301,522 filter=21,31 pad=10,15");
+    check_all_kernels(all_passes + "n=2 c=8 size=203,311 filter=3 pad=1 stride=1 layout=nhwc");
+    check_all_kernels(all_passes + "n=1,37 c=3 size=20001 filter=127 pad=126 pad_end=0");
+  }
+
+  TEST_CASE("padding that is absent, uneven or wider than the filter") {
+    for (const char* filter :
+         {"filter=3", "filter=5", "filter=7", "filter=3 stride=2", "filter=5 stride=2", "filter=12,9"}) {
+      for (const char* pad : {"pad=0", "pad=0,4 pad_end=5,0 mode=convolution", "pad=21,37"}) {
+        check_all_kernels(all_passes + "n=3 c=8 size=13,18 layout=nhwc " + filter + " " + pad);
+      }
+    }
+  }
+
+  TEST_CASE("each layout to each other") {
+    for (const char* epilogue : {"", "bias=bf16 activation=silu", "beta=2 row_scale=true col_scale=true"}) {
+      check_all_kernels(std::string("n=2 c=32 size=9,14 filter=3 pad=1 type=f16,s8 layout=nchw,nhwc,nchw4,nchw32 ") +
+                        "out_layout=nchw,nhwc,nchw4 " + epilogue);
+    }
+    check_all_kernels(
+        "n=2 c=32 size=9,14 filter=3 pad=1 type=s8 out_type=s8 layout=nhwc,nchw4 bias=s32 "
+        "col_scale=true beta=1 c_zero=3 out_zero=-7 activation=relu");
+  }
+
+  TEST_CASE("an Inf in x spoils only the taps of wgrad that see it") {
+    for (const int filter : {3, 7, 13}) {
+      const int pad = filter / 2;
+      const std::string words =
+          "op=dwconv pass=wgrad type=f16,f32 out_type=f32 layout=nchw,nhwc n=3 c=8 "
+          "size=15,19 filter=" +
+          std::to_string(filter) + " pad=" + std::to_string(pad);
+      for_each_trial(gpu_rig(), words, [&](Trial& trial) {
+        trial.set(KREG_OPERAND_A,
+                  [](At at) { return at[0] == 1 && at[1] == 2 && at[2] == 0 && at[3] == 18 ? INFINITY : 1; });
+        trial.expect([&](At at) {
+          const bool sees = at[0] == 2 && at[2] <= pad && at[3] >= pad;
+          return sees ? NAN : static_cast<double>(3 * (15 - std::abs(at[2] - pad)) * (19 - std::abs(at[3] - pad)));
+        });
+      });
+    }
+  }
+
+  TEST_CASE("an Inf in a large filter adds nothing where it meets the padding") {
+    const auto taps_inside = [](int64_t i) { return std::min<int64_t>(i, 6) + 1 + std::min<int64_t>(19 - i, 6); };
+    for_each_trial(
+        gpu_rig(), "op=dwconv kernel=dwconv_* type=f16,f32 n=2 c=2 size=20,20 filter=13 pad=6", [&](Trial& trial) {
+          trial.set(KREG_OPERAND_B, [](At at) { return at[0] == 1 && at[2] == 0 && at[3] == 0 ? INFINITY : 1; });
+          trial.expect([&](At at) {
+            const bool sees = at[1] == 1 && at[2] >= 6 && at[3] >= 6;
+            return sees ? NAN : static_cast<double>(taps_inside(at[2]) * taps_inside(at[3]));
+          });
+        });
+  }
+}
+
+}  // namespace
+}  // namespace kreg::test
