@@ -1,5 +1,6 @@
 #include "common/epilogue/no_product.hpp"
 #include "common/gemm/keys.hpp"
+#include "common/gemm/portable.hpp"
 #include "common/host/variant.hpp"
 #include "gemm_tensorop/wgmma.hpp"
 
@@ -17,6 +18,7 @@ struct GemmTensorop {
     const Product product(problem);
     if (product.depth == 0) return offer_no_product(problem, product.output, device, offers);
     offer_wgmma(problem, product, device, offers);
+    offer_portable(gemm_mma_rows, problem, product, device, offers);
   }
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
@@ -24,6 +26,8 @@ struct GemmTensorop {
     const Product product(problem);
     if (const auto* row = find_row(gemm_wgmma_rows, candidate))
       return plan_wgmma(problem, product, device, *row, candidate.variant);
+    if (const auto* row = find_row(gemm_mma_rows, candidate))
+      return plan_portable(*row, problem, product, device, candidate.variant);
     return plan_no_product(problem, product.output, device);
   }
 

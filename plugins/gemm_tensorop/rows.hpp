@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/host/table.hpp"
+#include "common/portable/config.hpp"
 #include "common/wgmma/config.hpp"
 
 namespace kreg {
@@ -19,5 +20,6 @@ struct MatrixLoaderParams {
 };
 
 extern const Rows<WgmmaConfig> gemm_wgmma_rows;
+extern const Rows<PortableConfig> gemm_mma_rows;
 
 }  // namespace kreg

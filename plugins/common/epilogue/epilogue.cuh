@@ -47,6 +47,12 @@ class Epilogue {
     if constexpr (Config.tma) {
       if (whole && params_.store == StoreMode::boxes && params_.fast.biased)
         return finish_in_boxes(place, math, tile, more_tiles);
+    } else if constexpr (has_fast_path) {
+      if (whole && params_.store == StoreMode::vectors && params_.fast.biased) {
+        return store_.store_vectors(params_, place, [&](int chunk) {
+          return Chunks<Tile, Config.type>::convert(params_.quantizer, math.apply_bias(params_, tile, chunk));
+        });
+      }
     }
     if (whole) finish_rolled(place, math, tile);
     if constexpr (Config.tma) boxes_.hold_nothing();

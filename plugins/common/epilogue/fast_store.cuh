@@ -33,6 +33,20 @@ class FastStore {
     for (int chunk = 0; chunk < Chunk::count; ++chunk) emit(params, place, chunk, convert(chunk));
   }
 
+  // The same for StoreMode::vectors, unrolled, so that `convert` sees a constant and one chunk's latencies hide the
+  // next.
+  template <class Convert>
+  KREG_DEVICE void store_vectors(const EpilogueParams& params, const WarpPlace& place, Convert convert) const {
+#pragma unroll
+    for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+      const Pairs pairs = convert(chunk);
+      __syncwarp();
+      stage(staging_, pairs);
+      __syncwarp();
+      copy_out(params, place.batch, Chunk::origin(place, chunk), staging_, true);
+    }
+  }
+
   static KREG_DEVICE void stage(uint32_t buffer, const Pairs& pairs) {
     const int lane = lane_index();
     if constexpr (Config.tma && Chunk::element_bytes == 2) {
@@ -73,10 +87,11 @@ class FastStore {
       if (params.store == StoreMode::boxes) return send_box(params, place.batch, origin, buffer);
     }
     __syncwarp();
-    copy_out(params, place.batch, origin, buffer);
+    copy_out(params, place.batch, origin, buffer, params.store == StoreMode::vectors);
   }
 
-  static KREG_DEVICE void copy_out(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer) {
+  static KREG_DEVICE void copy_out(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer,
+                                   bool vectors) {
     const View& view = params.out.view;
     const int lane = lane_index();
     const int rows = params.rows - origin.row;
@@ -93,7 +108,7 @@ class FastStore {
              view.column_offset(origin.column + column + batch.inner * params.columns_per_inner_batch);
     };
 
-    if (params.store == StoreMode::vectors) {
+    if (vectors) {
       constexpr int units_per_row = Chunk::row_bytes / 16;
       const int column = unit_cell(lane, 0, units_per_row).column * (16 / Chunk::element_bytes);
       Element* start = column_start(column);

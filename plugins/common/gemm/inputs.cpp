@@ -23,16 +23,16 @@ bool is_aligned(const kreg_problem& problem, const Input& input, int64_t depth, 
          });
 }
 
-ComplexForm complex_form(const Matrix& matrix, bool is_b) {
+ComplexForm complex_form(const Matrix& matrix, bool is_b, const InputRules& rules) {
   if (!is_complex(matrix.type)) return ComplexForm::none;
-  return is_b ? ComplexForm::blocks : ComplexForm::pairs;
+  return is_b && rules.complex == ComplexInputs::real_product ? ComplexForm::blocks : ComplexForm::pairs;
 }
 
 Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_t depth, const InputRules& rules,
             WorkspaceLayout& layout) {
-  const ComplexForm form = complex_form(source, is_b);
-  Input input{.matrix = source};
-  if (rules.complex) return input;
+  const ComplexForm form = complex_form(source, is_b, rules);
+  Input input{.matrix = source, .form = form};
+  if (rules.complex == ComplexInputs::as_stored) return input;
   Matrix& matrix = input.matrix;
   matrix.type = widened_type(part_type(source.type));
   if (form == ComplexForm::blocks) matrix.rows *= 2;
@@ -86,7 +86,7 @@ Term sums_term(const SummedRows& summed, const Matrix& matrix, bool along_rows, 
 
 InputRoutes::InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules,
                          const kreg_device& device, WorkspaceLayout& layout)
-    : depth(product.depth * (is_complex(problem.type) && !rules.complex ? 2 : 1)),
+    : depth(product.depth * (is_complex(problem.type) && rules.complex != ComplexInputs::as_stored ? 2 : 1)),
       corrected(needs_correction(problem)) {
   const InputRules needed = corrected ? InputRules{unit_bytes, true, rules.whole_lines} : rules;
   a = route(problem, product.a, false, depth, needed, layout);
@@ -115,8 +115,8 @@ double InputRoutes::bytes() const {
 InputStage::InputStage(const kreg_problem& problem, const Product& product, const InputRoutes& routes,
                        const kreg_device& device)
     : product_(product), routes_(routes) {
-  if (routes.a.repacked) copy_a_ = plan_copy(product.a, routes.a, complex_form(product.a, false), device);
-  if (routes.b.repacked) copy_b_ = plan_copy(product.b, routes.b, complex_form(product.b, true), device);
+  if (routes.a.repacked) copy_a_ = plan_copy(product.a, routes.a, device);
+  if (routes.b.repacked) copy_b_ = plan_copy(product.b, routes.b, device);
   if (routes.corrected) {
     sums_ = {{summed_rows(routes.a.matrix), summed_rows(routes.b.matrix)},
              static_cast<int>(bytes_of(routes.a.matrix.type, routes.depth))};
@@ -129,14 +129,13 @@ InputStage::InputStage(const kreg_problem& problem, const Product& product, cons
   }
 }
 
-InputStage::Copy InputStage::plan_copy(const Matrix& source, const Input& input, ComplexForm form,
-                                       const kreg_device& device) const {
+InputStage::Copy InputStage::plan_copy(const Matrix& source, const Input& input, const kreg_device& device) const {
   Copy copy;
   RepackParams& params = copy.params;
   params.from = {nullptr, source.view, part_type(source.type)};
   if (!input.k_major) std::swap(params.from.view.row_strides[0], params.from.view.column_stride);
   params.row_radix = source.row_radix;
-  params.complex = form;
+  params.complex = input.form;
   params.conjugate = source.conjugate;
   params.imaginary_offset = source.imaginary_offset;
   params.columns = static_cast<int>(input.k_major ? routes_.depth : input.matrix.rows);

@@ -8,18 +8,25 @@
 
 namespace kreg {
 
-// What a mainloop asks of its inputs. Each is real unless `complex`, at least a byte wide or b1, and has one contiguous
+enum class ComplexInputs : int32_t {
+  real_product,  // A as ComplexForm::pairs and B as ComplexForm::blocks, for a kernel that knows only real numbers
+  pairs,         // both as ComplexForm::pairs
+  as_stored,     // plain matrices only, conjugation and planes left to the kernel
+};
+
+// What a mainloop asks of its inputs. Each is at least a byte wide or b1, and has one contiguous
 // side.
 struct InputRules {
   int alignment = 16;         // bytes, of addresses and strides; 0: an element's own
   bool k_major_only = false;  // the contiguous side must be the depth
   bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
-  bool complex = false;       // takes plain complex matrices as they are
+  ComplexInputs complex = ComplexInputs::real_product;
 };
 
 // One input as the kernel finds it.
 struct Input {
   Matrix matrix;
+  ComplexForm form = ComplexForm::none;
   bool k_major = true;
   bool repacked = false;
   size_t offset = 0;  // of the copy in the workspace
@@ -61,8 +68,7 @@ class InputStage {
     Launch launch;
   };
 
-  [[nodiscard]] Copy plan_copy(const Matrix& source, const Input& input, ComplexForm form,
-                               const kreg_device& device) const;
+  [[nodiscard]] Copy plan_copy(const Matrix& source, const Input& input, const kreg_device& device) const;
   static const void* run_copy(const Copy& copy, const void* source, std::byte* to, void* stream);
   [[nodiscard]] Correction correct(const Ready& inputs, const kreg_scalars& scalars, std::byte* workspace,
                                    void* stream) const;

@@ -18,13 +18,19 @@ bool takes(const PortableConfig& config, kreg_type own, kreg_type given) {
 
 bool takes_types(const PortableConfig& config, const Product& product) {
   return takes(config, config.a_type, product.a.type) && takes(config, config.b_type, product.b.type) &&
-         (!is_complex(config.a_type) || (product.a.plain() && product.b.plain()));
+         (!is_complex(config.a().type) || (product.a.plain() && product.b.plain()));
 }
 
 InputRules input_rules(const PortableConfig& config) {
   const StagedOperand operand = config.a();
-  if (operand.unit_elements() == 1) return {.alignment = 0, .complex = is_complex(operand.type)};
-  return {.alignment = operand.unit_bytes, .k_major_only = operand.bits() != 16, .whole_lines = true};
+  const bool complex = is_complex(config.a_type);
+  if (config.instruction == Instruction::fma) {
+    return {.alignment = 0, .complex = complex ? ComplexInputs::as_stored : ComplexInputs::real_product};
+  }
+  return {.alignment = operand.unit_bytes,
+          .k_major_only = operand.bits() != 16 && operand.bits() != 64,
+          .whole_lines = true,
+          .complex = complex ? ComplexInputs::pairs : ComplexInputs::real_product};
 }
 
 bool takes_layouts(const PortableConfig& config, const InputRoutes& inputs) {
@@ -32,7 +38,7 @@ bool takes_layouts(const PortableConfig& config, const InputRoutes& inputs) {
 }
 
 Tiling::Load load_of(const PortableConfig& config, const InputRoutes& inputs) {
-  return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
+  return {.steps = ceil_div(inputs.depth, config.a().depth), .operand_bytes = inputs.bytes()};
 }
 
 struct StridedInputs {

@@ -53,7 +53,7 @@ extern const Rows<NoConfig> repack_rows;
 // ---- sum_rows: the sum of each row of A and of B, for zero points and the Hamming distance ----
 
 struct SummedRows {
-  Tensor from;  // s8, u8 or b1, in contiguous rows aligned to 16 bytes
+  Tensor from;  // s8, u8, s32 or b1, in contiguous rows aligned to 16 bytes
   int32_t* sums = nullptr;
   int count = 0;
   Divisor rows, inner_batches;

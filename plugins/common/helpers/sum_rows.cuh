@@ -14,6 +14,7 @@ struct SumRows {
 
   static KREG_DEVICE uint32_t word_sum(kreg_type type, uint32_t word) {
     if (type == KREG_TYPE_B1) return __popc(word);
+    if (type == KREG_TYPE_S32) return word;
     return type == KREG_TYPE_U8 ? __dp4a(word, 0x01010101U, 0U) : __dp4a(static_cast<int>(word), 0x01010101, 0);
   }
 
@@ -40,7 +41,7 @@ struct SumRows {
       for (const uint32_t word : unit.values) sum += word_sum(type, word);
     }
     if (const int byte = units * sizeof(Unit) + lane_index(); byte < params.row_bytes)
-      sum += word_sum(type, bytes[byte]);
+      sum += type == KREG_TYPE_S32 ? uint32_t{bytes[byte]} << byte % 4 * 8 : word_sum(type, bytes[byte]);
     for (int distance = 1; distance < warp_size; distance *= 2) sum += __shfl_xor_sync(all_lanes, sum, distance);
     if (lane_index() == 0) operand.sums[index] = static_cast<int32_t>(sum);
   }

@@ -6,9 +6,9 @@
 
 namespace kreg {
 
-// Types of up to 32 bits: ldmatrix takes 16 rows by 32 bytes of depth from a swizzled tile.
+// Types of up to 32 bits: ldmatrix takes 16 rows by 32 bytes of depth at a time.
 template <PortableConfig Config>
-class SwizzledMma {
+class MatrixMma {
   using Tile = PortableTile<Config>;
   static constexpr int block_rows = 16;
   static constexpr int column_blocks = Tile::columns / block_rows;
@@ -19,7 +19,7 @@ class SwizzledMma {
     Words a[Tile::strips], b[column_blocks];
   };
 
-  KREG_DEVICE explicit SwizzledMma(const WarpShare& share)
+  KREG_DEVICE explicit MatrixMma(const WarpShare& share)
       : a_offset_(lane_offset<Config.a()>(share.row, share.depth)),
         b_offset_(lane_offset<Config.b()>(share.column, share.depth)) {}
 
@@ -65,69 +65,65 @@ class SwizzledMma {
   uint32_t a_offset_, b_offset_;
 };
 
-// f64 and cf64, from gathered tiles. Lane l holds depth l % 4 of rows l / 4 and l / 4 + 8, and of column l / 4.
-// A complex product is two real ones: A's real parts times B, and its imaginary parts times iB.
+// f64 and cf64, which ldmatrix cannot move. Lane l loads one depth, chosen by l % 4, of rows l / 4 and l / 4 + 8 and of
+// column l / 4. Complex operands are real ones of twice the depth, and each row (re, im) of B serves two columns of
+// sums: as (re, -im) and as (im, re).
 template <PortableConfig Config>
-class GatheredMma {
+class DoubleMma {
   using Tile = PortableTile<Config>;
-  using Pair = Vector<double, 2>;
   static constexpr int parts = Config.parts();
   static constexpr int column_blocks = Tile::columns / 8;
+  static_assert(Config.substeps() % 4 == 0 && (parts == 1 || (Config.a_k_major && Config.b_k_major)));
 
  public:
   struct Fragments {
-    Pair a[Tile::strips * parts];  // the two rows of a strip, or the two parts of a row
-    double b[parts][column_blocks];
+    double a[2 * Tile::strips], b[column_blocks];
   };
 
-  KREG_DEVICE explicit GatheredMma(const WarpShare& share) {
+  KREG_DEVICE explicit DoubleMma(const WarpShare& share) {
     constexpr PortableConfig config = Config;
-    const int depth = share.depth + lane_index() % 4;
-    a_offset_ = config.a().offset({(share.row + lane_index() / 4) * parts, depth});
-    b_offset_ = config.b().offset({share.column + lane_index() / 4, depth});
+    const int line = lane_index() / 4;
+    const int depth = share.depth + double_depth(lane_index() % 4, 0, parts == 2);
+    a_offset_ = config.a().offset({share.row + line, depth});
+    b_offset_ = config.b().offset({(share.column + line) / parts, depth ^ line % parts});
+    b_sign_ = lane_index() % 2 > line % 2 ? INT32_MIN : 0;
   }
 
   KREG_DEVICE void load(uint32_t a_tile, uint32_t b_tile, int substep, Fragments& fragments) const {
-    constexpr PortableConfig config = Config;
-    const int depth = substep * config.substep_depth();
-#pragma unroll
-    for (int i = 0; i < Tile::strips * parts; ++i) {
-      fragments.a[i] = shared_at<Pair>(a_tile + config.a().moved(a_offset_, {i * strip_rows, depth}));
-    }
-#pragma unroll
-    for (int part = 0; part < parts; ++part) {
-#pragma unroll
-      for (int j = 0; j < column_blocks; ++j) {
-        const uint32_t offset = b_offset_ ^ (part * sizeof(double));
-        fragments.b[part][j] = shared_at<double>(b_tile + config.b().moved(offset, {j * 8, depth}));
-      }
-    }
+    load_values<Config.a()>(a_tile, a_offset_, 8, substep, fragments.a);
+    load_values<Config.b()>(b_tile, b_offset_, 8 / parts, substep, fragments.b);
   }
 
-  static KREG_DEVICE void multiply(const Fragments& fragments, Tile& tile) {
-    // Flipping the bit keeps the f64 units, which are few on most cards, out of it.
-    const int real_column_sign = lane_index() / 4 % 2 == 0 ? INT32_MIN : 0;
+  KREG_DEVICE void multiply(const Fragments& fragments, Tile& tile) const {
 #pragma unroll
-    for (int part = 0; part < parts; ++part) {
+    for (int j = 0; j < column_blocks; ++j) {
+      // Flipping the bit keeps the f64 units, which are few on most cards, out of it.
+      double b = fragments.b[j];
+      if constexpr (parts == 2) b = __hiloint2double(__double2hiint(b) ^ b_sign_, __double2loint(b));
 #pragma unroll
       for (int strip = 0; strip < Tile::strips; ++strip) {
-        const Pair* a = &fragments.a[strip * parts];
-#pragma unroll
-        for (int j = 0; j < column_blocks; ++j) {
-          double b = fragments.b[part][j];
-          if (part == 1) b = __hiloint2double(__double2hiint(b) ^ real_column_sign, __double2loint(b));
-          mma_f64(&tile.sums[strip][j * 4], a[0][part], parts == 1 ? a[0][1] : a[parts - 1][part], b);
-        }
+        mma_f64(&tile.sums[strip][j * 4], fragments.a[2 * strip], fragments.a[2 * strip + 1], b);
       }
     }
   }
 
  private:
+  template <StagedOperand Operand, int Count>
+  static KREG_DEVICE void load_values(uint32_t tile, uint32_t offset, int pitch, int substep, double (&values)[Count]) {
+    constexpr StagedOperand operand = Operand;
+    offset ^= operand.offset({0, double_depth(0, substep % 4, parts == 2)});
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      values[i] = shared_at<double>(tile + operand.moved(offset, {i * pitch, substep / 4 * 16}));
+    }
+  }
+
   uint32_t a_offset_, b_offset_;
+  int b_sign_;
 };
 
 template <PortableConfig Config, class Loader>
 using MmaMainloop =
-    Pipeline<Config, std::conditional_t<Config.gathered(), GatheredMma<Config>, SwizzledMma<Config>>, Loader>;
+    Pipeline<Config, std::conditional_t<Config.sum_bytes() == 8, DoubleMma<Config>, MatrixMma<Config>>, Loader>;
 
 }  // namespace kreg

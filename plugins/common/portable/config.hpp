@@ -10,14 +10,14 @@ namespace kreg {
 enum class Instruction : int32_t {
   fma,   // gathered tiles of any real or complex type; narrow types are widened to 32 bits on the way
   dp4a,  // gathered tiles of s8 or u8
-  mma,   // swizzled tiles, but gathered ones for f64 and cf64
+  mma,   // swizzled tiles; cf64 arrives as K-major f64 of twice the depth
 };
 
 struct PortableConfig {
   Instruction instruction;
   kreg_type a_type, b_type;
   kreg_type out_type;                       // of the epilogue's fast path; KREG_TYPE_NONE leaves that out
-  bool a_k_major = true, b_k_major = true;  // of swizzled tiles; only 16-bit types may have false
+  bool a_k_major = true, b_k_major = true;  // of swizzled tiles; only 16-bit types and f64 may have false
   Tile tile;                                // counts complex numbers as one
   Tile warps;                               // along each side of the tile; more than one along k is sliced-k
   int stages;
@@ -28,7 +28,7 @@ struct PortableConfig {
 
   [[nodiscard]] constexpr int parts() const { return is_complex(a_type) ? 2 : 1; }
   [[nodiscard]] constexpr int sum_bytes() const { return kreg_type_bits(accumulator_type(a_type)) / 8; }
-  [[nodiscard]] constexpr bool gathered() const { return instruction != Instruction::mma || sum_bytes() == 8; }
+  [[nodiscard]] constexpr bool gathered() const { return instruction != Instruction::mma; }
 
   [[nodiscard]] constexpr int threads() const { return warps.m * warps.n * warps.k * warp_size; }
   [[nodiscard]] constexpr int finishing_warps() const { return warps.m * warps.n; }
@@ -44,7 +44,7 @@ struct PortableConfig {
   [[nodiscard]] constexpr int substep_depth() const {
     return instruction == Instruction::mma ? 256 / a().bits() : a().unit_elements();
   }
-  [[nodiscard]] constexpr int substeps() const { return tile.k / substep_depth() / warps.k; }
+  [[nodiscard]] constexpr int substeps() const { return a().depth / substep_depth() / warps.k; }
 
   // Copies that cp.async cannot make wait in registers, which then are the one step that is fetched ahead.
   [[nodiscard]] constexpr bool copies_async(int arch) const {
@@ -71,11 +71,10 @@ struct PortableConfig {
  private:
   [[nodiscard]] constexpr StagedOperand operand(kreg_type type, bool is_b, bool k_major, int extent,
                                                 int swizzled_unit_bytes) const {
-    const int unit_bytes = !gathered()                        ? swizzled_unit_bytes
-                           : instruction == Instruction::dp4a ? 4
-                                                              : kreg_type_bits(part_type(type)) / 8;
-    const int cell_bytes = gathered() ? sum_bytes() : unit_bytes;
-    return {type, is_b, gathered(), k_major, extent * parts(), tile.k, unit_bytes, cell_bytes, threads()};
+    const int bytes = swizzled_unit_bytes;
+    if (!gathered()) return {part_type(type), is_b, false, k_major, extent, tile.k * parts(), bytes, bytes, threads()};
+    const int unit_bytes = instruction == Instruction::dp4a ? 4 : kreg_type_bits(part_type(type)) / 8;
+    return {type, is_b, true, k_major, extent * parts(), tile.k, unit_bytes, sum_bytes(), threads()};
   }
 };
 

@@ -12,10 +12,10 @@ struct Spot {
 
 // A tile is made of units, each of which is one copy from global memory. It has one of two forms.
 //
-// Swizzled, for ldmatrix: lines run as they do in global memory, along the depth if `k_major`. A unit is a piece of a
+// Swizzled, for mma.sync: lines run as they do in global memory, along the depth if `k_major`. A unit is a piece of a
 // line, and a thread's units lie at one place in several lines.
 //
-// Gathered, for plain loads: a line holds one depth of every row, in the order that gives a lane's rows to one 16-byte
+// Gathered, for SIMT: a line holds one depth of every row, in the order that gives a lane's rows to one 16-byte
 // load. A unit is one real number, or dp4a's four bytes of depth, so any strides will do. A thread's units lie at one
 // depth in several rows, and are the same part of complex numbers.
 struct StagedOperand {
@@ -80,7 +80,7 @@ struct StagedOperand {
     const auto power_of_two = [](int value) { return value > 0 && (value & (value - 1)) == 0; };
     if (!power_of_two(extent) || !power_of_two(depth) || !power_of_two(threads) || passes() < 1) return false;
     if (gathered) return lines() >= 4 && threads >= 4 * lines();
-    return (k_major || bits() == 16) && line_bytes() >= 32 && threads * unit_bytes >= line_bytes();
+    return (k_major || bits() == 16 || bits() == 64) && line_bytes() >= 32 && threads * unit_bytes >= line_bytes();
   }
 
  private:
@@ -103,5 +103,11 @@ struct StagedOperand {
     return static_cast<int>(transposed(cell, runs(), lanes()));
   }
 };
+
+// Which of 16 depths of f64 a lane takes in each of four substeps. Any order gives the same product, and this one keeps
+// half a warp's loads from a swizzled tile in different banks, whichever way its lines run.
+constexpr int double_depth(int lane_of_four, int substep, bool complex) {
+  return lane_of_four % 2 + lane_of_four / 2 * 8 + 2 * (complex ? substep : substep ^ lane_of_four);
+}
 
 }  // namespace kreg

@@ -7,7 +7,7 @@
 //     using Params = ...;
 //     Loader(const Params&, const Work&);  // stands at the work's first step; reads no global memory
 //     Reader a, b;                         // each of its own type
-//     int conjugates() const;              // complex types only, see below
+//     int conjugates() const;              // complex SIMT only, see below
 //   };
 //
 //   struct Reader {                        // for Config.a() or Config.b(): see StagedOperand
@@ -60,17 +60,18 @@ class Pipeline {
     const int warp = warp_index() % config.finishing_warps();
     const int slice = config.warps.k == 1 ? 0 : warp_index() / config.finishing_warps();
     const WarpShare share{warp % config.warps.m * config.warp_rows(), warp / config.warps.m * config.warp_columns(),
-                          slice * (config.tile.k / config.warps.k)};
+                          slice * (config.a().depth / config.warps.k)};
     Feed feed(params.loader, work);
     wait_for_prior_grid();
 
     Tile tile{};
     multiply(feed, Math(share), work.steps, tile);
+    if constexpr (config.gathered() && std::is_same_v<Sum, float>) move_to_new_registers(tile);
     if constexpr (async) wait_for_copies<0>();
     __syncthreads();
     if constexpr (config.warps.k > 1) join_slices(warp, slice, tile);
     if (slice > 0) return;
-    if constexpr (config.parts() == 2) turn_back(feed.conjugates(), tile);
+    if constexpr (is_complex(config.a().type)) turn_back(feed.conjugates(), tile);
 
     const WarpPlace place{.batch = work.batch,
                           .row = work.tile_row * config.tile.m + share.row,
@@ -91,8 +92,9 @@ class Pipeline {
   static constexpr int substeps = Config.substeps();
   static constexpr uint32_t stage_bytes = Config.stage_bytes();
   static constexpr uint32_t b_offset = Config.a().bytes();
-  // A step's copies are spread over its substeps, unless they must land by the end of it.
-  static constexpr int shares = stages > 2 && Config.instruction == Instruction::mma ? substeps - 1 : 1;
+  // A step's copies are spread over its substeps, unless they must land by the end of it. SIMT starts them together,
+  // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
+  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - 1 : 1;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {
@@ -165,8 +167,18 @@ class Pipeline {
         }
         load((substep + 1) % substeps);
         if (substep < shares) feed.start(substep);
-        Math::multiply(fragments[substep % 2], tile);
+        math.multiply(fragments[substep % 2], tile);
       }
+    }
+  }
+
+  // The epilogue wants neighbouring sums in neighbouring registers. An addition, which unlike a copy cannot be left
+  // out, frees ptxas to place them for the loop instead, in banks other than their factors'.
+  static KREG_DEVICE void move_to_new_registers(Tile& tile) {
+#pragma unroll
+    for (auto& strip : tile.sums) {
+#pragma unroll
+      for (Sum& sum : strip) sum += 0;
     }
   }
 

@@ -23,7 +23,7 @@ Rates rates_of(int arch) {
   switch (arch) {
     case 75: return {64, 2, 2, 512};
     case 80: return {64, 32, 64, 1024};
-    case 90: return {128, 64, 128, 1200};
+    case 90: return {128, 64, 128, 1230};
     case 100: return {128, 64, 64, 1024};
     default: return {128, 2, 2, 256};
   }
@@ -68,29 +68,31 @@ void PortableTiling::add_variants(Variants& variants) const {
   }
 }
 
-// For `blocks` that share a processor from start to end.
-double PortableTiling::processor_cycles(int64_t blocks, double steps) const {
+// For `blocks` that share a processor from start to end. Small tiles are bound by shared memory, whose loads and
+// copies are counted a warp at a time.
+double PortableTiling::processor_cycles(int64_t blocks, double steps, const Variant& variant) const {
   if (blocks == 0) return 0;
   const StagedOperand a = config_.a();
   const StagedOperand b = config_.b();
-  const double warps = 1.0 * config_.threads() / warp_size;
-  const double multiply = 1.0 * a.extent * b.extent * a.depth / peak_rate(config_, device_.arch);
-  const double shared = (a.bytes() * (config_.warps.n + 1.0) + b.bytes() * (config_.warps.m + 1.0)) / 128;
-  const double fetch = (a.extent + b.extent) * a.depth * a.bits() / 8.0 / 32;
-  const double step = overlapped(overlapped(multiply * 1.2, shared), fetch);
-  const double latency = 600.0 / std::max(config_.stages_on(device_.arch) - 1, 1);
-  const double finish = config_.warp_rows() * config_.warp_columns() * (store_ == StoreMode::general ? 3.0 : 0.8);
-  const auto count = static_cast<double>(blocks);
-  return steps * overlapped(step * (count + 0.6 / warps * 1), latency) + finish + 1500;
+  const double products = 1.0 * config_.tile.m * config_.columns() * config_.tile.k * config_.parts();
+  const double multiply = products / peak_rate(config_, device_.arch) * (config_.sum_bytes() == 8 ? 1.15 : 1.3);
+  const double loads = (1.0 * a.bytes() * config_.warps.n + b.bytes() * config_.warps.m) / StagedOperand::bank_bytes;
+  const double copies = 1.0 * (a.passes() + b.passes()) * config_.threads() / warp_size;
+  const double step = overlapped(multiply, loads * (config_.gathered() ? 3.75 : 1) + copies * 7.2);
+  const double latency = 700.0 / std::max(config_.stages_on(device_.arch) - 1, 1);
+  const double per_sum = variant.slices > 1 ? 1 : store_ == StoreMode::vectors || config_.sum_bytes() == 8 ? 0.5 : 2;
+  const double finish = config_.warp_rows() * config_.warp_columns() * per_sum;
+  return steps * overlapped(step * static_cast<double>(blocks), latency) + finish + 1000;
 }
 
 double PortableTiling::estimated_us(const Variant& variant) const {
   const int64_t blocks = ceil_div(turns(variant), device_.processors);
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
   const int64_t full_waves = blocks / blocks_per_processor_;
-  const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, steps) +
-                        processor_cycles(blocks % blocks_per_processor_, steps);
-  return 2 + overlapped(cycles / device_.clock_mhz, memory_us()) + output_stage_us(problem_, output_, variant, device_);
+  const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, steps, variant) +
+                        processor_cycles(blocks % blocks_per_processor_, steps, variant);
+  return 1.5 + overlapped(cycles / device_.clock_mhz, memory_us()) +
+         output_stage_us(problem_, output_, variant, device_);
 }
 
 }  // namespace kreg

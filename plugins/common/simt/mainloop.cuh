@@ -44,14 +44,14 @@ class SimtMath {
     }
   }
 
-  // Rows go back and forth, so that each instruction shares an operand with the one before: the register file cannot
+  // Columns go back and forth, so that each instruction shares an operand with the one before: the register file cannot
   // deliver three new ones every cycle.
   static KREG_DEVICE void multiply(const Fragments& fragments, Tile& tile) {
 #pragma unroll
-    for (int i = 0; i < rows * parts; ++i) {
+    for (int j = 0; j < columns; ++j) {
 #pragma unroll
-      for (int turn = 0; turn < columns; ++turn) {
-        const int j = i % 2 == 0 ? turn : columns - 1 - turn;
+      for (int turn = 0; turn < rows * parts; ++turn) {
+        const int i = j % 2 == 0 ? turn : rows * parts - 1 - turn;
         auto& sum = tile.sums[i / parts / 2][j / 2 * 4 + i / parts % 2 * 2 + j % 2];
         const bool imaginary = i % parts != 0;
         const Value b = !imaginary ? fragments.b[j] : j % 2 == 0 ? -fragments.b[j + 1] : fragments.b[j - 1];

@@ -1,0 +1,184 @@
+#include "gemm_simt/gemv.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "common/epilogue/output_stage.hpp"
+#include "common/gemm/portable.hpp"
+#include "common/host/candidate.hpp"
+#include "common/host/cost.hpp"
+
+namespace kreg {
+namespace {
+
+bool fits(const GemvConfig& config, const kreg_problem& problem, const Product& product) {
+  const kreg_type type = problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type;
+  const View& view = product.b.view;
+  const bool k_major = product.b.rows == 1 || view.column_stride <= view.row_strides[0];
+  return config.type == type && problem.b_type == problem.type && config.k_major == k_major;
+}
+
+// How the runs of one product, and their depth, are dealt out to threads.
+class Teams {
+ public:
+  Teams(const GemvConfig& config, const kreg_problem& problem, const Product& product, const kreg_device& device)
+      : config_(config),
+        problem_(problem),
+        product_(product),
+        device_(device),
+        runs_per_row_(ceil_div(product.b.rows, config.run_elements())),
+        runs_(runs_per_row_ * product.output.batches()),
+        by_units_(moves_by_units()) {}
+
+  [[nodiscard]] bool launchable(int64_t slices) const { return runs_ <= (max_blocks - GemvConfig::threads) / slices; }
+
+  // As many as it takes to fill the device, if the runs are too few for that.
+  [[nodiscard]] int most_slices() const {
+    return static_cast<int>(std::min(wanted_threads() / runs_, useful_members(product_.depth)) / largest_team());
+  }
+
+  // No slice is empty.
+  [[nodiscard]] int possible_slices(int64_t wanted) const {
+    return static_cast<int>(ceil_div(product_.depth, slice_depth(wanted)));
+  }
+
+  [[nodiscard]] LaunchShape launch_shape(int slices) const {
+    return {.blocks = blocks_per_slice(slices) * slices, .threads = GemvConfig::threads};
+  }
+
+  // All but the addresses and the epilogue.
+  [[nodiscard]] GemvParams params(int slices) const {
+    return {.vector = strided(product_.a, product_.depth),
+            .matrix = strided(product_.b, product_.depth),
+            .epilogue = {},
+            .by_units = by_units_,
+            .team_shift = std::countr_zero(static_cast<uint64_t>(team_size(slices))),
+            .slice_depth = static_cast<int>(slice_depth(slices)),
+            .runs = static_cast<int>(runs_),
+            .blocks_per_slice = Divisor(blocks_per_slice(slices)),
+            .runs_per_row = Divisor(runs_per_row_),
+            .inner_batches = Divisor(product_.output.inner_batches)};
+  }
+
+  [[nodiscard]] double estimated_us(const Variant& variant) const {
+    constexpr double round_trip_us = 0.7;
+    const double bytes = static_cast<double>(product_.b.rows * product_.output.batches()) *
+                         static_cast<double>(bytes_of(config_.type, product_.depth));
+    const int64_t trips = ceil_div(useful_members(slice_depth(variant.slices)), team_size(variant.slices));
+    const double memory_us = bytes / memory_bytes_per_us(device_) * (!by_units_ ? 1.3 : config_.k_major ? 0.93 : 1);
+    return 2 + overlapped(memory_us, round_trip_us * static_cast<double>(trips)) +
+           output_stage_us(problem_, product_.output, variant, device_);
+  }
+
+ private:
+  [[nodiscard]] bool moves_by_units() const {
+    const auto lines_are_units = [&](const Matrix& matrix) {
+      const StridedMatrix bytes = strided(matrix, product_.depth);
+      const int64_t along = config_.k_major ? bytes.depth_stride : bytes.row_stride;
+      const int64_t across = config_.k_major ? bytes.row_stride : bytes.depth_stride;
+      return along == bytes_of(config_.type, 1) &&
+             (across | bytes.outer_stride | bytes.inner_stride) % GemvConfig::unit_bytes == 0;
+    };
+    return problem_.align >= GemvConfig::unit_bytes && !problem_.planar && lines_are_units(product_.b) &&
+           (!config_.k_major || lines_are_units(product_.a));
+  }
+
+  // Several waves of short blocks end together; one wave of long ones leaves some processors to finish alone.
+  [[nodiscard]] int64_t wanted_threads() const {
+    constexpr int waves = 6;
+    return int64_t{device_.processors} * GemvConfig::blocks_per_processor * GemvConfig::threads * waves;
+  }
+
+  // Where teams lie side by side along the matrix's lines, a block has enough of them to read whole cache lines.
+  [[nodiscard]] int64_t largest_team() const {
+    constexpr int cache_line_bytes = 128;
+    if (config_.k_major) return GemvConfig::threads;
+    return GemvConfig::threads * bytes_of(config_.type, config_.run_elements()) / cache_line_bytes;
+  }
+
+  // So many threads fetch a run's `depth` in one round of loads.
+  [[nodiscard]] int64_t useful_members(int64_t depth) const {
+    const int64_t in_flight = GemvConfig::units_in_flight * (by_units_ ? config_.unit_elements() : 3);
+    return ceil_div(depth * config_.run_elements(), in_flight);
+  }
+
+  [[nodiscard]] int64_t slice_depth(int64_t slices) const {
+    return round_up(ceil_div(product_.depth, slices), config_.unit_elements());
+  }
+
+  // Small teams spend the least on joining their sums, but must fill the device, and along the depth a warp's loads.
+  [[nodiscard]] int64_t team_size(int slices) const {
+    const int64_t filling = std::max<int64_t>(wanted_threads() / (runs_ * slices), config_.k_major ? warp_size : 1);
+    const auto useful = static_cast<uint64_t>(useful_members(slice_depth(slices)));
+    return std::min({static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(filling))),
+                     static_cast<int64_t>(std::bit_ceil(useful)), largest_team()});
+  }
+
+  [[nodiscard]] int64_t blocks_per_slice(int slices) const {
+    return ceil_div(runs_ * team_size(slices), GemvConfig::threads);
+  }
+
+  const GemvConfig& config_;
+  const kreg_problem& problem_;
+  const Product& product_;
+  const kreg_device& device_;
+  int64_t runs_per_row_, runs_;
+  bool by_units_;
+};
+
+class GemvPlan final : public Plan {
+ public:
+  GemvPlan(const Kernel& kernel, const kreg_problem& problem, const Product& product, const kreg_device& device,
+           const Teams& teams, const Variant& variant, WorkspaceLayout layout)
+      : product_(product),
+        params_(teams.params(variant.slices)),
+        launch_(kernel, device, teams.launch_shape(variant.slices)),
+        output_(problem, device, product.output, {}, variant, {problem, product.output, variant, 0, layout}) {}
+
+  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
+    GemvParams params = params_;
+    params.vector.data = product_.a_data(operands);
+    params.matrix.data = product_.b_data(operands);
+    params.epilogue = output_.begin(operands, {}, workspace, stream);
+    launch_(params, stream);
+    output_.end(params.epilogue, operands, stream);
+  }
+
+ private:
+  Product product_;
+  GemvParams params_;
+  Launch launch_;
+  OutputStage output_;
+};
+
+}  // namespace
+
+void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
+  if (product.a.rows != 1 || !product.a.plain() || !product.b.plain() || problem.column_sums) return;
+  const bool may_split = problem.split_mode == KREG_SPLIT_PARALLEL;
+  if (problem.split_k > 1 && !may_split) return;
+
+  for (const Row<GemvConfig>& row : gemv_rows) {
+    if (!fits(row.config, problem, product) || !row.kernel->serves(device)) continue;
+    const Teams teams(row.config, problem, product, device);
+    const auto offer = [&](int64_t wanted_slices) {
+      const Variant variant{teams.possible_slices(wanted_slices)};
+      if (!teams.launchable(variant.slices)) return;
+      WorkspaceLayout layout;
+      [[maybe_unused]] const OutputWorkspace partials(problem, product.output, variant, 0, layout);
+      offers.add(make_candidate(*row.kernel, device, variant.number(), teams.launch_shape(variant.slices), layout,
+                                teams.estimated_us(variant)));
+    };
+    offer(std::max<int64_t>(problem.split_k, 1));
+    if (problem.split_k != KREG_AUTO || !may_split) continue;
+    for (int slices = teams.most_slices(); slices > 1; slices /= 3) offer(slices);
+  }
+}
+
+std::unique_ptr<Plan> plan_gemv(const Row<GemvConfig>& row, const kreg_problem& problem, const Product& product,
+                                const kreg_device& device, int64_t variant) {
+  return std::make_unique<GemvPlan>(*row.kernel, problem, product, device, Teams(row.config, problem, product, device),
+                                    Variant::of(variant), WorkspaceLayout{});
+}
+
+}  // namespace kreg

@@ -1,0 +1,15 @@
+// Batched GEMV: the host's side.
+#pragma once
+
+#include "common/gemm/product.hpp"
+#include "common/host/compute.hpp"
+#include "gemm_simt/rows.hpp"
+
+namespace kreg {
+
+void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers);
+
+std::unique_ptr<Plan> plan_gemv(const Row<GemvConfig>& row, const kreg_problem& problem, const Product& product,
+                                const kreg_device& device, int64_t variant);
+
+}  // namespace kreg

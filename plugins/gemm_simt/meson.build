@@ -1,0 +1,1 @@
+plugin_specs += {'name': 'gemm_simt', 'sources': files('gemv.cpp', 'plugin.cpp')}

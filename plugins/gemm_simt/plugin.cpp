@@ -1,0 +1,40 @@
+#include "common/epilogue/no_product.hpp"
+#include "common/gemm/keys.hpp"
+#include "common/gemm/portable.hpp"
+#include "common/host/variant.hpp"
+#include "gemm_simt/gemv.hpp"
+
+namespace kreg {
+namespace {
+
+struct GemmSimt {
+  static constexpr const char* name = "gemm_simt";
+  static constexpr const char* keys =
+      KREG_KEYS_TILED_GEMM KREG_KEYS_INPUT_TYPES("f16,bf16,tf32,f32,f64,e4m3,e5m2,cf16,cf32,cf64,s8,u8,s4,u4,s32");
+  static constexpr auto kernel_at = generated_kernel_at;
+
+  static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+    if (const char* objection = product_objection(problem)) return offers.decline(objection);
+    const Product product(problem);
+    if (product.depth == 0) return offer_no_product(problem, product.output, device, offers);
+    offer_gemv(problem, product, device, offers);
+    offer_portable(gemm_simt_rows, problem, product, device, offers);
+  }
+
+  static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
+                                    const kreg_candidate& candidate) {
+    const Product product(problem);
+    if (const auto* row = find_row(gemv_rows, candidate))
+      return plan_gemv(*row, problem, product, device, candidate.variant);
+    if (const auto* row = find_row(gemm_simt_rows, candidate))
+      return plan_portable(*row, problem, product, device, candidate.variant);
+    return plan_no_product(problem, product.output, device);
+  }
+
+  static std::string describe(const kreg_candidate& candidate) { return Variant::of(candidate.variant).words(); }
+};
+
+}  // namespace
+}  // namespace kreg
+
+const kreg_plugin* kreg_plugin_entry(const kreg_host* host) { return kreg::compute_plugin<kreg::GemmSimt>(host); }
