@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kreg import _native
-from kreg._frameworks import FRAMEWORKS, Framework
+from kreg._frameworks import FRAMEWORKS, Array, Framework
 from kreg._view import TYPES, Shape, View
 
 Value = bool | int | float | str | Sequence[int]
@@ -63,7 +63,7 @@ class _Prepared(NamedTuple):
     out_dtype: Any
 
 
-def call(operation: Operation, arrays: tuple[Any, ...], keys: Keys) -> Any:
+def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Array:
     """`arrays` follow `Operands`."""
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]

@@ -31,8 +31,7 @@ def conv(
 
     The keys `stride`, `pad`, `pad_end` and `dilation` take one number, or one for each axis; `groups` takes one.
     """
-    result: Array = call(_CONV, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
-    return result
+    return call(CONV, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
 
 
 def depthwise_conv(
@@ -47,8 +46,7 @@ def depthwise_conv(
     **keys: Value,
 ) -> Array:
     """`conv` with a group for each channel of `x`: `w` is (channels * multiplier, 1, *filter)."""
-    result: Array = call(_DEPTHWISE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
-    return result
+    return call(_DEPTHWISE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
 
 
 def conv_transpose(
@@ -67,8 +65,7 @@ def conv_transpose(
     With a stride, several sizes of output are possible. The key `size`, or else `out`, picks one; the default is the
     smallest.
     """
-    result: Array = call(_TRANSPOSE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
-    return result
+    return call(TRANSPOSE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
 
 
 def conv_weight_grad(
@@ -76,8 +73,7 @@ def conv_weight_grad(
 ) -> Array:
     """The gradient of the `w` of `conv(x, w, **keys)`, given that of its result and the size of a filter."""
     keys["filter"] = filter
-    result: Array = call(_WEIGHT_GRAD, (x, dy, residual, out, None, None, None, None, None), keys)
-    return result
+    return call(WEIGHT_GRAD, (x, dy, residual, out, None, None, None, None, None), keys)
 
 
 def _per_axis(name: str, value: object, axes: int, least: int) -> Shape:
@@ -202,7 +198,7 @@ def _describe_weight_grad(operands: Operands, given: Keys) -> Description:
     return _finish(operands, geometry.keys("wgrad", x, y[1]), (y[1], x[1] // geometry.groups, *geometry.filter))
 
 
-_CONV = Operation(("x", "w"), _describe_conv)
+CONV = Operation(("x", "w"), _describe_conv)
 _DEPTHWISE = Operation(("x", "w"), _describe_depthwise)
-_TRANSPOSE = Operation(("x", "w"), _describe_transpose)
-_WEIGHT_GRAD = Operation(("x", "dy"), _describe_weight_grad)
+TRANSPOSE = Operation(("x", "w"), _describe_transpose)
+WEIGHT_GRAD = Operation(("x", "dy"), _describe_weight_grad)

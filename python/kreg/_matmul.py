@@ -27,8 +27,7 @@ def matmul(
     Each matrix needs adjacent elements along its rows or its columns. `beta` defaults to 1 if there is a `residual`,
     which may be `out`. Elements whose `mask` is not positive become 0, and `column_sums` receives each matrix's.
     """
-    result: Array = call(_MATMUL, (a, b, residual, out, bias, row_scale, col_scale, mask, column_sums), keys)
-    return result
+    return call(MATMUL, (a, b, residual, out, bias, row_scale, col_scale, mask, column_sums), keys)
 
 
 class _Axis(NamedTuple):
@@ -140,7 +139,7 @@ def _storage_keys(stored: dict[str, _Matrices], axes: list[_Axis]) -> Keys:
 def _describe(operands: Operands, given: Keys) -> Description:
     a, b = operands.a, operands.b
     if not a.shape or not b.shape:
-        raise ValueError("a and b must each have at least one axis")
+        raise ValueError(f"{a.name} and {b.name} must each have at least one axis")
     no_rows = (-2,) if len(a.shape) == 1 else ()
     no_columns = (-1,) if len(b.shape) == 1 else ()
     m, k = (1, *a.shape)[-2:]
@@ -171,4 +170,14 @@ def _describe(operands: Operands, given: Keys) -> Description:
     return Description({"op": "gemm", "m": m, "n": n, "k": k, **_storage_keys(stored, axes)}, shape, out.strides)
 
 
-_MATMUL = Operation(("a", "b"), _describe)
+def _describe_linear(operands: Operands, given: Keys) -> Description:
+    """Transposing here, once for each plan, spares each call the making of a view."""
+    weight = operands.b
+    if len(weight.shape) != 2:
+        raise ValueError(f"weight: must have 2 axes, not {len(weight.shape)}")
+    transposed = replace(weight, shape=weight.shape[::-1], strides=weight.strides[::-1])
+    return _describe(operands._replace(b=transposed), given)
+
+
+MATMUL = Operation(("a", "b"), _describe)
+LINEAR = Operation(("input", "weight"), _describe_linear)

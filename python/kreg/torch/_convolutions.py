@@ -1,12 +1,13 @@
 """The operators `conv`, `conv_transpose` and `conv_weight_grad`. The gradients of each are the other two."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import kreg
+from kreg._call import Keys, Operation, call
+from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
 from kreg.torch._operator import Gradients, Operator
 from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_keys
 
@@ -68,9 +69,9 @@ def conv_transpose(
 
 
 def _each(value: PerAxis, axes: int) -> tuple[int, ...]:
-    if not isinstance(value, (tuple, list)):
-        return (value,) * axes  # type: ignore[return-value]
-    return tuple(value) * axes if len(value) == 1 else tuple(value)
+    if isinstance(value, (tuple, list)):
+        return tuple(value) if len(value) != 1 else (value[0],) * axes
+    return (value,) * axes  # type: ignore[return-value]
 
 
 def _named_padding(name: str, filter: Sizes, stride: Sizes, dilation: Sizes) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -94,13 +95,14 @@ def _empty(a: Tensor, b: Tensor, shape: Sizes) -> Tensor:
     return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=_memory_format(a, b))
 
 
-def _run(function: Callable[..., Tensor], a: Tensor, b: Tensor, geometry: Geometry, keys: dict[str, Any]) -> Tensor:
-    if not (a.is_contiguous() and b.is_contiguous()):
-        memory_format = _memory_format(a, b)
-        a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
-    stride, pad, pad_end, dilation, groups = geometry
-    keys |= type_keys(a, convolutions_allow_tf32 if groups == 1 else never)
-    return function(a, b, stride=stride, pad=pad, pad_end=pad_end, dilation=dilation, groups=groups, **keys)
+def _run(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, geometry: Geometry, keys: Keys) -> Tensor:
+    memory_format = _memory_format(a, b)
+    a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
+    keys["stride"], keys["pad"], keys["pad_end"], keys["dilation"], keys["groups"] = geometry
+    keys |= type_keys(a, convolutions_allow_tf32 if keys["groups"] == 1 else never)
+    return call(
+        operation, (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None), keys
+    )
 
 
 def _bias_grad(grad: Tensor) -> Tensor:
@@ -108,7 +110,7 @@ def _bias_grad(grad: Tensor) -> Tensor:
 
 
 def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    return _run(kreg.conv, x, w, geometry, {} if bias is None else {"bias": bias.contiguous()})
+    return _run(CONV, x, w, bias, geometry, {})
 
 
 def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -128,9 +130,7 @@ def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, *g
 
 
 def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
-    return _run(
-        kreg.conv_transpose, y, w, geometry, {"size": size, "bias": bias if bias is None else bias.contiguous()}
-    )
+    return _run(TRANSPOSE, y, w, bias, geometry, {"size": size})
 
 
 def _fake_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
@@ -148,7 +148,7 @@ def _transpose_backward(
 
 
 def _run_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
-    return _run(kreg.conv_weight_grad, x, dy, geometry, {"filter": filter})
+    return _run(WEIGHT_GRAD, x, dy, None, geometry, {"filter": filter})
 
 
 def _fake_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-import kreg
+from kreg._call import Operation, call
+from kreg._matmul import LINEAR, MATMUL
+from kreg._view import LayoutError
 from kreg.torch._operator import Gradients, Operator
 from kreg.torch._precision import autocast, products_allow_tf32, type_keys
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`, with a matrix for `weight`."""
-    if weight.ndim != 2:
-        raise ValueError(f"weight: must have 2 axes, not {weight.ndim}")
     return _LINEAR(*autocast(input, weight, bias))
 
 
@@ -27,14 +28,16 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _MATMUL(*autocast(input, other, None)[:2])
 
 
-def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     keys = type_keys(a, products_allow_tf32)
     try:
-        return kreg.matmul(a, b, bias=bias, **keys)
-    except kreg.LayoutError:
-        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (_usable(factor.expand(*batch, -1, -1) if factor.ndim > 2 else factor) for factor in (a, b))
-    return kreg.matmul(a, b, bias=None if bias is None else _usable(bias), **keys)
+        return call(operation, (a, b, None, None, bias, None, None, None, None), keys)
+    except LayoutError:
+        if a.ndim > 2 and b.ndim > 2:
+            batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    bias = None if bias is None else _usable(bias)
+    return call(operation, (_usable(a), _usable(b), None, None, bias, None, None, None, None), keys)
 
 
 def _usable(tensor: Tensor) -> Tensor:
@@ -44,10 +47,6 @@ def _usable(tensor: Tensor) -> Tensor:
 
 def _as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
-
-
-def _run_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _multiply(x, weight.t(), bias)
 
 
 def _fake_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -63,10 +62,6 @@ def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Ten
     )
 
 
-def _run_matmul(a: Tensor, b: Tensor) -> Tensor:
-    return _multiply(a, b, None)
-
-
 def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
@@ -78,5 +73,7 @@ def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor) 
     return grad_a, _MATMUL(a.mT, grad).sum_to_size(b.shape) if needs[1] else None
 
 
-_LINEAR = Operator("linear(Tensor x, Tensor weight, Tensor? bias)", _run_linear, _fake_linear, _linear_backward)
-_MATMUL = Operator("matmul(Tensor a, Tensor b)", _run_matmul, _fake_matmul, _matmul_backward)
+_LINEAR = Operator(
+    "linear(Tensor x, Tensor weight, Tensor? bias)", partial(_multiply, LINEAR), _fake_linear, _linear_backward
+)
+_MATMUL = Operator("matmul(Tensor a, Tensor b)", partial(_multiply, MATMUL), _fake_matmul, _matmul_backward)
