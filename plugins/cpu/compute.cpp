@@ -83,8 +83,8 @@ void Compute::offer(const kreg_problem& problem, const kreg_device& device, Offe
   const Processor processor(device);
   if (problem.op == KREG_OP_DWCONV && suits_depthwise(problem)) {
     for (const auto& row : depthwise_rows) {
-      if (fits(row, problem, device))
-        offers.add(candidate_of(row, schedule_depthwise(problem, row.config, processor), 1));
+      if (!fits(row, problem, device) || (row.config.is_direct && !can_go_direct(problem))) continue;
+      offers.add(candidate_of(row, schedule_depthwise(problem, row.config, processor), 1));
     }
     return;
   }

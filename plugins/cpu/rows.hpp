@@ -130,6 +130,11 @@ struct ImageStrides {
   Position image, channel, row, column;
 };
 
+// Offsets of one tap, for the direct kernel.
+struct DirectTap {
+  int64_t input, filter;
+};
+
 struct DepthwiseScratch {
   size_t ring, filter, row, staging, lines, upcoming;
   size_t bytes;
@@ -147,17 +152,28 @@ struct DepthwiseJob {
   int64_t vectors = 1;  // of channels, in one task
   int64_t channel_groups = 1;
   int64_t bands = 1;         // of the rows of all images
-  int64_t tile_columns = 1;  // outputs across the ring of staged rows
+  int64_t tile_columns = 1;  // outputs of one row that are summed at once
   int64_t ring_rows = 1;
   int64_t ring_pitch = 1;  // pixels
   DepthwiseScratch scratch{};
 
   [[nodiscard]] constexpr int64_t tasks() const { return channel_groups * bands; }
+  [[nodiscard]] constexpr Range channels_of(int64_t task, int lanes) const {
+    return Range::share(channels, lanes, channel_groups, task % channel_groups);
+  }
+  [[nodiscard]] constexpr Range band_of(int64_t task) const {
+    return Range::share(images * rows.outputs, 1, bands, task / channel_groups);
+  }
+  [[nodiscard]] constexpr Position output_at(int64_t image, int64_t row, int64_t column) const {
+    return output.image * image + output.row * (rows.first_output + row * rows.output_step) +
+           output.column * (columns.first_output + column * columns.output_step);
+  }
 };
 
 struct DepthwiseConfig {
   using Params = Task<DepthwiseJob>;
 
+  bool is_direct;
   kreg_type sum;
   int vector_bytes;
   int widest;  // outputs held in registers

@@ -149,5 +149,16 @@ KREG_ALWAYS_INLINE void with_codec(kreg_type type, Visit visit) {
   }
 }
 
+// The same for an input whose products are summed as Number, which has fewer types to compile for.
+template <class Number, class Visit>
+KREG_ALWAYS_INLINE void with_input_codec(kreg_type type, Visit visit) {
+  with_codec<Number>(type, [&]<class Codec>(Codec codec) {
+    constexpr size_t bytes = sizeof(typename Codec::Raw);
+    constexpr bool is_half = std::is_same_v<Number, float> && bytes == 2;
+    if constexpr (std::is_integral_v<Number> ? bytes == 1 : is_half || std::is_same_v<typename Codec::Raw, Number>)
+      visit(codec);
+  });
+}
+
 }  // namespace KREG_HOST_LEVEL
 }  // namespace kreg::cpu

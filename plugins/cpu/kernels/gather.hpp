@@ -27,12 +27,15 @@ class Gatherer {
     gather(to, pitch, factor_.depth, depth, factor_.side, side);
   }
 
-  [[gnu::noinline]] void announce(Range side, Range depth, Upcoming& upcoming) const {
-    if (!factor_.along_depth || factor_.depth.step().offset() != 1) return;
-    for_each_run(factor_.side, side, factor_.depth, depth,
-                 [&](int64_t /*line*/, Range /*run*/, Range data, int64_t at) {
-                   if (data.count > 0) upcoming.add(input_.data, input_.type, at, data.count);
-                 });
+  // Only for plain rows: the windows of a filter overlap, so most of what they read is in the cache already.
+  void announce(Range side, Range depth, Upcoming& upcoming) const {
+    if (!factor_.along_depth || !factor_.depth.is_even() || factor_.depth.step() != Position{{1}}) return;
+    factor_.side.for_each_run(side, [&](const Position& first, int64_t /*done*/, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t offset = (origin_ + first + factor_.side.step() * i).offset() + depth.begin;
+        upcoming.add(input_.data, input_.type, offset, depth.count);
+      }
+    });
   }
 
  private:
@@ -49,51 +52,68 @@ class Gatherer {
     return data;
   }
 
-  // visit(line, the run's place in the line, the place of its data, the offset of that data)
-  template <class Visit>
-  KREG_ALWAYS_INLINE void for_each_run(const Index& across, Range lines, const Index& along, Range range,
-                                       Visit visit) const {
-    Position starts[most_lines];
-    across.for_each_run(lines, [&](const Position& first, int64_t done, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) starts[done + i] = origin_ + first + across.step() * i;
-    });
-    const Position step = along.step();
-    const Position bounds = factor_.bounds;
-    along.for_each_run(range, [&](const Position& run, int64_t done, int64_t count) {
-      // The whole run is data if each coordinate of its start is below this.
-      const Position room = bounds + step * (1 - count);
-      const auto fits = [&](const Position& first, size_t axis) {
-        return first[axis] >= 0 && first[axis] < room[axis];
-      };
-      for (int64_t line = 0; line < lines.count; ++line) {
-        const Position first = starts[line] + run;
-        const Range data =
-            fits(first, 1) && fits(first, 2) && fits(first, 3) ? Range{0, count} : clip(first, step, count, bounds);
-        visit(line, Range{done, count}, Range{done + data.begin, data.count},
-              first.offset() + data.begin * step.offset());
+  // Where some lines start, and the box around those places.
+  struct Starts {
+    Position each[most_lines];
+    int64_t count;
+    Position lowest, highest;
+  };
+
+  template <class Codec>
+  KREG_ALWAYS_INLINE void gather_run(Number* to, int64_t pitch, const Starts& starts, const Position& run,
+                                     const Position& step, int64_t count) const {
+    const auto* from = static_cast<const typename Codec::Raw*>(input_.data);
+    const int64_t spacing = step.offset();
+    const int32_t zero = input_.zero;
+    const Position low = starts.lowest + run;
+    const Position high = starts.highest + run + step * (count - 1);
+    const auto is_inside = [&](size_t axis) { return low[axis] >= 0 && high[axis] < factor_.bounds[axis]; };
+    if (is_inside(1) && is_inside(2) && is_inside(3)) {
+      const int64_t offset = run.offset();
+      for (const Position& start : std::span(starts.each, starts.count)) {
+        read_run<Codec>(to, from + (start.offset() + offset), spacing, count, zero);
+        to += pitch;
       }
-    });
+      return;
+    }
+    // From left to right, so that each write covers what the last one spilled.
+    for (const Position& start : std::span(starts.each, starts.count)) {
+      const Position first = start + run;
+      const Range data = clip(first, step, count, factor_.bounds);
+      clear(to, data.begin);
+      if (data.count > 0) {
+        read_run<Codec>(to + data.begin, from + (first.offset() + data.begin * spacing), spacing, data.count, zero);
+      }
+      clear(to + data.end(), count - data.end());
+      to += pitch;
+    }
   }
 
   [[gnu::noinline]] void gather(Number* to, int64_t pitch, const Index& across, Range lines, const Index& along,
                                 Range range) const {
+    starts_.count = lines.count;
+    across.for_each_run(lines, [&](const Position& run, int64_t done, int64_t count) {
+      const Position first = origin_ + run;
+      for (int64_t i = 0; i < count; ++i) starts_.each[done + i] = first + across.step() * i;
+      const Position& last = starts_.each[done + count - 1];
+      for (size_t axis = 1; axis <= KREG_MAX_AXES; ++axis) {
+        starts_.lowest[axis] = done == 0 ? first[axis] : std::min(starts_.lowest[axis], first[axis]);
+        starts_.highest[axis] = done == 0 ? last[axis] : std::max(starts_.highest[axis], last[axis]);
+      }
+    });
     with_codec<Number>(input_.type, [&]<class Codec>(Codec /*codec*/) {
-      const auto* from = static_cast<const typename Codec::Raw*>(input_.data);
-      const int64_t step = along.step().offset();
-      const int32_t zero = input_.zero;
-      // From left to right, so that each write covers what the last one spilled.
-      for_each_run(across, lines, along, range, [=](int64_t line, Range run, Range data, int64_t at) {
-        Number* numbers = to + line * pitch;
-        clear(numbers + run.begin, data.begin - run.begin);
-        if (data.count > 0) read_run<Codec>(numbers + data.begin, from + at, step, data.count, zero);
-        clear(numbers + data.end(), run.end() - data.end());
-      });
+      if constexpr (!std::is_same_v<typename Codec::Raw, int32_t>) {
+        along.for_each_run(range, [&](const Position& run, int64_t done, int64_t count) {
+          gather_run<Codec>(to + done, pitch, starts_, run, along.step(), count);
+        });
+      }
     });
   }
 
   const Factor& factor_;
   Input input_;
   Position origin_;
+  mutable Starts starts_{};  // a member only so that it is not cleared at every call
 };
 
 }  // namespace KREG_HOST_LEVEL

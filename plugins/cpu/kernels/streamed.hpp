@@ -32,16 +32,12 @@ class Streamed {
       const int64_t offset =
           right.offset() + (factor.side.at(block.columns.begin) + factor.depth.at(depth.begin)).offset();
       const Step step{sums, pitch, rows, block.rows.count, block.columns.count, depth.count, right.input().zero};
-      with_codec<Sum>(right.input().type, [&]<class Codec>(Codec /*codec*/) {
-        // Bytes are summed as integers, and nothing is summed from 32-bit ones.
-        using Raw = typename Codec::Raw;
-        if constexpr ((sizeof(Raw) == 1) == is_integer(config.sum) && !std::is_same_v<Raw, int32_t>) {
-          const Raw* matrix = static_cast<const Raw*>(right.input().data) + offset;
-          if (factor.along_depth) {
-            dot_columns<Codec>(step, matrix, factor.side.step().offset());
-          } else {
-            add_rows<Codec>(step, matrix, factor.depth.step().offset());
-          }
+      with_input_codec<Sum>(right.input().type, [&]<class Codec>(Codec /*codec*/) {
+        const auto* matrix = static_cast<const typename Codec::Raw*>(right.input().data) + offset;
+        if (factor.along_depth) {
+          dot_columns<Codec>(step, matrix, factor.side.step().offset());
+        } else {
+          add_rows<Codec>(step, matrix, factor.depth.step().offset());
         }
       });
     }

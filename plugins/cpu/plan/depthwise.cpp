@@ -31,6 +31,7 @@ DepthwiseJob job_of(const kreg_problem& dwconv, const Windows& windows, const De
                    .input = strides_of(dwconv, KREG_OPERAND_A),
                    .output = strides_of(dwconv, wgrad ? KREG_OPERAND_B : KREG_OPERAND_OUT)};
   job.tile_columns = std::min(job.columns.outputs, most_tile_columns);
+  if (config.is_direct) return job;
   job.ring_rows = std::max<int64_t>(std::min(job.rows.reach(), job.rows.inputs), 1);
   // The last registers of a row may reach past it, and so may the last transposed square.
   const int64_t overrun =
@@ -61,6 +62,13 @@ DepthwiseScratch scratch_of(const DepthwiseJob& job, const DepthwiseConfig& conf
   WorkspaceLayout layout;
   const auto take = [&](int64_t vectors) { return layout.take(vectors * config.vector_bytes); };
   DepthwiseScratch scratch{};
+  if (config.is_direct) {
+    scratch.lines = layout.take(job.filter_area * int64_t{sizeof(DirectTap)});
+    scratch.filter = take(job.vectors * job.filter_area);
+    scratch.row = take(job.vectors * job.tile_columns);
+    scratch.bytes = layout.bytes();
+    return scratch;
+  }
   scratch.staging = take(staged_pixels);
   scratch.lines = layout.take(job.rows.taps * int64_t{sizeof(int64_t)});
   scratch.upcoming = layout.take(most_upcoming * sizeof(uintptr_t));
@@ -72,11 +80,15 @@ DepthwiseScratch scratch_of(const DepthwiseJob& job, const DepthwiseConfig& conf
 }
 
 double cycles_of(const DepthwiseJob& job, const DepthwiseConfig& config) {
-  constexpr double cycles_per_byte = 0.25;
+  constexpr double memory_per_byte = 0.25;
+  constexpr double staging_per_vector = 14;
+  constexpr double direct_slowdown = 2;  // it loads an input for every multiplication
   const auto taps = static_cast<double>(job.rows.taps * job.columns.taps);
-  const auto outputs = static_cast<double>(job.images * job.rows.outputs * job.columns.outputs * job.channels);
-  return outputs * (taps / Processor::products_per_cycle(config.vector_bytes, config.lanes()) +
-                    cycles_per_byte * kreg_type_bits(config.sum) / 8);
+  const double arithmetic = taps * config.lanes() / Processor::products_per_cycle(config.vector_bytes, config.lanes());
+  const double per_vector = config.is_direct ? arithmetic * direct_slowdown : arithmetic + staging_per_vector;
+  const auto pixels = static_cast<double>(job.images * job.rows.outputs * job.columns.outputs);
+  return pixels * static_cast<double>(ceil_div(job.channels, config.lanes())) *
+         (per_vector + memory_per_byte * config.vector_bytes);
 }
 
 }  // namespace
@@ -88,6 +100,10 @@ bool suits_depthwise(const kreg_problem& dwconv) {
     if (reaches_far || dwconv.stride[axis] > longest_stride || dwconv.size[axis] == 0) return false;
   }
   return dwconv.multiplier == 1 && dwconv.axes <= 2 && dwconv.alpha != 0 && dwconv.n != 0;
+}
+
+bool can_go_direct(const kreg_problem& dwconv) {
+  return dwconv.pass != KREG_PASS_WGRAD && dwconv.layout == KREG_LAYOUT_NHWC && dwconv.out_layout == KREG_LAYOUT_NHWC;
 }
 
 Schedule<DepthwiseJob> schedule_depthwise(const kreg_problem& dwconv, const DepthwiseConfig& config,
