@@ -6,7 +6,7 @@
 namespace kreg {
 namespace {
 
-int sum_bytes(const kreg_problem& problem) { return kreg_type_bits(accumulator_type(problem.type)) / 8; }
+int sum_bytes(const kreg_problem& problem) { return part_type(problem.type) == KREG_TYPE_F64 ? 8 : 4; }
 
 bool finishes_apart(const Variant& variant) { return variant.slices == 0 || variant.splits(SplitMode::parallel); }
 

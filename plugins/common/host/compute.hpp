@@ -44,6 +44,8 @@ class Offers {
   // Reported only if nothing was added. Declining is routine, so it neither throws nor allocates.
   void decline(const char* reason) { reason_ = reason; }
 
+  [[nodiscard]] bool any() const { return any_; }
+
   [[nodiscard]] kreg_status finish() const {
     if (any_) return KREG_OK;
     host().set_error(reason_);

@@ -41,8 +41,14 @@ double finish_per_byte(StoreMode store) {
 
 // The longest of three, and a little more where another comes close.
 double slowest(double first, double second, double third) {
-  const auto eighth_power = [](double x) { return (x * x) * (x * x) * ((x * x) * (x * x)); };
-  return std::sqrt(std::sqrt(std::sqrt(eighth_power(first) + eighth_power(second) + eighth_power(third))));
+  const double longest = std::max(first, std::max(second, third));
+  const auto near = [inverse = 1 / longest](double time) {
+    const double squared = time * inverse * time * inverse;
+    return squared * squared * (squared * squared);
+  };
+  // Within 1% of the eighth root of the sum of eighth powers, without its three square roots in a row.
+  const double others = near(first) + near(second) + near(third) - 1;
+  return longest * (1 + others * (0.112 - 0.02 * others));
 }
 
 }  // namespace
@@ -50,14 +56,15 @@ double slowest(double first, double second, double third) {
 double WgmmaTiling::estimated_us(const Variant& variant) const {
   const Tile& tile = config_.tile;
   const bool paired = variant.pairing != Pairing::none;
-  const auto all_turns = static_cast<double>(turns(variant));
-  const double waves = std::ceil(all_turns / resident_blocks(variant));
+  const int64_t whole_turns = turns(variant);
+  const auto all_turns = static_cast<double>(whole_turns);
+  const auto waves = static_cast<double>(ceil_div(whole_turns, resident_blocks(variant)));
   const double running = all_turns / waves;
   const double processors = device_.processors;
   const double per_processor = running > processors ? 2 : 1;
-  const double steps = std::ceil(static_cast<double>(load_.steps) / variant.slices);
+  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
 
-  const auto line_bytes = static_cast<double>(bytes_of(config_.a_type, tile.k));
+  const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
   const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
   const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
   const double stage_bytes = (rows + columns) * line_bytes;
@@ -65,14 +72,15 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const double fetched_bytes = stage_bytes - shared_lines / 2 * line_bytes;
   const double products =
       tile.m * tile.n * line_bytes / product_bytes_per_cycle * (config_.promote ? promotion_slowdown : 1);
-  const bool prefetched = worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
+  const bool prefetched =
+      blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
   const double latency = (prefetched ? latency_of_prefetched : load_latency) + (paired ? pairing_latency : 0);
   const double step = slowest(per_processor * products,
                               std::max(per_processor * stage_bytes / bytes_into_processor_per_cycle,
                                        running * fetched_bytes / bytes_from_l2_per_cycle),
                               latency / (config_.stages - 1) + step_overhead);
 
-  const auto out_bytes = static_cast<double>(std::max<int64_t>(bytes_of(config_.out_type, 1), 2) * tile.m * tile.n);
+  const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
   const double busy = waves * (steps * step + finish + out_bytes * finish_per_byte(store_));
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
@@ -86,7 +94,7 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
 
   const bool starts_early = blocks_per_processor_ > 1 && all_turns <= processors;
   double once = (starts_early ? early_start : start) + (paired ? pairing_start : 0) + stage_bytes * first_fill_per_byte;
-  const double sum_bytes = std::ceil(rows / strip_rows) * strip_rows * tile.n * 4;
+  const double sum_bytes = round_up(static_cast<int>(rows), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
     once += variant.slices * cluster_join_per_slice + sum_bytes * cluster_join_per_byte;
   } else if (variant.slices > 1) {

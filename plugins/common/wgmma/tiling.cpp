@@ -20,18 +20,27 @@ bool WgmmaTiling::fits_cluster(int64_t slices) const {
   return slices <= max_cluster && config_.cluster_inbox_bytes(static_cast<int>(slices)) <= config_.staging_offset();
 }
 
+// Every candidate costs planning time, so only a pinned kernel offers those that are unlikely to win.
 void WgmmaTiling::add_variants(Variants& variants) const {
-  if (tiles_ * 2 > device_.processors || problem_.kernel != nullptr) {
+  const bool pinned = problem_.kernel != nullptr;
+  const bool half_empty = output_.rows * 2 <= config_.tile.m;
+  if (pinned || (tiles_ * 2 > device_.processors && !half_empty)) {
     if (tile_rows_ > 1) variants.add({.pairing = Pairing::share_b});
     if (tile_columns_ > 1 && load_.may_share_a) variants.add({.pairing = Pairing::share_a});
   }
 
-  // Splitting pays while it puts more processors to work.
+  // Splitting pays while it puts more processors to work, in one wave.
   const int64_t most = most_slices();
-  for (const int slices : {2, 3, 4, 6, 8}) {
-    if (slices <= most && fits_cluster(slices)) variants.add({slices, SplitMode::cluster});
+  const int wanted = pinned ? max_cluster : half_empty && config_.consumers() > 1 ? 1 : 3;
+  int clusters = 0;
+  for (const int slices : {8, 6, 4, 3, 2}) {
+    const Variant clustered{slices, SplitMode::cluster};
+    if (slices > most || clusters == wanted || !fits_cluster(slices) || turns(clustered) > resident_blocks(clustered))
+      continue;
+    variants.add(clustered);
+    ++clusters;
   }
-  if (most > 2) variants.add({static_cast<int>(most), asked_split_mode()});
+  if (most > (pinned ? 2 : max_cluster)) variants.add({static_cast<int>(most), asked_split_mode()});
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
 }
 
