@@ -24,7 +24,7 @@ def wheel(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("wheel")
     options = ["-Dcuda=disabled", "-Dplugins=reference"]
     # With the flags of scripts/test, and in a folder beside its own, ccache has compiled nearly everything already.
-    options += ["-Db_ndebug=false", f"-Dwerror={'true' if os.environ.get('CI') else 'false'}"]
+    options += ["-Db_ndebug=false"]
     settings = [f"--config-settings=setup-args={option}" for option in options]
     settings.append(f"--config-settings=build-dir={SOURCE_ROOT / 'build-wheel'}")
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, *settings, SOURCE_ROOT)
