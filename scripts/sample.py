@@ -10,7 +10,8 @@ from gen.archs import DEFAULT_ARCH
 from gen.files import SOURCE_ROOT
 from gen.rows import Kernel, Plugin, read_plugin
 
-MAINLOOP_AND_TYPE = re.compile(r"_sm\d+_((?:simt|mma|wgmma)_[a-z0-9]+)")
+# Only a kernel with a tile of many rows, columns and steps is built on one of the mainloops.
+MAINLOOP_AND_TYPE = re.compile(r"_sm\d+_((?:simt|mma|wgmma)_[a-z0-9]+)_.*\d\dx\d+x\d")
 
 
 def read_families() -> list[Plugin]:

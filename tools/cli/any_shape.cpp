@@ -40,6 +40,14 @@ Estimates estimates_of(const Explanation& explanation) {
   return estimates;
 }
 
+// A kernel of the wrong kind, such as SIMT where there are tensor cores, would serve the new size in name only.
+void drop_far_slower(Estimates& estimates) {
+  constexpr double slowest_ratio = 4;
+  double best = INFINITY;
+  for (const auto& [kernel, us] : estimates) best = std::min(best, us);
+  std::erase_if(estimates, [&](const auto& entry) { return entry.second > slowest_ratio * best; });
+}
+
 // The kernel that serves most of the problems; then one that is there anyway; then the fastest.
 std::string widest(const std::vector<Estimates>& problems, const KernelNames& kept) {
   std::map<std::string, std::tuple<int, bool, double>> merits;
@@ -92,6 +100,7 @@ KernelNames AnyShape::kernels_for(const Device& device, const KernelNames& kept)
     const Estimates all = estimates_of(registry_.explain(probe, device));
     Estimates marked = all;
     std::erase_if(marked, [&](const auto& entry) { return !permanent_.contains(entry.first); });
+    drop_far_slower(marked);
     if (!marked.empty()) {
       by_marked.push_back(marked);
     } else if (std::none_of(all.begin(), all.end(), [&](const auto& entry) { return kept.contains(entry.first); })) {
