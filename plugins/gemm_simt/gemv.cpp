@@ -32,9 +32,9 @@ class Teams {
 
   [[nodiscard]] bool launchable(int64_t slices) const { return runs_ <= (max_blocks - GemvConfig::threads) / slices; }
 
-  // As many as it takes to fill the device, if the runs are too few for that.
-  [[nodiscard]] int most_slices() const {
-    return static_cast<int>(std::min(wanted_threads() / runs_, useful_members(product_.depth)) / largest_team());
+  // As many as it takes to fill the device twice, if the runs are too few for that.
+  [[nodiscard]] int64_t filling_slices() const {
+    return std::min(2 * resident_threads() / runs_, useful_members(product_.depth)) / largest_team(true);
   }
 
   // No slice is empty.
@@ -65,7 +65,8 @@ class Teams {
     const double bytes = static_cast<double>(product_.b.rows * product_.output.batches()) *
                          static_cast<double>(bytes_of(config_.type, product_.depth));
     const int64_t trips = ceil_div(useful_members(slice_depth(variant.slices)), team_size(variant.slices));
-    const double memory_us = bytes / memory_bytes_per_us(device_) * (!by_units_ ? 1.3 : config_.k_major ? 0.93 : 1);
+    const bool short_pieces = !config_.k_major && variant.slices == 1 && filling_slices() > 1;
+    const double memory_us = bytes / memory_bytes_per_us(device_) * (!by_units_ ? 1.3 : short_pieces ? 1.15 : 0.95);
     return 2 + overlapped(memory_us, round_trip_us * static_cast<double>(trips)) +
            output_stage_us(problem_, product_.output, variant, device_);
   }
@@ -83,35 +84,36 @@ class Teams {
            (!config_.k_major || lines_are_units(product_.a));
   }
 
-  // Several waves of short blocks end together; one wave of long ones leaves some processors to finish alone.
-  [[nodiscard]] int64_t wanted_threads() const {
-    constexpr int waves = 6;
-    return int64_t{device_.processors} * GemvConfig::blocks_per_processor * GemvConfig::threads * waves;
+  [[nodiscard]] int64_t resident_threads() const {
+    return int64_t{device_.processors} * GemvConfig::blocks_per_processor * GemvConfig::threads;
   }
 
-  // Where teams lie side by side along the matrix's lines, a block has enough of them to read whole cache lines.
-  [[nodiscard]] int64_t largest_team() const {
-    constexpr int cache_line_bytes = 128;
+  // Where teams lie side by side along the matrix's lines, a block has enough of them to read a whole cache line of
+  // each. Memory prefers longer pieces still, which slices can afford, since they supply the threads.
+  [[nodiscard]] int64_t largest_team(bool sliced) const {
     if (config_.k_major) return GemvConfig::threads;
-    return GemvConfig::threads * bytes_of(config_.type, config_.run_elements()) / cache_line_bytes;
+    return GemvConfig::threads * bytes_of(config_.type, config_.run_elements()) / (sliced ? 512 : 128);
   }
 
   // So many threads fetch a run's `depth` in one round of loads.
   [[nodiscard]] int64_t useful_members(int64_t depth) const {
-    const int64_t in_flight = GemvConfig::units_in_flight * (by_units_ ? config_.unit_elements() : 3);
-    return ceil_div(depth * config_.run_elements(), in_flight);
+    if (!by_units_) return ceil_div(depth, GemvConfig::depths_in_flight);
+    return ceil_div(depth * config_.run_elements(), GemvConfig::units_in_flight * config_.unit_elements());
   }
 
   [[nodiscard]] int64_t slice_depth(int64_t slices) const {
     return round_up(ceil_div(product_.depth, slices), config_.unit_elements());
   }
 
-  // Small teams spend the least on joining their sums, but must fill the device, and along the depth a warp's loads.
+  // Small teams spend the least on joining their sums, but several waves of short blocks end more evenly than one
+  // of long ones. Along the depth, a team is at least a warp.
   [[nodiscard]] int64_t team_size(int slices) const {
-    const int64_t filling = std::max<int64_t>(wanted_threads() / (runs_ * slices), config_.k_major ? warp_size : 1);
+    constexpr int waves = 6;
+    const int64_t filling =
+        std::max<int64_t>(waves * resident_threads() / (runs_ * slices), config_.k_major ? warp_size : 1);
     const auto useful = static_cast<uint64_t>(useful_members(slice_depth(slices)));
     return std::min({static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(filling))),
-                     static_cast<int64_t>(std::bit_ceil(useful)), largest_team()});
+                     static_cast<int64_t>(std::bit_ceil(useful)), largest_team(slices > 1)});
   }
 
   [[nodiscard]] int64_t blocks_per_slice(int slices) const {
@@ -170,8 +172,7 @@ void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_
                                 teams.estimated_us(variant)));
     };
     offer(std::max<int64_t>(problem.split_k, 1));
-    if (problem.split_k != KREG_AUTO || !may_split) continue;
-    for (int slices = teams.most_slices(); slices > 1; slices /= 3) offer(slices);
+    if (problem.split_k == KREG_AUTO && may_split && teams.filling_slices() > 1) offer(teams.filling_slices());
   }
 }
 

@@ -58,7 +58,7 @@ class Gemv {
   static constexpr int per_unit = Config.unit_elements();
 
   using Stored = std::conditional_t<kreg_type_bits(part) == 16, uint16_t, Sum>;
-  using Element = Vector<Sum, parts>;
+  using Loaded = Vector<Stored, parts>;
   using Unit = uint4;
 
   // One thread's view of its team's work: `rows` rows of the matrix, by `depth`.
@@ -77,13 +77,14 @@ class Gemv {
     }
   }
 
-  static KREG_DEVICE Element load_element(const StridedMatrix& matrix, const char* address, bool exists) {
-    Element element{};
+  // Widening waits for the load, so it is left until all of a round's loads are under way.
+  static KREG_DEVICE Loaded load_element(const StridedMatrix& matrix, const char* address, bool exists) {
+    Loaded loaded{};
 #pragma unroll
     for (int i = 0; i < parts; ++i) {
-      if (exists) element[i] = widen(*reinterpret_cast<const Stored*>(address + i * matrix.imaginary_offset));
+      if (exists) loaded[i] = *reinterpret_cast<const Stored*>(address + i * matrix.imaginary_offset);
     }
-    return element;
+    return loaded;
   }
 
   // The matrix is read once, and should not push anything out of the caches.
@@ -91,16 +92,13 @@ class Gemv {
     return exists ? __ldcs(reinterpret_cast<const Unit*>(address)) : Unit{};
   }
 
-  static KREG_DEVICE Element element_of(const Unit& unit, int index) {
-    Element element;
-#pragma unroll
-    for (int i = 0; i < parts; ++i) element[i] = widen(reinterpret_cast<const Stored*>(&unit)[index * parts + i]);
-    return element;
+  static KREG_DEVICE Loaded element_of(const Unit& unit, int index) {
+    return reinterpret_cast<const Loaded*>(&unit)[index];
   }
 
   // x conj(w) is conj(conj(x) w), which leaves the matrix as it is.
-  static KREG_DEVICE void add_product(const Params& params, Element x, Element w, Sum* sum) {
-    sum[0] = fma(x[0], w[0], sum[0]);
+  static KREG_DEVICE void add_product(const Params& params, Loaded x, Loaded w, Sum* sum) {
+    sum[0] = fma(widen(x[0]), widen(w[0]), sum[0]);
     if constexpr (parts == 2) {
       if (params.vector.conjugate != params.matrix.conjugate) x[1] = -x[1];
       sum[0] = fma(-x[1], w[1], sum[0]);
@@ -154,7 +152,7 @@ class Gemv {
     if (share.rows < elements) return 0;
 #pragma unroll 1
     for (int first = share.member; first < share.depth; first += together * share.team_size) {
-      Element x[together];
+      Loaded x[together];
       Unit w[together][units];
 #pragma unroll
       for (int d = 0; d < together; ++d) {
@@ -178,10 +176,10 @@ class Gemv {
 
   // Any strides and any alignment.
   static KREG_DEVICE void add_elements(const Params& params, const Share& share, int from, Run<Sum>& sums) {
-    constexpr int together = 3;
+    constexpr int together = Config.depths_in_flight;
 #pragma unroll 1
     for (int first = from + share.member; first < share.depth; first += together * share.team_size) {
-      Element x[together], w[together][elements];
+      Loaded x[together], w[together][elements];
 #pragma unroll
       for (int d = 0; d < together; ++d) {
         const int depth = first + d * share.team_size;

@@ -14,7 +14,9 @@ struct GemvConfig {
   static constexpr int threads = 256;
   static constexpr int blocks_per_processor = 3;
   static constexpr int unit_bytes = 16;
-  static constexpr int units_in_flight = 8;  // of one thread
+  // What one thread asks for at a time: aligned units, or else elements at so many depths.
+  static constexpr int units_in_flight = 8;
+  static constexpr int depths_in_flight = 3;
 
   // These count complex numbers as one.
   [[nodiscard]] constexpr int unit_elements() const { return unit_bytes * 8 / kreg_type_bits(type); }

@@ -50,8 +50,18 @@ PortableTiling::PortableTiling(const PortableConfig& config, const kreg_problem&
              problem, output, device, load),
       config_(config) {}
 
+// A dependent launch puts its blocks wherever the previous kernel leaves room first, so a grid that does not fill the
+// device may crowd some processors and leave others idle. Long blocks prevent that by asking for more shared memory.
 LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
-  return {.blocks = turns(variant), .threads = config_.threads(), .shared_bytes = config_.shared_bytes(device_.arch)};
+  constexpr int first_dependent_arch = 90;
+  constexpr double long_cycles = 20000;
+  const int64_t fair_share = ceil_div(turns(variant), device_.processors);
+  int bytes = config_.shared_bytes(device_.arch);
+  if (device_.arch >= first_dependent_arch && fair_share < blocks_per_processor_ &&
+      processor_cycles(fair_share, variant) > long_cycles) {
+    bytes = std::max(bytes, device_.shared_bytes_per_processor / static_cast<int>(fair_share + 1));
+  }
+  return {.blocks = turns(variant), .threads = config_.threads(), .shared_bytes = bytes};
 }
 
 void PortableTiling::add_variants(Variants& variants) const {
@@ -70,7 +80,7 @@ void PortableTiling::add_variants(Variants& variants) const {
 
 // For `blocks` that share a processor from start to end. Small tiles are bound by shared memory, whose loads and
 // copies are counted a warp at a time.
-double PortableTiling::processor_cycles(int64_t blocks, double steps, const Variant& variant) const {
+double PortableTiling::processor_cycles(int64_t blocks, const Variant& variant) const {
   if (blocks == 0) return 0;
   const StagedOperand a = config_.a();
   const StagedOperand b = config_.b();
@@ -82,15 +92,16 @@ double PortableTiling::processor_cycles(int64_t blocks, double steps, const Vari
   const double latency = 700.0 / std::max(config_.stages_on(device_.arch) - 1, 1);
   const double per_sum = variant.slices > 1 ? 1 : store_ == StoreMode::vectors || config_.sum_bytes() == 8 ? 0.5 : 2;
   const double finish = config_.warp_rows() * config_.warp_columns() * per_sum;
-  return steps * overlapped(step * static_cast<double>(blocks), latency) + finish + 1000;
+  const double start = blocks_per_processor_ == 1 ? 4000 : 1000;  // a lone block has none to hide it
+  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
+  return steps * overlapped(step * static_cast<double>(blocks), latency) + finish + start;
 }
 
 double PortableTiling::estimated_us(const Variant& variant) const {
   const int64_t blocks = ceil_div(turns(variant), device_.processors);
-  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
   const int64_t full_waves = blocks / blocks_per_processor_;
-  const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, steps, variant) +
-                        processor_cycles(blocks % blocks_per_processor_, steps, variant);
+  const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, variant) +
+                        processor_cycles(blocks % blocks_per_processor_, variant);
   return 1.5 + overlapped(cycles / device_.clock_mhz, memory_us()) +
          output_stage_us(problem_, output_, variant, device_);
 }

@@ -17,7 +17,7 @@ class PortableTiling final : public Tiling {
  private:
   void add_variants(Variants& variants) const override;
   [[nodiscard]] double estimated_us(const Variant& variant) const override;
-  [[nodiscard]] double processor_cycles(int64_t blocks, double steps, const Variant& variant) const;
+  [[nodiscard]] double processor_cycles(int64_t blocks, const Variant& variant) const;
 
   const PortableConfig& config_;
 };
