@@ -1,4 +1,4 @@
-// The plane kernels' cost model.
+// The plane kernels' cost model, fitted to `kreg bench --all-kernels` on Hopper.
 #include "dwconv/host/choice.hpp"
 #include "dwconv/planes/design.hpp"
 
@@ -9,7 +9,7 @@ namespace {
 struct TileWork {
   double staging = 0, math = 0, finishing = 0;
   int items = 1;
-  int resident_warps = 16;  // that an SM's registers hold
+  int resident_warps = PlaneConfig::wgrad_warps;
 };
 
 // The mean of `count(start)` over the spans that cover `size`, from a sample of them.
@@ -50,9 +50,9 @@ double copies(const SlabLayout& slabs, const PlaneTiles& tiles) {
 
 // One row of a band against one filter row, over 16 x 16 columns on tensor cores or 8 x 8 without.
 double product_clocks(const PlaneConfig& config, const kreg_device& device) {
-  if (!config.tensor_cores()) return device.arch == 75 || device.arch == 80 ? 130 : 72;
+  if (!config.tensor_cores()) return device.arch == 75 || device.arch == 80 ? 130 : 69;
   const bool data_centre = device.arch == 90 || device.arch / 10 == 10;
-  return data_centre ? 13 : device.arch == 80 ? 32 : 64;
+  return data_centre ? 11 : device.arch == 80 ? 32 : 64;
 }
 
 double launch_us(const TileWork& work, int tiles_per_block, double closing_us, const LaunchShape& shape, double bytes,
@@ -66,14 +66,13 @@ double launch_us(const TileWork& work, int tiles_per_block, double closing_us, c
       blocks * tiles_per_block * (work.staging + work.math + work.finishing) / schedulers_per_processor / clock;
   const double longest_share = static_cast<double>(ceil_div(work.items, warps)) / work.items;
   const double alone_us =
-      0.3 + (4 * work.staging / warps + (1.4 * work.math + 3 * work.finishing) * longest_share) / clock;
+      1.4 + (1.4 * (work.staging / warps + work.math * longest_share) + 2.2 * work.finishing * longest_share) / clock;
   const double latency_us = std::ceil(blocks / resident) * (tiles_per_block * alone_us + closing_us);
-
-  // A block stages and computes by turns, so these overlap only as far as blocks are out of step.
-  constexpr double power = 1.5;
   const double memory_us = bytes / memory_bytes_per_us(device);
-  return 1.8 +
-         std::pow(std::pow(issue_us, power) + std::pow(memory_us, power) + std::pow(latency_us, power), 1 / power);
+
+  // A block stages and computes by turns, so these overlap only once the blocks are out of step.
+  const double first_wave_us = 0.4 * alone_us + 0.2 * memory_us * std::min(1.0, resident / (blocks * tiles_per_block));
+  return 0.5 + first_wave_us + std::hypot(issue_us, memory_us, latency_us);
 }
 
 }  // namespace
@@ -89,10 +88,10 @@ double kernel_us(const PlaneConfig& config, const PlaneDataParams& params, const
 
   TileWork work;
   work.items = params.tiles.groups.value() * params.tiles.column_steps.value();
-  work.resident_warps = (config.tensor_cores() ? 4 : 0) + (config.band_rows == 2 ? 28 : 16);
-  work.staging = 16 * copies(params.input, params.tiles) + 6.0 * shape.threads + params.filter.taps();
-  work.math = work.items * steps * (60 + rows * (row_clocks + 10));
-  work.finishing = work.items * (200 + 20.0 * store_passes);
+  work.resident_warps = config.data_warps();
+  work.staging = 16 * copies(params.input, params.tiles) + 4.5 * shape.threads + 3.0 * params.filter.taps();
+  work.math = work.items * steps * (200 + rows * (row_clocks + 14));
+  work.finishing = work.items * (110 + 19.0 * store_passes);
   return launch_us(work, 1, 0, shape, bytes, device);
 }
 
@@ -104,10 +103,10 @@ double kernel_us(const PlaneConfig& config, const PlaneWgradParams& params, cons
 
   TileWork work;
   work.items = params.items();
-  work.staging = 16 * (copies(params.input, params.tiles) + copies(params.dy, params.tiles)) + 5.0 * shape.threads;
-  work.math = squares * (90.0 * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
-  work.finishing = work.items * 500.0;
-  const double gather_us = 0.3 * ceil_div(params.filter.taps(), shape.threads);
+  work.staging = 16 * (copies(params.input, params.tiles) + copies(params.dy, params.tiles)) + 6.0 * shape.threads;
+  work.math = squares * (230.0 * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
+  work.finishing = work.items * 700.0;
+  const double gather_us = 0.27 * ceil_div(params.filter.taps(), shape.threads);
   return launch_us(work, ceil_div(params.tile_count, params.slices), gather_us, shape, bytes, device);
 }
 

@@ -12,8 +12,8 @@ template <PlaneConfig Config>
 class PlaneData {
  public:
   using Params = PlaneDataParams;
-  static constexpr int threads = PlaneConfig::max_threads;
-  static constexpr int min_blocks = PlaneConfig::min_blocks;
+  static constexpr int threads = Config.data_warps() * warp_size;
+  static constexpr int min_blocks = 1;
 
   static KREG_DEVICE void run(const Params& params) {
     const auto [tile, channel] = params.channels.divide(blockIdx.x);
@@ -99,12 +99,7 @@ class PlaneData {
       for (int row = 1; row < band_rows; ++row) math.load_taps(window[row], row - band_rows);
 #pragma unroll 1
       for (int shift = first_shift; shift <= last_shift; ++shift) {
-        const SlabUnits units = input_.units(strip, input + spot.column);
-        if (filter_row >= band_rows - 1 && filter_row + band_rows <= filter.height) {
-          add_band<true>(sums, window, math, units, filter_row);
-        } else {
-          add_band<false>(sums, window, math, units, filter_row);
-        }
+        add_band(sums, window, math, input_.units(strip, input + spot.column), filter_row);
         strip += tiles.images.value();
         filter_row += band_rows;
         math.move_down(band_rows);
@@ -119,18 +114,35 @@ class PlaneData {
     }
   }
 
-  // Input row i meets output row o in filter row `filter_row + i - o`, which `Inside` promises to exist.
-  template <bool Inside>
+  // Input row i of the band meets output row o in filter row `filter_row + i - o`, if there is one. An mma that is
+  // predicated off still takes its turn on the tensor core, so each way to overhang the filter has code of its own.
   KREG_DEVICE void add_band(Sums& sums, Window& window, const Math& math, SlabUnits units, int filter_row) const {
+    constexpr int reach = band_rows - 1;
+    const int above = reach - filter_row;
+    const int below = filter_row + band_rows - params_.filter.height;
+    const auto add_where = [&](auto exists) { add_rows(sums, window, math, units, exists); };
+    if (above <= 0 && below <= 0) {
+      add_where([](int) { return true; });
+    } else if (Config.tensor_cores() && below <= 0) {
+      with_constant<2 * reach + 1, 1>(above,
+                                      [&](int known) { add_where([=](int gap) { return gap >= known - reach; }); });
+    } else if (Config.tensor_cores() && above <= 0) {
+      with_constant<2 * reach + 1, 1>(below,
+                                      [&](int known) { add_where([=](int gap) { return gap <= reach - known; }); });
+    } else {
+      add_where([&](int gap) { return within(filter_row + gap, params_.filter.height); });
+    }
+  }
+
+  template <class Exists>
+  static KREG_DEVICE void add_rows(Sums& sums, Window& window, const Math& math, SlabUnits units, Exists exists) {
 #pragma unroll
     for (int i = 0; i < band_rows; ++i) {
       math.load_taps(window[i], i);
       const typename Math::Pixels pixels = Math::load_pixels(units[i]);
 #pragma unroll
-      for (int back = band_rows - 1; back >= 0; --back) {  // the taps just asked for come last
-        if (Inside || within(filter_row + i - back, params_.filter.height)) {
-          Math::multiply(sums[back], pixels, window[(i - back + band_rows) % band_rows]);
-        }
+      for (int o = band_rows - 1; o >= 0; --o) {
+        if (exists(i - o)) Math::multiply(sums[o], pixels, window[(i - o + band_rows) % band_rows]);
       }
     }
   }

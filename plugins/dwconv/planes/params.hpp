@@ -16,11 +16,12 @@ struct PlaneConfig {
   kreg_type type;
   int band_rows;
 
-  static constexpr int max_threads = 256;
-  static constexpr int min_blocks = 2;
-
   [[nodiscard]] constexpr bool tensor_cores() const { return type != KREG_TYPE_F32; }
   [[nodiscard]] constexpr int unit_columns() const { return unit_bytes / element_bytes(type); }
+
+  // The warps that an SM's registers must hold, however blocks share them out.
+  [[nodiscard]] constexpr int data_warps() const { return (band_rows == 2 ? 24 : 16) + (tensor_cores() ? 4 : 0); }
+  static constexpr int wgrad_warps = 16;
 
   // A warp's piece of work is a group of strips by this many columns.
   [[nodiscard]] constexpr int strips() const { return tensor_cores() ? 16 : 32; }

@@ -12,8 +12,8 @@ template <PlaneConfig Config>
 class PlaneWgrad {
  public:
   using Params = PlaneWgradParams;
-  static constexpr int threads = PlaneConfig::max_threads;
-  static constexpr int min_blocks = PlaneConfig::min_blocks;
+  static constexpr int threads = PlaneConfig::wgrad_warps * warp_size;
+  static constexpr int min_blocks = 1;
 
   static KREG_DEVICE void run(const Params& params) {
     const auto [slice, channel] = params.channels.divide(blockIdx.x);
