@@ -16,6 +16,7 @@ struct CoverageList {
 const std::vector<CoverageList>& coverage_lists() {
   static const std::vector<CoverageList> lists{
       {"gemm", {"gemm_simt", "gemm_tensorop"}},
+      {"dwconv", {"dwconv"}},
   };
   return lists;
 }
