@@ -62,14 +62,17 @@ def configure(args: argparse.Namespace) -> None:
 def expand(args: argparse.Namespace) -> None:
     """Write one plugin's device sources, table and manifest."""
     plugin = read_plugin(args.config)
-    shards = select_shards(plugin, _trim(args), archs.parse_targets(args.archs))
+    targets = archs.parse_targets(args.archs)
+    shards = select_shards(plugin, _trim(args), targets)
     for shard in shards:
         write_if_changed(args.folder / f"{shard.stem}.cu", emit.device_source(shard))
     host_shards = select_host_shards(plugin, _trim(args), args.cpu_family)
     for host_shard in host_shards:
         write_if_changed(args.folder / f"{host_shard.stem}.cpp", emit.host_source(host_shard))
     write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards, host_shards))
-    write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, shards))
+    # A family that is trimmed to nothing is still built for these GPUs: its table says which kernels are missing.
+    untrimmed = select_shards(plugin, Trim(), targets)
+    write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, untrimmed))
 
 
 def fatbin(args: argparse.Namespace) -> None:

@@ -31,7 +31,7 @@ class GuideTest(MovedTreeCase):
         return run("build-app/tools/kreg", *arguments, succeeds=succeeds, cwd=self.folder / "sources")
 
     def test_the_build_holds_just_the_set(self) -> None:
-        built = re.findall(r'"kernel": "(gemm_sm\w+)", "built": true', self.trimmed_kreg("list", "--json"))
+        built = re.findall(r'"gemm_\w+", "kernel": "(gemm_\w+)", "built": true', self.trimmed_kreg("list", "--json"))
         chosen = re.findall(r'"(gemm_sm\w+)"', (self.folder / "sources/kernels.toml").read_text())
         self.assertTrue(built)
         self.assertCountEqual(built, chosen)
