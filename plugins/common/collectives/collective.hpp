@@ -32,10 +32,11 @@ class CollectiveLane {
       : call_(call), lane_(call.member, index), scratch_(scratch), combiner_(combiner) {}
 
   KREG_LANE void run() {
+    const uint64_t first_word = read_ahead();
     if (!lane_.enter(scratch_.clock)) return;
     const auto number = static_cast<uint32_t>(scratch_.clock / 2);
     tag_ = number | 1U << 31;
-    if (!(call_.small ? run_small() : run_large())) return retract_greetings();
+    if (!(call_.small ? run_small(first_word) : run_large())) return retract_greetings();
     if (number % calls_between_sweeps < 2) sweep_packets();
     lane_.leave(scratch_.clock + 2);
   }
@@ -106,9 +107,9 @@ class CollectiveLane {
 
   // ---- Small ----
 
-  KREG_LANE bool run_small() const {
+  KREG_LANE bool run_small(uint64_t first_word) const {
     greet();
-    send_packets();
+    send_packets(first_word);
     bool exposed = false;
     if (!Team::all(hear_greetings(exposed))) return false;
     Team::peers_are_running();
@@ -119,7 +120,14 @@ class CollectiveLane {
     return static_cast<int>(clamped(call_.bytes - lane_start(), call_.lane_bytes));
   }
 
-  KREG_LANE void send_packets() const {
+  // The first word that this thread sends, whose load then overlaps the claiming of the lane.
+  [[nodiscard]] KREG_LANE uint64_t read_ahead() const {
+    const int offset = Team::index() * Packet::payload;
+    const bool sends = call_.small && call_.send != nullptr && offset < small_bytes();
+    return sends ? read_word(call_.send + lane_start() + offset, small_bytes() - offset) : 0;
+  }
+
+  KREG_LANE void send_packets(uint64_t first_word) const {
     if (!call_.party(call_.sources, lane_.rank()).has(lane_.rank())) return;
     const bool scatters = call_.targets == Who::owner;
     const Party targets = call_.party(scatters ? Who::everyone : call_.targets, 0);
@@ -127,14 +135,12 @@ class CollectiveLane {
     KREG_NO_UNROLL
     for (int i = Team::index(); i * Packet::payload < bytes; i += Team::size()) {
       const int offset = i * Packet::payload;
-      Packet packet{};
+      const std::byte* from = call_.send + lane_start() + offset;
+      uint64_t word = i == Team::index() ? first_word : read_word(from, bytes - offset);
       KREG_NO_UNROLL
       for (int peer = targets.first; peer < targets.first + targets.count; ++peer) {
-        if (scatters || peer == targets.first) {
-          const std::byte* from = call_.send + (scatters ? peer * call_.bytes : 0) + lane_start() + offset;
-          packet = Packet::of(read_word(from, bytes - offset), tag_);
-        }
-        Team::store(lane_.packets(peer, turn(), lane_.rank()) + i, packet);
+        if (scatters && peer != 0) word = read_word(from + peer * call_.bytes, bytes - offset);
+        Team::store(lane_.packets(peer, turn(), lane_.rank()) + i, Packet::of(word, tag_));
       }
     }
   }
@@ -233,13 +239,15 @@ class CollectiveLane {
 
   KREG_LANE bool run_large() {
     barriers_ = lane_.state().barriers;
-    // These fences make the greetings a barrier: they order the buffers' contents and the slots' last use.
-    const bool greets = Team::index() < lane_.ranks();
-    if (greets) Team::fence();
+    // Releasing and acquiring the greetings makes them a barrier, which orders the buffers and the slots' last use.
+    if (Team::index() < lane_.ranks()) Team::fence();
     greet();
     bool exposed = true;
     const bool heard = hear_greetings(exposed);
-    if (greets) Team::fence();
+    for_peers([&](int peer) {
+      Team::load_acquire(&lane_.control(lane_.rank()).greetings[turn()][peer].recv.low);
+      return true;
+    });
     if (!Team::all(heard)) return false;
     Team::peers_are_running();
 

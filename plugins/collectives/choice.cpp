@@ -1,0 +1,38 @@
+#include "collectives/choice.hpp"
+
+#include "common/collectives/reduction.hpp"
+#include "common/collectives/schedule.hpp"
+#include "common/host/cost.hpp"
+
+namespace kreg::collectives {
+
+const Kernel& kernel_for(kreg_op op, kreg_reduction reduction, kreg_type type) {
+  if (op == KREG_OP_SENDRECV) return *sendrecv_rows.front().kernel;
+  if (!reduces(op)) return *move_rows.front().kernel;
+  for (const Row<Config>& row : reduce_rows) {
+    if (row.config.reduction == reduction && row.config.type == folded_type(reduction, type)) return *row.kernel;
+  }
+  throw PluginError(KREG_UNSUPPORTED, "no kernel has this type and reduction");
+}
+
+Geometry geometry_for(int ranks, int processors_per_rank) {
+  // A window has room for each lane and peer. This many pairs keep it under 22 MB.
+  constexpr int most_pairs = 256;
+  return {.ranks = ranks,
+          .lanes = std::clamp(std::min(processors_per_rank, most_pairs / ranks), 1, max_lanes),
+          .packets = lane_threads,
+          .slot_bytes = 64 * 1024};
+}
+
+void offer_kernel(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+  if (problem.ranks > max_ranks) return offers.decline("serves at most 16 ranks");
+  const Kernel& kernel = kernel_for(problem.op, problem.reduction, problem.type);
+  if (!kernel.serves(device)) return;
+  constexpr double meeting_us = 3.5;
+  offers.add({.kernel = kernel.info.name,
+              .estimated_us = meeting_us + least_traffic(problem) / memory_bytes_per_us(device),
+              .built = kernel.built_for(device),
+              .threads = lane_threads});
+}
+
+}  // namespace kreg::collectives

@@ -1,0 +1,48 @@
+// What the ranks can reach of each other's memory: the windows, and the callers' buffers.
+#pragma once
+
+#include <array>
+
+#include "collectives/memory.hpp"
+#include "common/collectives/board.hpp"
+
+namespace kreg::collectives {
+
+// Its constructor and the two functions that change it meet the peers, with the rank's context current.
+class Reach {
+ public:
+  // Puts the windows in device memory if every GPU can reach every other's, and else in pinned host memory.
+  Reach(Board& board, const Geometry& geometry, kreg_transport transport);
+
+  [[nodiscard]] std::byte* window(int rank) const { return windows_[rank].get(); }
+  // The address by which a peer reaches one of this rank's buffers; 0 if it cannot.
+  [[nodiscard]] uint64_t exposure(int peer, const void* buffer, int64_t bytes) const;
+
+  void register_buffer(std::byte* buffer, size_t bytes);
+  void deregister_buffer(std::byte* buffer);
+
+ private:
+  using Addresses = std::array<uint64_t, max_ranks>;
+
+  struct Registration {
+    uint64_t serial;
+    std::byte* buffer;
+    size_t bytes;
+    Addresses seen_at{};                       // by each peer
+    std::array<Mapping, max_ranks> imports{};  // of each peer's buffer
+  };
+
+  bool share_device_windows(size_t bytes);
+  void share_host_windows(size_t bytes);
+  void share_between_processes(Registration& registration, const std::optional<Export>& exported);
+
+  Board& board_;
+  bool stages_unregistered_;
+  bool through_host_ = false;
+  std::array<bool, max_ranks> same_context_{};
+  std::array<Mapping, max_ranks> windows_;
+  std::vector<Registration> registrations_;
+  uint64_t serials_ = 0;
+};
+
+}  // namespace kreg::collectives
