@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/any_shape.hpp"
+#include "harness/collectives/oracle.hpp"
 
 namespace kreg::cli {
 namespace {
@@ -81,7 +82,7 @@ class Trimmer {
     const Explanation explanation = registry_.explain(item.problem, device);
     const bool served = explanation.status == KREG_OK;
     const harness::KernelName name = served ? name_in(explanation.verdicts.front()) : harness::KernelName{};
-    const bool is_empty = operand_bytes(item.problem, KREG_OPERAND_OUT) == 0;
+    const bool is_empty = operand_bytes(item.problem, KREG_OPERAND_OUT) == 0 && !harness::is_collective(item.problem);
     if (served && !is_empty && !whole_plugins_.contains(name.plugin)) chosen.insert(name.kernel);
     if (!served) code_ = exit_not_ok;
     if (options_.json) {

@@ -9,7 +9,7 @@ std::string objection_to(const Plugin& plugin, const kreg_device& device, bool n
   if (!plugin.is_listed()) return "skipped: " + plugin.why_skipped();
   if ((manifest.ops & collectives) == 0) return "serves no collective";
   if (!contains(manifest.devices, device.kind)) return "does not run on this kind of device";
-  if (contains(manifest.on_request, device.kind) && !named) return "serves only when named";
+  if (contains(manifest.on_request, device.kind) && !named) return "serves only when named or enabled";
   if (!manifest.has_code_for(device)) return manifest.why_no_code(device);
   if (plugin.provider() == nullptr) return "skipped: " + plugin.why_skipped();
   return plugin.provider()->communicator.join == nullptr ? "provides no communicator" : "";

@@ -40,7 +40,10 @@ std::string Ensemble::check(const Problem& problem) {
 }
 
 double Ensemble::measure(const Problem& problem, double seconds) {
-  const std::vector<Call> calls = prepare(CollectiveOracle(problem));
+  // Pointers are aligned as an allocator's are, unless the problem promises less than usual.
+  Problem placed = problem;
+  if (problem.align >= Problem{}.align) placed.align = std::max<int>(problem.align, Machine::allocation_alignment);
+  const std::vector<Call> calls = prepare(CollectiveOracle(placed));
   const double bytes = 1e3 * Bandwidths(problem, 1).memory;
   const int length = static_cast<int>(std::clamp((on_gpu_ ? 4e9 : 1e8) / (bytes + 1), 2.0, 100.0));
   std::vector<Work> chains;
