@@ -18,10 +18,7 @@ struct GemmTensorop {
     const Product product(problem);
     if (product.depth == 0) return offer_no_product(problem, product.output, device, offers);
     offer_wgmma(problem, product, device, offers);
-    // Beside wgmma, mma.sync is a fallback for trimmed builds, whose splits are not worth the time to estimate.
-    kreg_problem portable = problem;
-    if (offers.any() && problem.kernel == nullptr && problem.split_k == KREG_AUTO) portable.split_k = 1;
-    offer_portable(gemm_mma_rows, portable, product, device, offers);
+    if (needs_fallbacks(problem, offers)) offer_portable(gemm_mma_rows, problem, product, device, offers);
   }
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,

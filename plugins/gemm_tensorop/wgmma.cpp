@@ -21,6 +21,16 @@ WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) 
   return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
 }
 
+// A tall tile that is half empty does not win, nor a small one where large ones fill several long waves.
+bool is_promising(const Tile& tile, const OutputShape& output, int64_t depth, const kreg_device& device) {
+  constexpr int64_t large_side = 128;
+  if (tile.m > WgmmaConfig::atom_rows && output.rows * 2 <= tile.m) return false;
+  const bool is_large_product =
+      depth >= int64_t{8} * tile.k && std::min(output.rows, output.columns) >= 4 * large_side &&
+      output.rows * output.columns * output.batches() >= 4 * large_side * large_side * device.processors;
+  return !is_large_product || std::min(tile.m, tile.n) >= large_side;
+}
+
 // Whether the larger input passes by one tile of the other, as the weights do when a few tokens are decoded.
 bool streams(const Input& input, const Input& other, int other_tile) {
   return other.matrix.rows <= other_tile && input.matrix.rows > other_tile &&
@@ -96,11 +106,16 @@ void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg
   WorkspaceLayout layout;
   const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
   if (inputs.objection != nullptr) return offers.decline(inputs.objection);
-  for (const Row<WgmmaConfig>& row : gemm_wgmma_rows) {
-    if (!fits(row.config, problem, inputs) || !row.kernel->serves(device)) continue;
-    WgmmaTiling(row.config, problem, product.output, device, load_of(row.config, inputs))
-        .offer(*row.kernel, layout, inputs.helper_us, offers);
-  }
+  const auto offer_rows = [&](bool promising) {
+    for (const Row<WgmmaConfig>& row : gemm_wgmma_rows) {
+      if (!fits(row.config, problem, inputs) || !row.kernel->serves(device)) continue;
+      if (is_promising(row.config.tile, product.output, inputs.depth, device) != promising) continue;
+      WgmmaTiling(row.config, problem, product.output, device, load_of(row.config, inputs))
+          .offer(*row.kernel, layout, inputs.helper_us, offers);
+    }
+  };
+  offer_rows(true);
+  if (needs_fallbacks(problem, offers)) offer_rows(false);
 }
 
 std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,

@@ -40,11 +40,12 @@ class Offers {
     candidate.struct_size = sizeof candidate;
     sink_.add(sink_.context, &candidate);
     any_ = true;
+    any_built_ = any_built_ || candidate.built != 0;
   }
   // Reported only if nothing was added. Declining is routine, so it neither throws nor allocates.
   void decline(const char* reason) { reason_ = reason; }
 
-  [[nodiscard]] bool any() const { return any_; }
+  [[nodiscard]] bool any_built() const { return any_built_; }
 
   [[nodiscard]] kreg_status finish() const {
     if (any_) return KREG_OK;
@@ -56,7 +57,14 @@ class Offers {
   const kreg_offers& sink_;
   const char* reason_ = "no kernel serves these types and layouts on this device";
   bool any_ = false;
+  bool any_built_ = false;
 };
+
+// Every candidate costs planning time. Kernels that cannot beat those offered so far matter only to a pin, or where the
+// build lacks the others.
+inline bool needs_fallbacks(const kreg_problem& problem, const Offers& offers) {
+  return problem.kernel != nullptr || !offers.any_built();
+}
 
 // Family has these static functions:
 //   const kreg_kernel_info* kernel_at(size_t);

@@ -31,7 +31,7 @@ void WgmmaTiling::add_variants(Variants& variants) const {
 
   // Splitting pays while it puts more processors to work, in one wave.
   const int64_t most = most_slices();
-  const int wanted = pinned ? max_cluster : half_empty && config_.consumers() > 1 ? 1 : 3;
+  const int wanted = pinned ? max_cluster : half_empty ? 2 : 3;
   int clusters = 0;
   for (const int slices : {8, 6, 4, 3, 2}) {
     const Variant clustered{slices, SplitMode::cluster};
