@@ -59,6 +59,25 @@ Context Gpu::primary_context() {
   return primary_;
 }
 
+bool Gpu::cannot_reach(uintptr_t address, void* stream) {
+  constexpr uintptr_t page_bytes = 4096;
+  const uintptr_t page = address / page_bytes + 1;  // 0 marks an empty entry
+  std::atomic<uintptr_t>& entry = reached_pages_[page % reached_pages_.size()];
+  if (entry.load(std::memory_order_relaxed) == page) return false;
+
+  uint64_t on_device = 0;
+  if (driver().pointer_attribute(&on_device, PointerAttribute::device_pointer, address) == invalid_value) {
+    // What a graph allocates need not be mapped until it is launched.
+    CaptureStatus capture = CaptureStatus::none;
+    if (driver().capture_status(stream, &capture) != success || capture != CaptureStatus::none) return false;
+    int reaches_all_memory = 0;
+    driver().device_attribute(&reaches_all_memory, Attribute::uses_host_page_tables, handle_);
+    if (reaches_all_memory == 0) return true;
+  }
+  entry.store(page, std::memory_order_relaxed);
+  return false;
+}
+
 Gpu& gpu(int ordinal) {
   std::deque<Gpu>& gpus = all_gpus();
   if (ordinal >= std::ssize(gpus)) fail(KREG_NO_DEVICE, "there is no cuda:", ordinal, "; GPUs found: ", gpus.size());

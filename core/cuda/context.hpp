@@ -3,6 +3,8 @@
 
 #include <kreg/kreg.h>
 
+#include <array>
+#include <atomic>
 #include <mutex>
 
 #include "cuda/driver.hpp"
@@ -18,12 +20,17 @@ class Gpu {
   kreg_device description();
   Context primary_context();
 
+  // True only if a kernel on `stream` would surely fault at this address. Needs a context of this GPU.
+  bool cannot_reach(uintptr_t address, void* stream);
+
  private:
   int ordinal_;
   DeviceHandle handle_ = 0;
   std::mutex mutex_;
   kreg_device description_;
   Context primary_ = nullptr;
+  // Spares a run the driver's lock and search. A stale entry can only let a bad pointer pass, never refuse a good one.
+  std::array<std::atomic<uintptr_t>, 1021> reached_pages_{};  // a prime, as allocations are aligned to powers of two
 };
 
 // Lives as long as the process. Throws KREG_NO_DEVICE if there is no such GPU.

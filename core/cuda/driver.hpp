@@ -10,6 +10,7 @@ using DeviceHandle = int;
 using Context = struct OpaqueContext*;
 
 inline constexpr Result success = 0;
+inline constexpr Result invalid_value = 1;
 
 // CUdevice_attribute
 enum class Attribute : int {
@@ -23,7 +24,14 @@ enum class Attribute : int {
   minor = 76,
   shared_bytes_per_processor = 81,
   shared_bytes_per_block_opt_in = 97,
+  uses_host_page_tables = 100,
 };
+
+// CUpointer_attribute
+enum class PointerAttribute : int { device_pointer = 3 };
+
+// CUstreamCaptureStatus
+enum class CaptureStatus : int { none, active, invalidated };
 
 // CUstreamCaptureMode
 enum class CaptureMode : int { global, thread_local_only, relaxed };
@@ -40,6 +48,8 @@ struct Driver {
   Result (*push_context)(Context);
   Result (*pop_context)(Context*);
   Result (*exchange_capture_mode)(CaptureMode*);
+  Result (*capture_status)(void* stream, CaptureStatus*);
+  Result (*pointer_attribute)(void*, PointerAttribute, uint64_t address);
 };
 
 // Started on the first call. Throws KREG_NO_DEVICE if there is none, or it finds no GPU.

@@ -63,6 +63,32 @@ TEST_SUITE("gpu") {
     CHECK_FALSE(has_context());
     CHECK(capture_mode() == 0);
   }
+
+  TEST_CASE("a real GPU takes its own, managed and pinned memory, and refuses the host's") {
+    const Sandbox sandbox;
+    Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
+    void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+    const auto call = [&](const char* name, auto... arguments) {
+      return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(driver, name))(arguments...);
+    };
+    void* own = nullptr;
+    void* managed = nullptr;
+    void* pinned = nullptr;
+    int uses_host_page_tables = 0;
+    script.on_plan = [&](const Problem&) {  // where there is a context
+      CHECK(call("cuMemAlloc_v2", &own, size_t{16}) == 0);
+      CHECK(call("cuMemAllocManaged", &managed, size_t{16}, 1U) == 0);
+      CHECK(call("cuMemAllocHost_v2", &pinned, size_t{16}) == 0);
+      CHECK(call("cuDeviceGetAttribute", &uses_host_page_tables, 100, 0) == 0);
+    };
+    const Plan plan = sandbox.open().plan({.m = 1, .n = 1, .k = 1}, Device::cuda(0));
+    plan.run({.a = managed, .b = pinned, .out = own});
+    alignas(16) const char on_host[16]{};
+    if (uses_host_page_tables == 0) {
+      CHECK_HOLDS(failure([&] { plan.run({.a = on_host, .b = pinned, .out = own}); }), "a: is not memory that cuda:0");
+    }
+    CHECK(script.runs == 1);
+  }
 }
 
 }  // namespace

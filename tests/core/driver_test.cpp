@@ -83,6 +83,42 @@ TEST_CASE("a plugin works in a context of its GPU, and the host's comes back") {
   mock.stack.clear();
 }
 
+TEST_CASE("memory that the GPU cannot reach is refused before the plugin runs") {
+  struct alignas(4096) Page {};
+  static Page a, b, out, scratch, host;
+  mock.unreachable = {&host};
+  const Sandbox sandbox;
+  Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
+  script.candidates[0].workspace_bytes = 16;
+  const Plan plan = sandbox.open().plan(small_gemm, Device::cuda(1));
+  const Workspace workspace{&scratch, 16};
+  const Operands good{.a = &a, .b = &b, .c = &host, .out = &out};  // C is not used
+  const Operands bad{.a = &a, .b = &host, .out = &out};
+
+  CHECK_HOLDS(failure([&] { plan.run(bad, workspace); }), "b: is not memory that cuda:1 can reach");
+  CHECK_HOLDS(failure([&] { plan.run(good, {&host, 16}); }), "workspace: is not memory");
+  CHECK(script.runs == 0);
+  CHECK(mock.stack.empty());
+
+  INFO("the driver is asked once about memory that is good");
+  plan.run(good, workspace);
+  const int queries = mock.pointer_queries;
+  plan.run(good, workspace);
+  CHECK(mock.pointer_queries == queries);
+
+  INFO("a graph's own memory may not be mapped yet, and passes only while it is captured");
+  mock.capturing_stream = &mock;
+  plan.run(bad, workspace, mock.capturing_stream);
+  failure([&] { plan.run(bad, workspace); });
+
+  INFO("some GPUs reach all of the host's memory");
+  mock.uses_host_page_tables = 1;
+  plan.run(bad, workspace);
+  CHECK(script.runs == 4);
+  mock.uses_host_page_tables = 0;
+  mock.unreachable.clear();
+}
+
 TEST_CASE("a plugin with no code for this GPU is named, with the kernel to build") {
   const Sandbox sandbox;
   const Script& script = sandbox.add_plugin("ampere", gemm_on_gpu + std::string("architectures = ['sm_80']"));

@@ -74,6 +74,18 @@ void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {
   std::memcpy(reinterpret_cast<char*>(&operands) + first_pointer, at.data(), pointer_bytes);
 }
 
+void OperandRules::enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu,
+                                 void* stream) const {
+  Addresses at = addresses_of(operands);
+  at[workspace_index] = reinterpret_cast<uintptr_t>(workspace.data);
+  for (size_t i = 0; i < at.size(); ++i) {
+    if (footprints_[i].bytes != 0 && gpu.cannot_reach(at[i], stream)) {
+      fail(KREG_INVALID, names[i], ": is not memory that cuda:", gpu.description().ordinal,
+           " can reach: its own, or managed, pinned or peer memory");
+    }
+  }
+}
+
 int32_t common_alignment(const kreg_problem& problem, const kreg_operands& operands) {
   const Addresses at = addresses_of(operands);
   uintptr_t bits = default_problem.align;

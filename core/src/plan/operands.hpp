@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/context.hpp"
 #include "src/problem/resolve.hpp"
 
 namespace kreg::core {
@@ -16,6 +17,8 @@ class OperandRules {
 
   // Refuses memory that is missing, misaligned or certain to overlap, and nulls the pointers that are not used.
   void enforce(kreg_operands& operands, Workspace workspace) const;
+  // Refuses memory that is not for this GPU, whose context is current.
+  void enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu, void* stream) const;
 
  private:
   // The workspace comes last, as one more operand.

@@ -60,6 +60,7 @@ void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const 
   rules_.enforce(operands, workspace);
 
   const cuda::ContextScope scope(gpu_);
+  if (gpu_ != nullptr) rules_.enforce_reach(operands, workspace, *gpu_, stream);
   clear_plugin_error();
   const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
