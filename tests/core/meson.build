@@ -33,4 +33,10 @@ test_suites += [
     'dependencies': core_sandbox_dep,
     'depends': core_fixtures,
   },
+  {
+    'name': 'core-stress',
+    'sources': files('heap.cpp', 'memory_test.cpp', 'threads_test.cpp'),
+    'dependencies': core_sandbox_dep,
+    'depends': core_fixtures,
+  },
 ]

@@ -1,7 +1,11 @@
 #include "src/registry/registry.hpp"
 
+#include <dirent.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+#include <memory>
 
 #include "src/registry/library.hpp"
 #include "src/support/sized_struct.hpp"
@@ -18,6 +22,27 @@ constexpr const char* config_name = "kreg.toml";
 fs::path file_named_by(const char* option, const char* variable) {
   if (option == nullptr) option = secure_getenv(variable);
   return option != nullptr ? option : "";
+}
+
+struct FolderCloser {
+  void operator()(DIR* folder) const { closedir(folder); }
+};
+
+// Not with fs::directory_iterator, which in libstdc++ ends the process if an allocation fails.
+std::vector<fs::path> manifests_in(const fs::path& folder, std::error_code& error) {
+  std::vector<fs::path> manifests;
+  const std::unique_ptr<DIR, FolderCloser> listing(opendir(folder.c_str()));
+  if (!listing) {
+    error.assign(errno, std::generic_category());
+    return manifests;
+  }
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    if (!name.ends_with(".toml") || name.starts_with('.') || name == config_name) continue;
+    std::error_code unreadable;
+    if (fs::is_regular_file(folder / name, unreadable)) manifests.push_back(folder / name);
+  }
+  return manifests;
 }
 
 }  // namespace
@@ -53,13 +78,7 @@ void Registry::search(const fs::path& folder) {
   if (error || std::count(folders_.begin(), folders_.end(), absolute.string()) != 0) return;
   folders_.push_back(absolute.string());
 
-  std::vector<fs::path> manifests;
-  for (fs::directory_iterator entry(absolute, error), end; !error && entry != end; entry.increment(error)) {
-    const fs::path& path = entry->path();
-    const bool ignored = path.filename().string().starts_with('.') || path.filename() == config_name;
-    std::error_code unreadable;
-    if (path.extension() == ".toml" && !ignored && entry->is_regular_file(unreadable)) manifests.push_back(path);
-  }
+  std::vector<fs::path> manifests = manifests_in(absolute, error);
   if (logging()) {
     log_line(
         concat("searched ", folders_.back(), ": ", error ? error.message() : concat(manifests.size(), " manifests")));
