@@ -4,6 +4,7 @@
 #define TOML_MAX_NESTED_VALUES 32
 #include <toml++/toml.h>
 
+#include <algorithm>
 #include <set>
 
 #include "src/text/document.hpp"
@@ -15,25 +16,30 @@ namespace {
   fail(KREG_INVALID, path, ":", line, ": nested deeper than the limit of ", Document::max_depth);
 }
 
+// Where the last quote of the string that opens at `start` is; past the text if there is none.
+size_t end_of_string(std::string_view text, size_t start) {
+  const char quote = text[start];
+  const bool multiline = text.substr(start, 3) == std::string(3, quote);
+  const std::string_view mark = text.substr(start, multiline ? 3 : 1);
+  size_t at = start + mark.size();
+  while (at < text.size() && !text.substr(at).starts_with(mark)) at += text[at] == '\\' && quote == '"' ? 2 : 1;
+  // A multi-line string may end in quotes of its own.
+  return multiline ? std::min(text.find_first_not_of(quote, at), text.size()) - 1 : at;
+}
+
 // toml++ bounds the nesting of values but not of dotted keys, and recurses through the tables that they make.
 void check_dotted_keys(std::string_view text, const std::string& path) {
-  size_t number = 0;
-  for (const std::string_view line : split(text, '\n')) {
-    ++number;
-    int dots = 0;
-    char quote = 0;
-    for (size_t i = 0; i < line.size() && (quote != 0 || line[i] != '#'); ++i) {
-      const char letter = line[i];
-      if (quote != 0) {
-        if (letter == '\\' && quote == '"') ++i;
-        if (letter == quote) quote = 0;
-      } else if (letter == '"' || letter == '\'') {
-        quote = letter;
-      } else if (letter == '=' || letter == ',') {
-        dots = 0;
-      } else if (letter == '.' && ++dots > Document::max_depth) {
-        fail_too_deep(path, number);
-      }
+  int dots = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"' || letter == '\'') {
+      i = end_of_string(text, i);
+    } else if (letter == '#') {
+      i = std::min(text.find('\n', i), text.size()) - 1;
+    } else if (letter == '=' || letter == ',' || letter == '\n') {
+      dots = 0;
+    } else if (letter == '.' && ++dots > Document::max_depth) {
+      fail_too_deep(path, std::count(text.begin(), text.begin() + i, '\n') + 1);
     }
   }
 }
