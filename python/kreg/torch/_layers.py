@@ -103,4 +103,6 @@ def _obstacle(layer: nn.Module) -> str | None:
         return "its weight is not a plain, dense tensor"
     if weight.dtype not in FLOAT_TYPES:
         return f"its weight is {weight.dtype}"
+    if weight.dtype == torch.float64 and weight.is_cuda and not isinstance(layer, nn.Linear):
+        return "no GPU kernel convolves in f64"
     return None
