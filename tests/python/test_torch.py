@@ -124,10 +124,14 @@ def test_the_operators_pass_pytorchs_checks(memory_format: torch.memory_format, 
         torch.library.opcheck(getattr(torch.ops.kreg, name).default, arguments, test_utils=checks)
 
 
-def test_compile_takes_the_whole_graph_at_any_batch(device: str) -> None:
+# On the CPU, Inductor would keep the C++ compiler busy with PyTorch's own operators.
+@pytest.mark.parametrize(
+    ("backend", "device"),
+    [("aot_eager", "cpu"), *(pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in ("aot_eager", "inductor"))],
+)
+def test_compile_takes_the_whole_graph_at_any_batch(backend: str, device: str) -> None:
     ours, theirs = pair(small_network(device).to(memory_format=torch.channels_last))
-    # On the CPU, Inductor would spend minutes in the C++ compiler, on PyTorch's own operators.
-    compiled = torch.compile(ours, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    compiled = torch.compile(ours, fullgraph=True, backend=backend)
     for batch in (2, 3):
         x = torch.randn(batch, 3, 8, 8, device=device)
         assert_close(step(compiled, x), step(theirs, x))
