@@ -15,7 +15,7 @@ BUSY_CYCLES = 100_000_000
 
 def test_a_call_waits_its_turn_on_the_current_stream() -> None:
     a = torch.zeros(64, 4096, dtype=torch.float16, device="cuda")
-    kreg.matmul(a, a.t(), split_k=4)
+    kreg.matmul(a.fill_(2), a.t(), split_k=4)  # loading a kernel may wait for the GPU
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(BUSY_CYCLES)
@@ -64,6 +64,7 @@ def test_devices_and_frameworks_do_not_mix() -> None:
 def test_cupy_on_its_current_stream() -> None:
     cupy = pytest.importorskip("cupy")
     a = cupy.zeros((64, 4096), cupy.float16)
+    torch.from_dlpack(a).fill_(2)
     kreg.matmul(a, a.T, split_k=4)
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
