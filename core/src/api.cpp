@@ -162,6 +162,11 @@ kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, 
   });
 }
 
+kreg_status kreg_plan_prepare_weights(const kreg_plan* plan, const void* weights, void* prepared, size_t prepared_bytes,
+                                      void* stream) {
+  return guarded([&] { required(plan, "plan").prepare_weights(weights, {prepared, prepared_bytes}, stream); });
+}
+
 kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
                      const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream) {
   return guarded([&] {

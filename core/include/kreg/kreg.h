@@ -160,6 +160,9 @@ typedef struct kreg_candidate {
   int32_t threads KREG_DEFAULT(0);
   int64_t blocks KREG_DEFAULT(0);
   int64_t shared_bytes KREG_DEFAULT(0);
+  /* The form into which each run copies a convolution's filter, and its size; 0 if the filter is read where it lies. */
+  int64_t w_format KREG_DEFAULT(0);
+  size_t prepared_bytes KREG_DEFAULT(0);
 } kreg_candidate;
 
 /* A candidate, or else why the plugin or one of its candidates is out. */
@@ -196,6 +199,12 @@ KREG_API const kreg_candidate* kreg_plan_candidate(const kreg_plan* plan);
    captured. On the CPU, returns when done. The workspace needs no clearing, and 16-byte alignment. */
 KREG_API kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, void* workspace,
                                    size_t workspace_bytes, void* stream);
+
+/* Makes, once, the copy of the filter that each run of the plan would make. Enqueues as kreg_plan_run does. `prepared`
+   needs the candidate's prepared_bytes and 16-byte alignment. Problems that differ in n or in the epilogue can then
+   set their `w_format` to the candidate's, and pass `prepared` as b. */
+KREG_API kreg_status kreg_plan_prepare_weights(const kreg_plan* plan, const void* weights, void* prepared,
+                                               size_t prepared_bytes, void* stream);
 
 /* Plans through the registry's bounded cache, then runs. `align` and `max_workspace` come from what is passed. */
 KREG_API kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,

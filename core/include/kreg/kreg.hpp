@@ -173,6 +173,12 @@ class Plan {
     check(kreg_plan_run(handle(), &operands, workspace.data, workspace.bytes, stream));
   }
 
+  // Copies the filter into candidate().prepared_bytes of `prepared`, and returns the `w_format` that names the copy.
+  int64_t prepare_weights(const void* weights, Workspace prepared, void* stream = nullptr) const {
+    check(kreg_plan_prepare_weights(handle(), weights, prepared.data, prepared.bytes, stream));
+    return candidate().w_format;
+  }
+
   [[nodiscard]] const kreg_candidate& candidate() const { return *kreg_plan_candidate(handle()); }
   [[nodiscard]] std::string_view plugin() const { return kreg_plan_plugin(handle()); }
   [[nodiscard]] std::string_view kernel() const { return candidate().kernel; }

@@ -50,6 +50,9 @@ typedef struct kreg_compute {
 
   /* Optional: a variant in a few words, cut to `capacity` as snprintf does. */
   void (*describe)(const kreg_candidate* candidate, char* text, size_t capacity);
+
+  /* Optional, unless a candidate has a w_format. Called as `run` is, with checked pointers. */
+  kreg_status (*prepare_weights)(const void* plan, const void* weights, void* prepared, void* stream);
 } kreg_compute;
 
 typedef struct kreg_plugin {

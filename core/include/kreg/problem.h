@@ -192,6 +192,9 @@ typedef struct kreg_problem {
   kreg_reduction reduction KREG_DEFAULT(KREG_REDUCTION_SUM);
   kreg_bool in_place KREG_DEFAULT(0);
   double scalar KREG_DEFAULT(1); /* of premulsum */
+
+  /* Not 0: b holds what kreg_plan_prepare_weights wrote for a candidate with this w_format, aligned to 16 bytes. */
+  int64_t w_format KREG_DEFAULT(0);
 } kreg_problem;
 
 /* The numbers of one run, where they differ from the problem's. */

@@ -32,12 +32,32 @@ bool ends_inside(uintptr_t start, const Footprint& footprint, uintptr_t other_st
 
 }  // namespace
 
-OperandRules::OperandRules(const Resolved& resolved, size_t workspace_bytes) : c_may_be_out_(resolved.c_may_be_out) {
+OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candidate)
+    : c_may_be_out_(resolved.c_may_be_out) {
   for (size_t i = 0; i < operand_count; ++i) {
     footprints_[i] = resolved.footprints[i];
     footprints_[i].alignment = std::max<size_t>(footprints_[i].alignment, resolved.problem.align);
   }
-  footprints_[workspace_index] = {workspace_bytes, workspace_bytes, workspace_alignment};
+  footprints_[workspace_index] = {candidate.workspace_bytes, candidate.workspace_bytes, workspace_alignment};
+  if (resolved.problem.w_format != 0 && candidate.prepared_bytes != 0) {
+    footprints_[KREG_OPERAND_B] = {candidate.prepared_bytes, candidate.prepared_bytes, workspace_alignment};
+  }
+}
+
+void OperandRules::enforce_preparation(const void* weights, Workspace prepared, size_t needed_bytes) const {
+  const Footprint& source = footprints_[KREG_OPERAND_B];
+  const auto from = reinterpret_cast<uintptr_t>(weights);
+  const auto to = reinterpret_cast<uintptr_t>(prepared.data);
+  if (from == 0 || from % source.alignment != 0) {
+    fail(KREG_INVALID, "weights: must be an address aligned to ", source.alignment, " bytes");
+  }
+  if (to == 0 || to % workspace_alignment != 0) {
+    fail(KREG_INVALID, "prepared: must be an address aligned to ", workspace_alignment, " bytes");
+  }
+  if (prepared.bytes < needed_bytes) {
+    fail(KREG_INVALID, "prepared: has ", prepared.bytes, " bytes, but the plan needs ", needed_bytes);
+  }
+  if (from - to < needed_bytes || to - from < source.bytes) fail(KREG_INVALID, "prepared: overlaps weights");
 }
 
 void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {

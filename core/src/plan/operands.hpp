@@ -13,12 +13,13 @@ struct Workspace {
 // What a plan demands of the memory of a run.
 class OperandRules {
  public:
-  OperandRules(const Resolved& resolved, size_t workspace_bytes);
+  OperandRules(const Resolved& resolved, const kreg_candidate& candidate);
 
   // Refuses memory that is missing, misaligned or certain to overlap, and nulls the pointers that are not used.
   void enforce(kreg_operands& operands, Workspace workspace) const;
   // Refuses memory that is not for this GPU, whose context is current.
   void enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu, void* stream) const;
+  void enforce_preparation(const void* weights, Workspace prepared, size_t needed_bytes) const;
 
  private:
   // The workspace comes last, as one more operand.

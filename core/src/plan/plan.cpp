@@ -24,7 +24,7 @@ Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer
       candidate_(offer.candidate),
       problem_(request.resolved().problem),
       scalars_(scalars_of(problem_)),
-      rules_(request.resolved(), candidate_.workspace_bytes) {
+      rules_(request.resolved(), candidate_) {
   problem_.plugin = problem_.kernel = nullptr;
   if (logging()) {
     log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
@@ -63,6 +63,18 @@ void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const 
   if (gpu_ != nullptr) rules_.enforce_reach(operands, workspace, *gpu_, stream);
   clear_plugin_error();
   const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
+  if (status != KREG_OK) fail_in_plugin(status);
+}
+
+void Plan::prepare_weights(const void* weights, Workspace prepared, void* stream) const {
+  if (candidate_.w_format == 0 || compute_.prepare_weights == nullptr) {
+    fail(KREG_INVALID, candidate_.kernel, " reads b where it lies, so there is nothing to prepare");
+  }
+  rules_.enforce_preparation(weights, prepared, candidate_.prepared_bytes);
+
+  const cuda::ContextScope scope(gpu_);
+  clear_plugin_error();
+  const kreg_status status = compute_.prepare_weights(state_, weights, prepared.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
 }
 

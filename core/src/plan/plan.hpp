@@ -15,6 +15,7 @@ class Plan {
   ~Plan();
 
   void run(kreg_operands operands, Workspace workspace, void* stream) const;
+  void prepare_weights(const void* weights, Workspace prepared, void* stream) const;
 
   [[nodiscard]] const char* plugin() const { return plugin_; }
   [[nodiscard]] const kreg_candidate& candidate() const { return candidate_; }

@@ -55,6 +55,7 @@ void check_wgrad(const Resolver& resolver) {
   constexpr std::string_view why = "is not for wgrad, whose output has no pixels and channels to index it by";
   resolver.require(problem.b_type == problem.type, "b_type",
                    "must be the same as type in wgrad, which reads no filter");
+  resolver.require(problem.w_format == 0, "w_format", "is not for wgrad, which reads no filter");
   resolver.require(problem.bias == KREG_TYPE_NONE, "bias", why);
   resolver.require(problem.row_scale == 0, "row_scale", why);
   resolver.require(problem.col_scale == 0, "col_scale", why);

@@ -103,6 +103,7 @@ constexpr std::array table{
     integer(FIELD(groups), convolutions, 1),
     integer(FIELD(multiplier), set_of(KREG_OP_DWCONV), 1),
     choice(FIELD(mode), convolutions, mode_names),
+    integer(FIELD(w_format), convolutions),
 
     choice(FIELD(a_layout), gemm, layout_names, matrix_layouts),
     choice(FIELD(b_layout), gemm, layout_names, matrix_layouts),

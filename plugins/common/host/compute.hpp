@@ -30,6 +30,10 @@ class Plan {
   virtual ~Plan() = default;
 
   virtual void run(const kreg_operands& operands, std::byte* workspace, void* stream) const = 0;
+  // For candidates that have a w_format.
+  virtual void prepare_weights(const void* /*weights*/, void* /*prepared*/, void* /*stream*/) const {
+    throw PluginError(KREG_INTERNAL, "this plan prepares no weights");
+  }
 };
 
 class Offers {
@@ -38,10 +42,14 @@ class Offers {
 
   void add(kreg_candidate candidate) {
     candidate.struct_size = sizeof candidate;
+    candidate.w_format = w_format_;
+    candidate.prepared_bytes = prepared_bytes_;
     sink_.add(sink_.context, &candidate);
     any_ = true;
     any_built_ = any_built_ || candidate.built != 0;
   }
+  // Holds for the candidates that are added from now on.
+  void set_weights(int64_t w_format, size_t prepared_bytes) { w_format_ = w_format, prepared_bytes_ = prepared_bytes; }
   // Reported only if nothing was added. Declining is routine, so it neither throws nor allocates.
   void decline(const char* reason) { reason_ = reason; }
 
@@ -58,6 +66,8 @@ class Offers {
   const char* reason_ = "no kernel serves these types and layouts on this device";
   bool any_ = false;
   bool any_built_ = false;
+  int64_t w_format_ = 0;
+  size_t prepared_bytes_ = 0;
 };
 
 // Every candidate costs planning time. Kernels that cannot beat those offered so far matter only to a pin, or where the
@@ -104,6 +114,13 @@ inline constexpr kreg_compute compute_interface{
             std::string words;
             if constexpr (requires { Family::describe(*candidate); }) words = Family::describe(*candidate);
             std::snprintf(text, capacity, "%s", words.c_str());
+            return KREG_OK;
+          });
+        },
+    .prepare_weights =
+        [](const void* plan, const void* weights, void* prepared, void* stream) {
+          return guarded([&] {
+            static_cast<const Plan*>(plan)->prepare_weights(weights, prepared, stream);
             return KREG_OK;
           });
         },
