@@ -138,6 +138,26 @@ KREG_DEVICE void load_windows(uint32_t to, const TensorMap& map, bool three_axes
   }
 }
 
+// The same into both blocks of a pair.
+KREG_DEVICE void load_windows_for_pair(uint32_t to, const TensorMap& map, bool three_axes, WindowOrigin at, Tap tap,
+                                       Barrier full) {
+  if (three_axes) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}, %11;" ::"r"(to),
+        "l"(&map), "r"(full.address), "r"(at.channel), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.image), "h"(tap.w),
+        "h"(tap.h), "h"(tap.d), "h"(uint16_t{0b11})
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;" ::"r"(to),
+        "l"(&map), "r"(full.address), "r"(at.channel), "r"(at.w), "r"(at.h), "r"(at.image), "h"(tap.w), "h"(tap.h),
+        "h"(uint16_t{0b11})
+        : "memory");
+  }
+}
+
 // Each thread that wrote shared memory calls this before a tensor copy or wgmma reads it.
 KREG_DEVICE void publish_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -22,6 +22,8 @@ class FastStore {
   using Chunk = Chunks<Tile, Config.type>;
   using Element = typename Chunk::Element;
   using Pairs = typename Chunk::Pairs;
+  using Words = Vector<uint32_t, 4>;
+  static constexpr int per_unit = sizeof(Words) / Chunk::element_bytes;
 
  public:
   KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) {}
@@ -116,13 +118,44 @@ class FastStore {
       for (int pass = 0; pass < units_per_row / 2; ++pass) {
         copy.template operator()<uint4>({unit_cell(lane, pass, units_per_row).row, column}, start);
       }
-    } else {
+    } else if (params.store == StoreMode::elements) {
 #pragma unroll 1
       for (int column = lane; column < Chunk::columns; column += warp_size) {
         Element* start = column_start(column);
 #pragma unroll
         for (int row = 0; row < strip_rows; ++row) copy.template operator()<Element>({row, column}, start);
       }
+    } else if (lane % strip_rows < rows) {
+#pragma unroll 1
+      for (int column = lane / strip_rows * per_unit; column < min(columns, Chunk::columns); column += 2 * per_unit) {
+        const int64_t offset =
+            lane_row_offset + view.column_offset(origin.column + column + batch.inner * params.columns_per_inner_batch);
+        scatter(params, offset, shared_at<Words>(staged(buffer, {lane % strip_rows, column})), columns - column);
+      }
+    }
+  }
+
+  // Stores the first `count` elements of a row's 16-byte unit, as planes, quads or nibbles.
+  static KREG_DEVICE void scatter(const EpilogueParams& params, int64_t offset, const Words words, int count) {
+    const View& view = params.out.view;
+    Element* out = static_cast<Element*>(params.out.data);
+    if (Chunk::element_bytes > 1 || params.store == StoreMode::planes) {
+      Element elements[per_unit];
+      memcpy(elements, &words, sizeof words);
+#pragma unroll
+      for (int i = 0; i < per_unit; ++i, offset += view.column_stride) {
+        if (i < count) out[offset] = elements[i];
+      }
+    } else if (params.store == StoreMode::quads) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i, offset += view.block_stride) {
+        if (i * 4 < count) *reinterpret_cast<uint32_t*>(out + offset) = words[i];
+      }
+    } else {
+      const auto pack = [](uint32_t low, uint32_t high) {
+        return (__byte_perm(low, high, 0x6420) & 0x0f0f0f0f) | (__byte_perm(low, high, 0x7531) << 4 & 0xf0f0f0f0);
+      };
+      *reinterpret_cast<uint2*>(out + (offset >> 1)) = {pack(words[0], words[1]), pack(words[2], words[3])};
     }
   }
 

@@ -19,10 +19,6 @@ class GeneralPath {
   static KREG_DEVICE void finish_tile(const EpilogueParams& params, const WarpPlace& place, const Tile& tile,
                                       uint32_t staging) {
     constexpr int pieces_per_strip = Tile::columns / piece_columns;
-    constexpr int per_piece = Tile::per_strip / pieces_per_strip;
-    const auto staged = [staging](Cell cell) {
-      return staging + swizzled<piece_bytes>(cell.row * piece_bytes + cell.column * sizeof(Sum));
-    };
 
 #pragma unroll 1
     for (int piece = 0; piece < Tile::strips * pieces_per_strip; ++piece) {
@@ -30,26 +26,35 @@ class GeneralPath {
                         place.column + piece % pieces_per_strip * piece_columns};
       if (origin.row >= params.rows || origin.column >= params.columns) continue;
 
-      __syncwarp();
-      with_constant<Tile::strips * pieces_per_strip>(piece, [&](int known) {
-        const Sum* sums = &tile.sums[known / pieces_per_strip][known % pieces_per_strip * per_piece];
-#pragma unroll
-        for (int i = 0; i < per_piece; i += 2) {
-          shared_at<Vector<Sum, 2>>(staged(accumulator_cell(lane_index(), i))) = {{sums[i], sums[i + 1]}};
-        }
-      });
-      __syncwarp();
-
-      finish_piece(params, place.batch, origin, [&](Cell cell) {
-        using Half = Vector<Sum, run_columns / 2>;
-        const Half first = shared_at<Half>(staged(cell));
-        const Half second = shared_at<Half>(staged({cell.row, cell.column + run_columns / 2}));
-        Run<Sum> run;
-#pragma unroll
-        for (int i = 0; i < run_columns / 2; ++i) run[i] = first[i], run[run_columns / 2 + i] = second[i];
-        return run;
-      });
+      stage_piece(tile, piece, staging);
+      finish_piece(params, place.batch, origin, [staging](Cell cell) { return staged_run(staging, cell); });
     }
+  }
+
+  // A whole warp puts a piece of its tile, counted strip by strip, where staged_run() finds it.
+  template <class Tile>
+  static KREG_DEVICE void stage_piece(const Tile& tile, int piece, uint32_t staging) {
+    constexpr int pieces_per_strip = Tile::columns / piece_columns;
+    constexpr int per_piece = Tile::per_strip / pieces_per_strip;
+    __syncwarp();
+    with_constant<Tile::strips * pieces_per_strip>(piece, [&](int known) {
+      const Sum* sums = &tile.sums[known / pieces_per_strip][known % pieces_per_strip * per_piece];
+#pragma unroll
+      for (int i = 0; i < per_piece; i += 2) {
+        shared_at<Vector<Sum, 2>>(staged(staging, accumulator_cell(lane_index(), i))) = {{sums[i], sums[i + 1]}};
+      }
+    });
+    __syncwarp();
+  }
+
+  static KREG_DEVICE Run<Sum> staged_run(uint32_t staging, Cell cell) {
+    using Half = Vector<Sum, run_columns / 2>;
+    const Half first = shared_at<Half>(staged(staging, cell));
+    const Half second = shared_at<Half>(staged(staging, {cell.row, cell.column + run_columns / 2}));
+    Run<Sum> run;
+#pragma unroll
+    for (int i = 0; i < run_columns / 2; ++i) run[i] = first[i], run[run_columns / 2 + i] = second[i];
+    return run;
   }
 
   // A whole warp finishes the piece at `origin`. `fetch` gives the run that starts at a cell of the piece.
@@ -109,6 +114,10 @@ class GeneralPath {
  private:
   static constexpr bool may_be_complex = !std::is_integral_v<Sum>;
   using Word = std::conditional_t<std::is_same_v<Sum, double>, uint64_t, uint32_t>;
+
+  static KREG_DEVICE uint32_t staged(uint32_t staging, Cell cell) {
+    return staging + swizzled<piece_bytes>(cell.row * piece_bytes + cell.column * sizeof(Sum));
+  }
 
   // In unsigned arithmetic, which wraps.
   static KREG_DEVICE Run<uint32_t> apply_integer_terms(const EpilogueParams& params, const RunPlace& place,

@@ -43,6 +43,21 @@ bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape)
                                moves_in_groups(problem, shape, shape.c, 2));
 }
 
+// The quantizer's bounds are all that tells the narrow integers apart, unless C must be read.
+bool converts_alike(const kreg_problem& problem, kreg_type fast_type) {
+  const auto is_narrow = [](kreg_type type) { return is_integer(type) && kreg_type_bits(type) <= 8; };
+  return part_type(problem.out_type) == fast_type ||
+         (is_narrow(problem.out_type) && is_narrow(fast_type) && !reads_c(problem));
+}
+
+// For an output that cannot move in 16-byte units.
+StoreMode narrow_mode(const kreg_problem& problem, const OutputShape& shape) {
+  const View& view = shape.out;
+  if (view.block_shift == View::unblocked && view.row_strides[0] < view.column_stride) return StoreMode::planes;
+  const bool in_quads = kreg_type_bits(problem.out_type) == 8 && view.block_shift == 2;
+  return in_quads && moves_in_groups(problem, shape, view, 4) ? StoreMode::quads : StoreMode::elements;
+}
+
 TiledShape box_shape(const OutputShape& shape, const FastPath& fast) {
   const int64_t bytes = bytes_of(fast.type, 1);
   return {.type = fast.type,
@@ -120,9 +135,12 @@ bool needs_correction(const kreg_problem& problem) {
 }
 
 StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
-  if (part_type(problem.out_type) != fast.type || !terms_suit_fast_path(problem, shape)) return StoreMode::general;
+  if (!converts_alike(problem, fast.type) || !terms_suit_fast_path(problem, shape)) return StoreMode::general;
+  if (kreg_type_bits(problem.out_type) == 4) {
+    return moves_in_groups(problem, shape, shape.out, 16) ? StoreMode::nibbles : StoreMode::general;
+  }
   if (fast.type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
-  if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return StoreMode::elements;
+  if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return narrow_mode(problem, shape);
   if (!fast.tma || shape.row_radix.divisors > 0 || shape.out.block_shift != View::unblocked) return StoreMode::vectors;
   const auto strides = box_shape(shape, fast).stride_bytes;
   return *std::max_element(strides.begin(), strides.end()) <= tma_max_stride_bytes ? StoreMode::boxes

@@ -54,6 +54,9 @@ enum class StoreMode : int32_t {
   boxes,     // TMA
   vectors,   // 16 bytes a lane
   elements,  // one element a lane, at any alignment
+  planes,    // the same with the lanes along the rows, for an output in which each column is contiguous
+  quads,     // the same for bytes whose columns come in blocks of four
+  nibbles,   // 16 bytes a lane, packed into 8
 };
 
 // Which terms the fast path finds where.
@@ -120,10 +123,11 @@ inline constexpr int piece_bytes = 128;
 inline constexpr int run_bytes = 32;
 inline constexpr int staging_buffer_bytes = strip_rows * piece_bytes;
 
-// The bytes of a row in one chunk of the fast path: the widest swizzle that divides the warp's tile.
+// The bytes of a row in one chunk of the fast path: the widest swizzle that divides the warp's tile, up to the 64
+// columns whose values fit in registers beside the sums.
 KREG_HOST_DEVICE constexpr int fast_chunk_bytes(kreg_type out_type, int warp_columns) {
   const auto row_bytes = static_cast<int>(bytes_of(out_type, warp_columns));
-  return row_bytes % 128 == 0 ? 128 : row_bytes % 64 == 0 ? 64 : 32;
+  return row_bytes % 128 == 0 && kreg_type_bits(out_type) > 8 ? 128 : row_bytes % 64 == 0 ? 64 : 32;
 }
 
 }  // namespace kreg

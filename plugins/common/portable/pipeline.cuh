@@ -8,6 +8,7 @@
 //     Loader(const Params&, const Work&);  // stands at the work's first step; reads no global memory
 //     Reader a, b;                         // each of its own type
 //     int conjugates() const;              // complex SIMT only, see below
+//     static void set_steps(const Params&, Work&);  // optional: for products whose batches differ in depth
 //   };
 //
 //   struct Reader {                        // for Config.a() or Config.b(): see StagedOperand
@@ -56,7 +57,8 @@ class Pipeline {
 
   static KREG_DEVICE void run(const Params& params) {
     constexpr PortableConfig config = Config;
-    const Work work = params.schedule.work(blockIdx.x);
+    Work work = params.schedule.work(blockIdx.x);
+    if constexpr (requires { Loader::set_steps(params.loader, work); }) Loader::set_steps(params.loader, work);
     const int warp = warp_index() % config.finishing_warps();
     const int slice = config.warps.k == 1 ? 0 : warp_index() / config.finishing_warps();
     const WarpShare share{warp % config.warps.m * config.warp_rows(), warp / config.warps.m * config.warp_columns(),

@@ -95,6 +95,8 @@ struct TiledOperand {
   TensorMap map;
   BatchIndex batch_step;  // 0 along an axis that is broadcast, which a tensor map cannot express; else 1
   bool streamed = false;  // each element is loaded once
+  // Of an operand that is not k_major. TMA is slow to fill a panel past it with zeros, so it gets the first one again.
+  int extent = INT32_MAX;
 };
 
 }  // namespace kreg

@@ -8,6 +8,7 @@
 //     static void prefetch_maps(const Params&);
 //     Loader(const Params&, const Work&, Pairing);  // stands at the work's first step
 //     void load(const Stage&);                      // starts the copies of every byte of the stage, and steps on
+//     static void set_steps(const Params&, Work&);  // optional: where batches differ in depth, which may be 0
 //   };
 #pragma once
 
@@ -50,6 +51,9 @@ class WgmmaMainloop {
   using Sum = Accumulator<Config.a_type>;
   using Tile = WarpTile<Sum, Config.atoms(), Config.tile.n, Config.atom_rows>;
 
+  static constexpr bool sets_steps = requires(typename Loader::Params params, Work work) {
+    Loader::set_steps(params, work);
+  };
   static constexpr int producer_warp = Config.consumer_warps();
   static constexpr int producer_registers = Config.consumers() == 3 ? 32 : 40;
   static constexpr int consumer_registers = Config.consumers() == 3 ? 160 : 232;
@@ -71,11 +75,17 @@ class WgmmaMainloop {
     }
   }
 
+  static KREG_DEVICE Work work_of(const Params& params, uint32_t turn) {
+    Work work = params.schedule.work(turn);
+    if constexpr (sets_steps) Loader::set_steps(params.loader, work);
+    return work;
+  }
+
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
     const Schedule& schedule = params.schedule;
     bool waited = false;
     for (uint32_t turn = blockIdx.x; turn < schedule.turns(); turn += gridDim.x) {
-      const Work work = schedule.work(turn);
+      const Work work = work_of(params, turn);
       Loader loader(params.loader, work, pairing);
       int bytes = Config.stage_bytes() - params.idle_bytes;
       if constexpr (requires { loader.idle_bytes(); }) bytes -= loader.idle_bytes();
@@ -99,7 +109,7 @@ class WgmmaMainloop {
     if (min_blocks > 1 && warp < 2) prefetch_share(params.wanted[warp]);
 
     for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {
-      const Work work = params.schedule.work(turn);
+      const Work work = work_of(params, turn);
       const WarpPlace place{.batch = work.batch,
                             .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
                             .column = work.tile_column * Config.tile.n,
@@ -113,6 +123,9 @@ class WgmmaMainloop {
       };
       if constexpr (Config.promote) {
         multiply_promoting(ring, first_row, work.steps, tile);
+        prepare();
+      } else if (sets_steps && work.steps == 0) {
+        tile = {};
         prepare();
       } else {
         multiply(ring, first_row, work.steps, tile, prepare);

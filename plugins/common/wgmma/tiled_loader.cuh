@@ -14,6 +14,7 @@ class TiledLoader {
         streamed_(operand.streamed),
         batch_{batch.outer * operand.batch_step.outer, batch.inner * operand.batch_step.inner},
         first_(first),
+        extent_(operand.extent),
         first_line_(shared ? blockIdx.x % 2 * (Operand.lines() / 2) : 0),
         shared_(shared) {}
 
@@ -44,7 +45,7 @@ class TiledLoader {
     if constexpr (Operand.k_major) {
       return {depth + along, first_ + first_line_, batch_.inner, batch_.outer};
     } else {
-      return {first_ + along, depth + first_line_, batch_.inner, batch_.outer};
+      return {first_ + along < extent_ ? first_ + along : 0, depth + first_line_, batch_.inner, batch_.outer};
     }
   }
 
@@ -52,6 +53,7 @@ class TiledLoader {
   bool streamed_;
   BatchIndex batch_;
   int first_;
+  int extent_;
   int first_line_;
   bool shared_;
 };
