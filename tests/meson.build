@@ -19,7 +19,7 @@ doctest_main_dep = declare_dependency(
 unittest_args = ['-B', files('support/unittest_main.py')]
 
 foreach folder : ['core', 'harness', 'conformance', 'cases', 'properties', 'fuzz', 'reference', 'common', 'cli',
-                  'plugins', 'cpu', 'dwconv', 'collectives', 'gen', 'build', 'python']
+                  'plugins', 'cpu', 'conv', 'dwconv', 'collectives', 'gen', 'build', 'python']
   if fs.exists(folder / 'meson.build')
     subdir(folder)
   endif

@@ -1,1 +1,6 @@
-plugin_specs += {'name': 'conv', 'sources': files('plugin.cpp')}
+conv_lowering_sources = files('lowering/geometry.cpp', 'lowering/inputs.cpp', 'lowering/lowering.cpp',
+  'patch/layout.cpp', 'portable/units.cpp')
+plugin_specs += {
+  'name': 'conv',
+  'sources': conv_lowering_sources + files('patch/patch.cpp', 'plan.cpp', 'plugin.cpp', 'portable/portable.cpp', 'wgmma/wgmma.cpp'),
+}

@@ -1,22 +1,22 @@
-// The forms of configs/plugins/conv.toml, and their kernels' parameters.
+// The forms of configs/plugins/conv.toml.
 #pragma once
 
 #include "common/host/table.hpp"
-#include "common/wgmma/config.hpp"
+#include "conv/helpers/params.hpp"
+#include "conv/patch/params.hpp"
+#include "conv/portable/params.hpp"
+#include "conv/wgmma/params.hpp"
 
 namespace kreg {
 
-// Spatial axes go innermost first: w, h, d.
-struct FpropLoaderParams {
-  TensorMap input;  // im2col
-  TiledOperand filter;
-  RowRadix pixels;  // of the output
-  int stride[3], pad[3], dilation[3];
-  Divisor steps_per_tap, filter_width, filter_height;
-  int taps;
-  bool three_axes, flipped;
-};
+extern const Rows<WgmmaConfig> gather_wgmma_rows;
+extern const Rows<WgmmaConfig> wgrad_wgmma_rows;
+extern const Rows<PortableConfig> gather_portable_rows;
+extern const Rows<PortableConfig> wgrad_portable_rows;
+extern const Rows<PatchConfig> patch_rows;
 
-extern const Rows<WgmmaConfig> fprop_wgmma_rows;
+extern const Rows<NoConfig> rearrange_rows;
+extern const Rows<NoConfig> sum_windows_rows;
+extern const Rows<NoConfig> unpack_filter_rows;
 
 }  // namespace kreg

@@ -17,6 +17,7 @@ const std::vector<CoverageList>& coverage_lists() {
   static const std::vector<CoverageList> lists{
       {"gemm", {"gemm_simt", "gemm_tensorop"}},
       {"dwconv", {"dwconv"}},
+      {"conv", {"conv"}},
   };
   return lists;
 }

@@ -1,0 +1,89 @@
+// Offers and plans the rows of one form of kernel. An Engine says what is peculiar to its mainloop:
+//
+//   using Config = ...;
+//   static bool takes(const Config&, const kreg_problem&);  // its types
+//   static Abilities abilities(const Config&);
+//   static const char* objection(const Config&, const Lowering&, const Part&);
+//   static double extra_us(const Config&, const Lowering&, const Part&, const kreg_device&);  // beyond the Tiling's
+//   static Tiling tiling(const Config&, const kreg_problem&, const Lowering&, const Part&, const kreg_device&);
+//   static LoweredPlan::Product product(const Row<Config>&, const Lowering&, const Part&, const Tiling&, const
+//   Variant&,
+//                                       const kreg_device&);
+#pragma once
+
+#include "common/host/tiling.hpp"
+#include "conv/plan.hpp"
+
+namespace kreg {
+
+inline bool takes_types(kreg_type a_type, kreg_type b_type, const kreg_problem& problem) {
+  return a_type == widened_type(part_type(problem.type)) && b_type == widened_type(part_type(problem.b_type));
+}
+
+// Of an average tile. A gather deals out its own steps, so these only steer the choice: parts run one after another,
+// and the first stands in for all, with their steps together.
+inline Tiling::Load load_of(Form form, const Lowering& lowering, const Part& part, int tile_depth) {
+  const int64_t taps = lowering.parts() > 1 ? lowering.matrices.taps : part.taps;
+  const int64_t steps = form == Form::wgrad
+                            ? ceil_div(lowering.matrices.depth, tile_depth)
+                            : ceil_div(taps * ceil_div(lowering.images.channels, tile_depth), part.phases);
+  return {.steps = std::max<int64_t>(steps, 1), .operand_bytes = operand_bytes(lowering, part)};
+}
+
+inline WindowSteps window_steps(const Lowering& lowering, int tile_depth, const Variant& variant) {
+  const int64_t slabs = ceil_div(lowering.images.channels, tile_depth);
+  return {static_cast<int>(slabs), Divisor(variant.slices), Divisor(lowering.plain_rows ? slabs : 1)};
+}
+
+template <class Engine>
+void offer_rows(Rows<typename Engine::Config> rows, const kreg_problem& problem, const kreg_device& device,
+                Offers& offers) {
+  std::optional<Abilities> lowered_for;
+  std::optional<Lowering> lowering;
+  Part largest;
+  for (const auto& row : rows) {
+    if (!row.kernel->serves(device) || !Engine::takes(row.config, problem)) continue;
+    if (const Abilities abilities = Engine::abilities(row.config); abilities != lowered_for) {
+      lowered_for = abilities;
+      lowering = Lowering::of(problem, abilities);
+      if (lowering) largest = lowering->part(0);
+    }
+    if (!lowering) continue;
+
+    const char* objection = Engine::objection(row.config, *lowering, largest);
+    for (int64_t part = 1; part < lowering->parts() && objection == nullptr; ++part) {
+      objection = Engine::objection(row.config, *lowering, lowering->part(part));
+    }
+    if (objection != nullptr) {
+      offers.decline(objection);
+      continue;
+    }
+    announce_weights(problem, *lowering, offers);
+    const HelperCosts costs(problem, *lowering, largest, device);
+    const kreg_problem product = lowering->problem_of(largest);
+    const double us = costs.us + Engine::extra_us(row.config, *lowering, largest, device);
+    Engine::tiling(row.config, product, *lowering, largest, device).offer(*row.kernel, costs.layout, us, offers);
+  }
+}
+
+// Null if the candidate is of another form.
+template <class Engine>
+std::unique_ptr<Plan> plan_row(Rows<typename Engine::Config> rows, const kreg_problem& problem,
+                               const kreg_device& device, const kreg_candidate& candidate) {
+  const auto* row = find_row(rows, candidate);
+  if (row == nullptr) return nullptr;
+  const Variant variant = Variant::of(candidate.variant);
+  const Lowering lowering = Lowering::of(problem, Engine::abilities(row->config)).value();
+  const HelperCosts costs(problem, lowering, lowering.part(0), device);
+  auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
+  for (int64_t number = 0; number < lowering.parts(); ++number) {
+    const Part part = lowering.part(number);
+    const kreg_problem product = lowering.problem_of(part);
+    const auto tiling = Engine::tiling(row->config, product, lowering, part, device);
+    plan->add_part(part, tiling.output_stage(variant, costs.layout),
+                   Engine::product(*row, lowering, part, tiling, variant, device), device);
+  }
+  return plan;
+}
+
+}  // namespace kreg

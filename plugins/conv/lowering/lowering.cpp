@@ -1,0 +1,397 @@
+#include "conv/lowering/lowering.hpp"
+
+#include <span>
+#include <utility>
+
+namespace kreg {
+namespace {
+
+constexpr int64_t max_index = INT32_MAX / 4;
+
+Stored written_tensor(const kreg_problem& problem, const Geometry& geometry) {
+  switch (problem.pass) {
+    case KREG_PASS_FPROP: return geometry.y(problem.out_type, problem.out_layout).in_parts();
+    case KREG_PASS_DGRAD: return geometry.x(problem.out_type, problem.out_layout).in_parts();
+    default: return geometry.w(problem.out_type, problem.out_layout).in_parts();
+  }
+}
+
+OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups = 1) {
+  OutputShape shape;
+  shape.rows = rows;
+  shape.columns = columns;
+  shape.inner_batches = groups;
+  shape.out = shape.c = {.inner_stride = groups > 1 ? rows * columns : 0, .row_strides = {columns}, .column_stride = 1};
+  return shape;
+}
+
+// An output whose rows are every `spacing`-th pixel of `tensor`. Digits that run on from each other are joined, because
+// only rows of one digit can leave by TMA.
+OutputShape pixel_output(const Stored& tensor, const Extents& rows, const Extents& spacing) {
+  OutputShape shape;
+  shape.rows = volume(rows) * tensor.images;
+  shape.columns = tensor.channels;
+  shape.out = tensor.view();
+  shape.row_vector = {};
+  const View pixels = Stored(tensor.type, KREG_LAYOUT_NHWC, tensor.images, 1, tensor.extents).view();
+  const View elements = shape.out;
+  std::fill_n(shape.out.row_strides, max_row_digits, 0);
+
+  int last = -1;
+  int64_t last_size = 1;
+  for (int digit = 0; digit < max_row_digits; ++digit) {
+    const int64_t size = digit < spatial_axes ? rows.at(digit) : tensor.images;
+    const int64_t step = digit < spatial_axes ? spacing.at(digit) : 1;
+    if (size == 1) continue;
+    if (last >= 0 && elements.row_strides[digit] * step == shape.out.row_strides[last] * last_size &&
+        pixels.row_strides[digit] * step == shape.row_vector.row_strides[last] * last_size) {
+      last_size *= size;
+      continue;
+    }
+    if (last >= 0) shape.row_radix.sizes[shape.row_radix.divisors++] = Divisor(last_size);
+    ++last;
+    last_size = size;
+    shape.out.row_strides[last] = elements.row_strides[digit] * step;
+    shape.row_vector.row_strides[last] = pixels.row_strides[digit] * step;
+  }
+  shape.c = shape.out;
+  return shape;
+}
+
+// A pointwise layer in NCHW is a plain product for each image, if its planes are aligned.
+bool suits_planes(const kreg_problem& problem, const Geometry& geometry) {
+  const int64_t plane = volume(geometry.size);
+  return geometry.pointwise() && problem.layout == KREG_LAYOUT_NCHW && problem.groups == 1 &&
+         (problem.out_layout == KREG_LAYOUT_NCHW || problem.pass == KREG_PASS_WGRAD) && !is_complex(problem.type) &&
+         !is_integer(problem.type) && problem.align >= unit_bytes && bytes_of(problem.type, plane) % unit_bytes == 0;
+}
+
+// With few channels, a row of taps lies side by side in a padded copy of x, and is loaded as one wide pixel. Returns
+// the channels of that copy, which make every window start on a unit, or 0 where this does not pay.
+int64_t folded_channels(const kreg_problem& problem, const Geometry& geometry, const Abilities& abilities) {
+  const int64_t bytes = bytes_of(problem.type, 1);
+  if (geometry.groups > 1 || geometry.filter[0] == 1 || geometry.dilation[0] > 1 ||
+      problem.c * bytes > 2 * unit_bytes) {
+    return 0;
+  }
+  int64_t channels = problem.c;
+  while (channels * bytes % (abilities.cuts_units ? 4 : unit_bytes) != 0 ||
+         channels * bytes * geometry.stride[0] % unit_bytes != 0) {
+    ++channels;
+  }
+  return channels;
+}
+
+// A wgrad of small groups runs on several at once, and keeps the sums that pair a group with itself.
+int64_t merged_groups(const Geometry& geometry) {
+  constexpr int64_t tile_side = 64;
+  int64_t merged = std::max<int64_t>(tile_side / std::max(geometry.group_c, geometry.group_k), 1);
+  while (geometry.groups % merged != 0) --merged;
+  return merged;
+}
+
+}  // namespace
+
+const char* lowering_objection(const kreg_problem& problem) {
+  const Geometry geometry(problem);
+  const int64_t pixels = std::max(volume(geometry.size), volume(geometry.out)) * problem.n;
+  const int64_t channels = std::max(problem.c, problem.k);
+  if (pixels > 2 * max_index || std::max({channels, geometry.taps()}) > max_index ||
+      (std::max(geometry.group_c, geometry.group_k) + 64) * geometry.taps() > max_index) {
+    return "pixels must be under 2^30, and channels and a filter's elements under 2^29";
+  }
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    if (std::max({geometry.pad.at(axis), geometry.stride.at(axis),
+                  geometry.filter.at(axis) * geometry.dilation.at(axis),
+                  (geometry.out.at(axis) - 1) * geometry.stride.at(axis) / 2}) > max_index) {
+      return "the padding, the stride and the filter's reach must each be under 2^29";
+    }
+  }
+  if (problem.align < bytes_of(problem.type, 1)) return "complex inputs must be aligned to whole numbers";
+  const bool nibbles = std::min(kreg_type_bits(problem.out_type), kreg_type_bits(problem.c_type)) == 4;
+  if (problem.pass == KREG_PASS_DGRAD && nibbles && volume(geometry.stride) > 1 &&
+      written_tensor(problem, geometry).block % 2 != 0) {
+    return "with a 4-bit output, a strided dgrad needs each pixel to start on a byte";
+  }
+  return epilogue_objection(problem);
+}
+
+bool has_product(const kreg_problem& problem) {
+  return (problem.alpha != 0 || problem.alpha_imag != 0) && problem.n != 0 && problem.c != 0 && problem.k != 0 &&
+         volume(Geometry(problem).size) != 0;
+}
+
+OutputShape whole_output(const kreg_problem& problem) {
+  const Stored tensor = written_tensor(problem, Geometry(problem));
+  if (problem.pass == KREG_PASS_WGRAD) return packed_output(tensor.images, tensor.image_stride());
+  return pixel_output(tensor, tensor.extents, {1, 1, 1});
+}
+
+Part::Span Part::span(int axis) const {
+  const WindowAxis& along = windows.axes[axis];
+  const int64_t runs = axis == 0 ? phases / output.outer_batches : axis == 1 ? output.outer_batches : 1;
+  int low = INT32_MAX;
+  int high = INT32_MIN;
+  for (const TapRun& run : std::span(along.phases, runs)) {
+    if (run.empty) continue;
+    low = std::min(low, run.first_offset);
+    high = std::max(high, run.first_offset + (run.count.value() - 1) * along.dilation);
+  }
+  if (low > high) low = high = 0;
+  return {low, static_cast<int>(low + (rows.at(axis) - 1) * along.stride - (along.size - 1)), high - low};
+}
+
+std::optional<Lowering> Lowering::of(const kreg_problem& problem, const Abilities& abilities) {
+  Lowering lowering(problem, Geometry(problem));
+  const InputRouter router(problem.align);
+  const bool wgrad = problem.pass == KREG_PASS_WGRAD;
+  lowering.groups = problem.groups;
+  if (abilities.form == Form::wgrad) {
+    if (!wgrad) return {};
+    lowering.lower_wgrad(router, abilities);
+  } else if (abilities.k_major == wgrad && suits_planes(problem, lowering.geometry_)) {
+    lowering.lower_planes(router);
+  } else if (problem.pass == KREG_PASS_FPROP && abilities.k_major) {
+    lowering.lower_fprop(router, abilities);
+  } else if (problem.pass == KREG_PASS_DGRAD && (abilities.k_major || !is_complex(problem.type))) {
+    lowering.lower_dgrad(router, abilities);
+  } else {
+    return {};
+  }
+  if (problem.w_format != 0) {
+    if (problem.w_format != lowering.weights.format) return {};
+    (lowering.images_are_b ? lowering.images.copy : lowering.matrices.copy).reset();
+  }
+  return lowering;
+}
+
+// The filter, or dy in a wgrad, stands as the images. Images are the groups of the product, or in a wgrad its taps.
+void Lowering::lower_planes(const InputRouter& router) {
+  const kreg_problem& problem = problem_;
+  const int64_t plane = volume(geometry_.size);
+  images_are_b = plain_rows = true;
+  images.type = matrices.type = problem.type;
+  matrices.line_stride = plane;
+  if (problem.pass == KREG_PASS_WGRAD) {
+    images.channels = matrices.depth = plane;
+    images.sizes = {problem.k, problem.n, 1, 1};
+    images.strides = {plane, plane * problem.k, 0, 0};
+    matrices.extent = problem.c;
+    matrices.taps = problem.n;
+    matrices.tap_stride = plane * problem.c;
+    sweeps_ = {Sweep::each_pixel(problem.k), Sweep::all_pixels(problem.n), Sweep()};
+    output_ = packed_output(problem.k, problem.c);
+    return;
+  }
+
+  const Stored filter = geometry_.w(problem.b_type, problem.layout);
+  const Matrices filters =
+      problem.pass == KREG_PASS_FPROP ? router.filters(filter, 1) : router.transposed_filters(filter, 1);
+  images.channels = matrices.depth = filters.depth;
+  images.sizes = {filters.extent, 1, 1, 1};
+  images.strides = {filters.line_stride, 0, 0, 0};
+  images.copy = filters.copy;
+  name_weights(filters, 1);
+  groups = problem.n;
+  matrices.k_major = false;
+  matrices.extent = plane;
+  matrices.group_stride = plane * filters.depth;
+  sweeps_[0] = Sweep::each_pixel(filters.extent);
+  output_ = packed_output(filters.extent, plane, problem.n);
+  output_->transposed = true;
+  output_->column_vector.inner_stride = plane;
+}
+
+void Lowering::lower_fprop(const InputRouter& router, const Abilities& abilities) {
+  const int64_t folded = folded_channels(problem_, geometry_, abilities);
+  for (int axis = 0; axis < spatial_axes; ++axis) sweeps_.at(axis) = Sweep::forwards(geometry_, axis);
+  route_windows(router, geometry_.x(problem_.type, problem_.layout), folded);
+  const Stored filter = geometry_.w(problem_.b_type, problem_.layout);
+  matrices = folded > 0 ? router.folded_filters(filter, folded, geometry_.flipped) : router.filters(filter, groups);
+  name_weights(matrices, groups);
+  flatten_pixels();
+}
+
+void Lowering::lower_dgrad(const InputRouter& router, const Abilities& abilities) {
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    const Sweep& sweep = sweeps_.at(axis) = Sweep::backwards(geometry_, axis);
+    // A product has two batch axes, and groups need one. Zero points need a correction for each phase.
+    const bool has_batch_axis = axis == 1 || (axis == 0 && groups == 1);
+    const bool merged = abilities.merges_phases && has_batch_axis && !needs_correction(problem_) &&
+                        sweep.phases_alike() && sweep.phases() <= WindowAxis::max_phases;
+    launches_.at(axis) = merged ? 1 : sweep.phases();
+  }
+  // A phase of a plane is every few elements of it, and each pass over partial sectors costs as much as a whole one.
+  const int bits = kreg_type_bits(problem_.out_type);
+  const Stored planes = geometry_.x(problem_.out_type, problem_.out_layout);
+  if (sweeps_[0].phases() > 1 && problem_.beta == 0 && planes.block == 1 &&
+      bytes_of(planes.type, planes.channels) % unit_bytes == 0 && bits >= 8 && bits <= 32 && !is_complex(planes.type) &&
+      problem_.align >= unit_bytes && bytes_of(planes.type, planes.pixels()) % unit_bytes == 0) {
+    output_copy = router.transpose(bits, planes.images, planes.pixels(), planes.channels);
+    problem_.out_layout = KREG_LAYOUT_NHWC;
+  }
+  route_windows(router, geometry_.y(problem_.type, problem_.layout), 0);
+  const Stored filter = geometry_.w(problem_.b_type, problem_.layout);
+  if (abilities.k_major) {
+    matrices = router.transposed_filters(filter, groups);
+  } else {
+    matrices = router.filters(filter, groups);
+    matrices.k_major = false;
+    std::swap(matrices.extent, matrices.depth);
+  }
+  name_weights(matrices, groups);
+  flatten_pixels();
+}
+
+void Lowering::lower_wgrad(const InputRouter& router, const Abilities& abilities) {
+  const int64_t folded = folded_channels(problem_, geometry_, abilities);
+  const int64_t merged = merged_groups(geometry_);
+  const bool filter_flipped = std::exchange(geometry_.flipped, false);
+  groups /= merged;
+  for (int axis = 0; axis < spatial_axes; ++axis) sweeps_.at(axis) = Sweep::forwards(geometry_, axis);
+  route_windows(router, geometry_.x(problem_.type, problem_.layout), folded);
+
+  const Images gradients = router.channels_last(geometry_.y(problem_.type, problem_.layout), groups);
+  matrices = {.type = gradients.type,
+              .k_major = false,
+              .extent = gradients.channels,
+              .depth = gradients.pixels(),
+              .line_stride = gradients.strides[0],
+              .group_stride = gradients.group_stride,
+              .copy = gradients.copy};
+
+  const Stored filter = geometry_.w(problem_.out_type, problem_.out_layout);
+  const int64_t taps = geometry_.taps() / (folded > 0 ? geometry_.filter[0] : 1);
+  const int64_t tap_columns = round_up(images.channels, abilities.panel_channels);
+  if (folded == 0 && merged == 1 && !is_complex(problem_.type) &&
+      (taps == 1 || (filter.channels_last() && tap_columns == images.channels))) {
+    flipped = filter_flipped;
+    output_ = packed_output(matrices.extent, filter.image_stride(), groups);
+    return;
+  }
+  output_ = packed_output(matrices.extent, taps * tap_columns, groups);
+  unpacking = {.block = Divisor(filter.block),
+               .taps = Divisor(geometry_.taps()),
+               .width = Divisor(geometry_.taps() / taps),
+               .group_filters = Divisor(geometry_.group_k),
+               .merged_groups = Divisor(merged),
+               .group_channels = static_cast<int>(geometry_.group_c),
+               .row_columns = static_cast<int>(tap_columns),
+               .width_columns = static_cast<int>(folded * parts_of(problem_.type)),
+               .flipped = filter_flipped};
+}
+
+// Padding that is not zeros must be written out, as must the padding within a folded row of taps.
+void Lowering::route_windows(const InputRouter& router, const Stored& source, int64_t folded_channels) {
+  Margins margins{.before = {}, .extents = source.extents, .channels = folded_channels};
+  bool padded = false;
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    Sweep& sweep = sweeps_.at(axis);
+    if (!(axis == 0 && folded_channels > 0) && !(problem_.a_zero != 0 && sweep.meets_padding())) continue;
+    margins.before.at(axis) = -sweep.lowest();
+    margins.extents.at(axis) = sweep.end() - sweep.lowest();
+    sweep.cover_padding();
+    padded = true;
+  }
+  int64_t width = geometry_.filter[0];
+  if (folded_channels > 0) margins.extents[0] += readable_width(source.type, width, folded_channels) - width;
+  images = padded ? router.padded(source, groups, margins) : router.channels_last(source, groups);
+  terms_per_tap = source.channels / groups;
+
+  if (folded_channels > 0) {
+    images.folded = true;
+    images.channels = width * images.strides[0];
+    images.sizes[0] = geometry_.out[0];
+    images.strides[0] *= geometry_.stride[0];
+    sweeps_[0] = Sweep::each_pixel(geometry_.out[0]);
+    terms_per_tap *= std::exchange(width, 1);
+  }
+  tap_weights_ = {1, width, width * geometry_.filter[1]};
+}
+
+// An FNV-1a hash of all that decides where each weight goes. Hosts may store it: raise `revision` if a form changes.
+void Lowering::name_weights(const Matrices& filters, int64_t filter_groups) {
+  constexpr int64_t revision = 1;
+  const Extents& size = geometry_.filter;
+  const int64_t folding = !images.folded ? 0 : (geometry_.flipped ? -1 : 1) * images.channels;
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const int64_t fact :
+       {revision, int64_t{problem_.pass}, int64_t{problem_.b_type}, problem_.c, problem_.k, filter_groups, size[0],
+        size[1], size[2], folding, int64_t{filters.k_major}, filters.line_stride, filters.tap_stride}) {
+    hash = (hash ^ static_cast<uint64_t>(fact)) * 0x100000001b3;
+  }
+  weights = {static_cast<int64_t>(hash >> 1 | 1), static_cast<size_t>(filters.bytes(filter_groups))};
+}
+
+void Lowering::flatten_pixels() {
+  if (!geometry_.pointwise()) return;
+  output_ = part(0).output;
+  plain_rows = true;
+  images.sizes = {images.pixels(), 1, 1, 1};
+  sweeps_ = {Sweep::each_pixel(images.sizes[0]), Sweep(), Sweep()};
+}
+
+Part Lowering::part(int64_t number) const {
+  Part part;
+  Extents first_phase{};
+  part.taps = 1;
+  part.windows.pixels.divisors = plain_rows ? 0 : spatial_axes;
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    const Sweep& sweep = sweeps_.at(axis);
+    const int64_t first = first_phase.at(axis) = number % launches_.at(axis);
+    const int64_t phases = sweep.phases() / launches_.at(axis);
+    number /= launches_.at(axis);
+    part.windows.axes[axis] = sweep.axis(first, phases, tap_weights_.at(axis));
+    part.rows.at(axis) = sweep.phase(first).rows;
+    part.windows.pixels.sizes[axis] = Divisor(part.rows.at(axis));
+    int64_t taps = 0;
+    for (int64_t phase = first; phase < first + phases; ++phase) taps += sweep.phase(phase).taps;
+    part.taps *= taps;
+    part.phases *= phases;
+  }
+  if (output_) {
+    part.output = *output_;
+  } else {
+    place_pixels(part, first_phase);
+  }
+  return part;
+}
+
+void Lowering::place_pixels(Part& part, const Extents& first_phase) const {
+  const Stored tensor = written_tensor(problem_, geometry_);
+  OutputShape& shape = part.output;
+  shape = pixel_output(tensor, part.rows, {sweeps_[0].spacing(), sweeps_[1].spacing(), sweeps_[2].spacing()});
+  shape.columns /= groups;
+  shape.inner_batches = groups;
+  if (groups > 1) shape.columns_per_inner_batch = shape.columns;
+
+  const int64_t width = tensor.extents[0];
+  if (const int64_t phases = sweeps_[0].phases() / launches_[0]; phases > 1) {
+    part.windows.inner_is_phase = true;
+    shape.inner_batches = phases;
+    shape.row_vector.inner_stride = 1;
+  }
+  shape.outer_batches = sweeps_[1].phases() / launches_[1];
+  if (shape.outer_batches > 1) shape.row_vector.outer_stride = width;
+  shape.out.inner_stride = shape.row_vector.inner_stride * tensor.block;
+  shape.out.outer_stride = shape.row_vector.outer_stride * tensor.block;
+  shape.c = shape.out;
+  part.first_pixel = first_phase[0] + width * (first_phase[1] + tensor.extents[1] * first_phase[2]);
+  part.first_element = part.first_pixel * tensor.block;
+}
+
+kreg_problem Lowering::problem_of(const Part& part) const {
+  if (unpacking) {
+    return {.type = problem_.type,
+            .out_type = KREG_TYPE_F32,
+
+            .kernel = problem_.kernel};
+  }
+  kreg_problem problem = problem_;
+  for (const kreg_type type : {problem.out_type, problem.c_type}) {
+    while (bytes_of(part_type(type), part.first_element) % problem.align != 0) problem.align /= 2;
+  }
+  return problem;
+}
+
+}  // namespace kreg

@@ -1,0 +1,106 @@
+// Turns a convolution into the matrix products that one kind of kernel can run. Pure arithmetic: it touches no device.
+#pragma once
+
+#include "common/epilogue/output.hpp"
+#include "common/host/workspace.hpp"
+#include "conv/lowering/inputs.hpp"
+
+namespace kreg {
+
+// The products that kernels compute:
+//
+//   gather   out[window][column]    = sum over tap and channel of images[window, tap][channel] *
+//   matrices[tap][column][channel] wgrad    out[row][tap, channel] = sum over windows of matrices[window][row] *
+//   images[window, tap][channel]
+enum class Form { gather, wgrad };
+
+// What a kernel can load.
+struct Abilities {
+  Form form = Form::gather;
+  bool k_major = true;         // of a gather's matrices
+  int panel_channels = 1;      // in a wgrad's columns, each tap's channels are padded to a multiple of this
+  bool merges_phases = false;  // its batches may differ in depth
+  bool cuts_units = false;     // it can stop in the middle of a 16-byte unit, whose rest is not zeros
+
+  bool operator==(const Abilities&) const = default;
+};
+
+// One launch of the kernel. Only a strided dgrad needs more than one, where its phases differ in size.
+struct Part {
+  Windows windows;
+  Extents rows;  // the windows of one image
+  OutputShape output;
+  int64_t first_element = 0, first_pixel = 0;  // where its output starts
+  int64_t taps = 0;                            // of all its phases together
+  int64_t phases = 1;
+
+  // Along one axis, where the first window starts, how far past the last pixel the last one does, and how far their
+  // taps reach from there.
+  struct Span {
+    int lowest = 0, upper = 0, reach = 0;
+  };
+  [[nodiscard]] Span span(int axis) const;
+};
+
+// Null if the plugin can lower the problem, else why not.
+const char* lowering_objection(const kreg_problem& problem);
+// False if the epilogue alone makes the output.
+bool has_product(const kreg_problem& problem);
+OutputShape whole_output(const kreg_problem& problem);
+
+class Lowering {
+ public:
+  // Null if the form cannot serve the pass, or the prepared weights. Throws as InputRouter does.
+  static std::optional<Lowering> of(const kreg_problem& problem, const Abilities& abilities);
+
+  Images images;
+  Matrices matrices;
+  int64_t groups = 1;
+  bool images_are_b = false;  // of kreg_operands
+  bool plain_rows = false;    // windows are the pixels along w, and taps those along h
+  bool flipped = false;       // in a wgrad, the columns take the taps last to first
+
+  // Set if a wgrad leaves its sums in the workspace, for unpack_filter.
+  std::optional<FilterSums> unpacking;
+  // Set if a dgrad leaves its output in the workspace with the channels last, for this copy into planes.
+  std::optional<CopyJob> output_copy;
+  // The products in each tap's sum, padded channels aside.
+  int64_t terms_per_tap = 0;
+
+  // The filter as the kernel loads it. Two lowerings with one format lay it out alike, whatever their images.
+  struct Weights {
+    int64_t format = 0;
+    size_t bytes = 0;
+  };
+  Weights weights;
+  [[nodiscard]] const std::optional<CopyJob>& weights_copy() const {
+    return images_are_b ? images.copy : matrices.copy;
+  }
+
+  // The first part is the largest.
+  [[nodiscard]] int64_t parts() const { return volume(launches_); }
+  [[nodiscard]] Part part(int64_t number) const;
+  // What the kernel's epilogue is to do for the part.
+  [[nodiscard]] kreg_problem problem_of(const Part& part) const;
+
+ private:
+  Lowering(const kreg_problem& problem, const Geometry& geometry) : problem_(problem), geometry_(geometry) {}
+
+  void lower_planes(const InputRouter& router);
+  void lower_fprop(const InputRouter& router, const Abilities& abilities);
+  void lower_dgrad(const InputRouter& router, const Abilities& abilities);
+  void lower_wgrad(const InputRouter& router, const Abilities& abilities);
+  void route_windows(const InputRouter& router, const Stored& source, int64_t folded_channels);
+  void flatten_pixels();
+  void name_weights(const Matrices& filters, int64_t filter_groups);
+  void place_pixels(Part& part, const Extents& first_phase) const;
+
+  kreg_problem problem_;
+  Geometry geometry_;
+  std::array<Sweep, spatial_axes> sweeps_;
+  Extents tap_weights_{1, 1, 1};
+  Extents launches_{1, 1, 1};          // along each axis: one, or one for each phase
+  std::optional<OutputShape> output_;  // unless its rows are pixels
+};
+
+}  // namespace kreg

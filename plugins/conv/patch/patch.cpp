@@ -1,0 +1,122 @@
+#include "conv/patch/patch.hpp"
+
+#include "common/host/candidate.hpp"
+#include "common/host/cost.hpp"
+#include "conv/engine.hpp"
+#include "conv/patch/layout.hpp"
+#include "conv/rows.hpp"
+
+namespace kreg {
+namespace {
+
+// A variant is the count of warps.
+constexpr std::array warp_counts{4, PatchConfig::max_warps};
+
+// Wider products do better on the tiled mainloops.
+bool is_narrow(const kreg_problem& problem) {
+  constexpr int64_t widest = 64;
+  return problem.pass != KREG_PASS_WGRAD &&
+         (problem.pass == KREG_PASS_FPROP ? problem.k : problem.c) <= widest * problem.groups;
+}
+
+int blocks_per_processor(const PatchLayout& layout, const kreg_device& device) {
+  const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
+  return std::min(layout.resident_warps / layout.warps,
+                  device.shared_bytes_per_processor / (layout.shared_bytes + reserved));
+}
+
+// Blocks stay, as few as need no further round, so that each loads its weights once.
+int64_t blocks_per_set(const PatchLayout& layout, const kreg_device& device) {
+  const int resident =
+      std::max(device.processors * blocks_per_processor(layout, device) / layout.params.sets.value(), 1);
+  return ceil_div(layout.params.tile_count, ceil_div(layout.params.tile_count, resident));
+}
+
+LaunchShape launch_shape(const PatchLayout& layout, const kreg_device& device) {
+  return {.blocks = blocks_per_set(layout, device) * layout.params.sets.value(),
+          .threads = layout.warps * warp_size,
+          .shared_bytes = layout.shared_bytes};
+}
+
+double estimated_us(const PatchLayout& layout, const kreg_device& device, double bytes) {
+  constexpr double stalls = 1.95;  // measured time over these counts
+  const PatchParams& params = layout.params;
+  // Cycles of a processor for one warp's tile, and those of a block's tile that only other blocks can fill.
+  const double shared = 16.0 * params.steps + 2.0 * layout.slots + params.patch_units / 4.0 / layout.warps;
+  const double multiply = (device.arch == 80 || device.arch == 90 ? 7.0 : 24.0) * layout.slots;
+  const double issue = 9.0 * params.steps + 450 + params.patch_units / 4.0 / layout.warps;
+  const double busy = layout.warps * overlapped(overlapped(shared, multiply), issue);
+  const double latency = 6000 + 70.0 * params.steps;
+  const auto tiles = static_cast<double>(ceil_div(int64_t{params.tile_count} * params.sets.value(), device.processors));
+  const double cycles =
+      overlapped(tiles * busy, std::ceil(tiles / blocks_per_processor(layout, device)) * (busy + latency));
+  return 2 + overlapped(stalls * cycles / device.clock_mhz, bytes / memory_bytes_per_us(device));
+}
+
+std::optional<PatchLayout> layout_of(const Lowering& lowering, const Part& part, int64_t warps,
+                                     const kreg_device& device) {
+  return PatchLayout::of(lowering, part, static_cast<int>(warps), device.shared_bytes_per_block);
+}
+
+void offer_variant(const Kernel& kernel, const kreg_problem& problem, const Lowering& lowering, int warps,
+                   const kreg_device& device, Offers& offers) {
+  const HelperCosts costs(problem, lowering, lowering.part(0), device);
+  LaunchShape shape;
+  double us = costs.us;
+  for (int64_t number = 0; number < lowering.parts(); ++number) {
+    const Part part = lowering.part(number);
+    const std::optional<PatchLayout> layout = layout_of(lowering, part, warps, device);
+    if (!layout) return;
+    const int64_t written = bytes_of(problem.out_type, part.output.rows * part.output.columns * part.output.batches());
+    us += estimated_us(*layout, device, operand_bytes(lowering, part) + static_cast<double>(written));
+    if (number == 0) shape = launch_shape(*layout, device);
+  }
+  offers.add(make_candidate(kernel, device, warps, shape, costs.layout, us));
+}
+
+}  // namespace
+
+void offer_patch(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+  if (!is_narrow(problem)) return;
+  for (const Row<PatchConfig>& row : patch_rows) {
+    if (!row.kernel->serves(device) || !takes_types(row.config.type, row.config.type, problem)) continue;
+    const std::optional<Lowering> lowering = Lowering::of(problem, patch_abilities(problem));
+    if (!lowering) return;
+    announce_weights(problem, *lowering, offers);
+    for (const int warps : warp_counts) offer_variant(*row.kernel, problem, *lowering, warps, device, offers);
+  }
+}
+
+std::unique_ptr<Plan> plan_patch(const kreg_problem& problem, const kreg_device& device,
+                                 const kreg_candidate& candidate) {
+  const Row<PatchConfig>* row = find_row(patch_rows, candidate);
+  if (row == nullptr) return nullptr;
+  const Lowering lowering = Lowering::of(problem, patch_abilities(problem)).value();
+  const HelperCosts costs(problem, lowering, lowering.part(0), device);
+  auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
+  for (int64_t number = 0; number < lowering.parts(); ++number) {
+    const Part part = lowering.part(number);
+    PatchLayout layout = layout_of(lowering, part, candidate.variant, device).value();
+    layout.params.tile_stride = static_cast<int>(blocks_per_set(layout, device));
+    const Launch launch(*row->kernel, device, launch_shape(layout, device));
+    const auto product = [launch, planned = layout.params](const LoadedInputs& inputs, const EpilogueParams& epilogue,
+                                                           void* stream) {
+      PatchParams params = planned;
+      params.epilogue = epilogue;
+      params.images.data = inputs.images;
+      params.filters.data = inputs.matrices;
+      launch(params, stream);
+    };
+    WorkspaceLayout workspace = costs.layout;
+    const kreg_problem written = lowering.problem_of(part);
+    plan->add_part(part, {written, device, part.output, {}, {}, {written, part.output, {}, 0, workspace}}, product,
+                   device);
+  }
+  return plan;
+}
+
+std::string describe_patch(const kreg_candidate& candidate) {
+  return find_row(patch_rows, candidate) == nullptr ? "" : std::to_string(candidate.variant) + " warps";
+}
+
+}  // namespace kreg

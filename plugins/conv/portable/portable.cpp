@@ -1,0 +1,103 @@
+#include "conv/portable/portable.hpp"
+
+#include "common/portable/tiling.hpp"
+#include "conv/engine.hpp"
+#include "conv/portable/units.hpp"
+#include "conv/rows.hpp"
+
+namespace kreg {
+namespace {
+
+PortableGatherParams gather_params(const PortableConfig& config, const Lowering& lowering, const Part& part,
+                                   const Variant& variant) {
+  WindowSteps steps = window_steps(lowering, config.tile.k, variant);
+  steps.slabs_per_tap = Divisor(steps.slabs);
+  return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps};
+}
+
+PortableWgradParams wgrad_params(const PortableConfig& config, const Lowering& lowering, const Part& part) {
+  const Matrices& gradients = lowering.matrices;
+  return {unit_images(lowering.images, part),
+          {.inner_stride = bytes_of(gradients.type, gradients.group_stride),
+           .row_stride = bytes_of(gradients.type, 1),
+           .depth_stride = bytes_of(gradients.type, gradients.line_stride),
+           .rows = static_cast<int>(gradients.extent),
+           .depth = static_cast<int>(gradients.depth),
+           .type = gradients.type},
+          part.windows,
+          Divisor(round_up(lowering.images.channels, wgrad_panel_channels(config))),
+          static_cast<int>(part.taps),
+          lowering.flipped};
+}
+
+const void*& matrices_of(PortableGatherParams& params) { return params.filters.data; }
+const void*& matrices_of(PortableWgradParams& params) { return params.gradients.data; }
+
+template <class Loader>
+LoweredPlan::Product portable_product(const Loader& loader, const Schedule& schedule, const Launch& launch) {
+  return [=](const LoadedInputs& inputs, const EpilogueParams& epilogue, void* stream) {
+    PortableParams<Loader> params{loader, epilogue, schedule};
+    params.loader.images.data = inputs.images;
+    matrices_of(params.loader) = inputs.matrices;
+    launch(params, stream);
+  };
+}
+
+template <Form ProductForm>
+struct PortableEngine {
+  using Config = PortableConfig;
+  static constexpr bool gathers = ProductForm == Form::gather;
+
+  // tf32 only permits less precision, so the f32 kernels serve it where tensor cores cannot.
+  static bool takes(const Config& config, const kreg_problem& problem) {
+    return takes_types(config.a_type, config.b_type, problem) ||
+           (config.a_type == KREG_TYPE_F32 && problem.type == KREG_TYPE_TF32);
+  }
+
+  static Abilities abilities(const Config& config) {
+    return {.form = ProductForm,
+            .k_major = gathers,
+            .panel_channels = gathers ? 1 : wgrad_panel_channels(config),
+            .merges_phases = true,
+            .cuts_units = config.gathered()};
+  }
+
+  static const char* objection(const Config& /*config*/, const Lowering& lowering, const Part& part) {
+    return offsets_fit(lowering, part) ? nullptr : "each input, with its padding, must be under 16 GiB";
+  }
+
+  static double extra_us(const Config& /*config*/, const Lowering& /*lowering*/, const Part& /*part*/,
+                         const kreg_device& /*device*/) {
+    return 0;
+  }
+
+  static PortableTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
+                               const Part& part, const kreg_device& device) {
+    return {config, problem, part.output, device, load_of(ProductForm, lowering, part, config.tile.k)};
+  }
+
+  static LoweredPlan::Product product(const Row<Config>& row, const Lowering& lowering, const Part& part,
+                                      const PortableTiling& tiling, const Variant& variant, const kreg_device& device) {
+    const Launch launch(*row.kernel, device, tiling.launch_shape(variant));
+    if constexpr (gathers) {
+      return portable_product(gather_params(row.config, lowering, part, variant), tiling.schedule(variant), launch);
+    } else {
+      return portable_product(wgrad_params(row.config, lowering, part), tiling.schedule(variant), launch);
+    }
+  }
+};
+
+}  // namespace
+
+void offer_portable(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+  offer_rows<PortableEngine<Form::gather>>(gather_portable_rows, problem, device, offers);
+  offer_rows<PortableEngine<Form::wgrad>>(wgrad_portable_rows, problem, device, offers);
+}
+
+std::unique_ptr<Plan> plan_portable(const kreg_problem& problem, const kreg_device& device,
+                                    const kreg_candidate& candidate) {
+  if (auto plan = plan_row<PortableEngine<Form::gather>>(gather_portable_rows, problem, device, candidate)) return plan;
+  return plan_row<PortableEngine<Form::wgrad>>(wgrad_portable_rows, problem, device, candidate);
+}
+
+}  // namespace kreg

@@ -1,0 +1,91 @@
+// What the conv plugin offers. This needs neither a GPU nor device code.
+#include <algorithm>
+
+#include "support/rigs.hpp"
+
+namespace kreg::test {
+namespace {
+
+constexpr const char* resnet = "configs/workloads/conv_resnet50.toml";
+
+// In order of choice, as if every kernel were built.
+std::vector<kreg_candidate> candidates(Problem problem, const char* arch) {
+  problem.plugin = "conv";
+  std::vector<kreg_candidate> found;
+  for (const Verdict& verdict : built_plugins().explain(problem, Device::find(arch)).verdicts) {
+    if (verdict.candidate) found.push_back(*verdict.candidate);
+  }
+  std::stable_sort(found.begin(), found.end(),
+                   [](const auto& a, const auto& b) { return a.estimated_us < b.estimated_us; });
+  return found;
+}
+
+Problem problem_of(const std::string& words) { return *Workload::open({"op=conv " + words})[0].problem; }
+
+void check_choice(const std::string& words, const char* arch, std::string_view part) {
+  const std::string_view kernel = candidates(problem_of(words), arch).at(0).kernel;
+  CHECK_MESSAGE(kernel.find(part) != kernel.npos, words, " gets ", kernel);
+}
+
+TEST_CASE("narrow products go to the patch kernel, and wide ones to wgmma") {
+  for (const char* arch : {"sm_75", "sm_86", "sm_90"}) {
+    check_choice("n=64 c=256 k=256 groups=32 size=28,28 filter=3 pad=1 layout=nhwc", arch, "_patch");
+    check_choice("n=64 c=3 k=64 size=224,224 filter=7 stride=2 pad=3 layout=nhwc pass=dgrad", arch, "_patch");
+  }
+  for (const std::string pass : {"fprop", "dgrad", "wgrad"}) {
+    check_choice("n=64 c=256 k=256 size=14,14 filter=3 pad=1 layout=nhwc pass=" + pass, "sm_90", "_wgmma_f16_" + pass);
+  }
+}
+
+TEST_CASE("what TMA cannot load falls to mma.sync") {
+  check_choice("n=8 c=64 k=768 size=224,224 filter=16 stride=16 layout=nhwc", "sm_90", "_mma_");
+  check_choice("n=8 c=256 k=256 size=4000 filter=3 dilation=512 pad=512 layout=nwc", "sm_90", "_mma_");
+}
+
+TEST_CASE("the workspace of fprop and dgrad stays within the size of the operands") {
+  for (const Workload::Entry& entry : Workload::open({resnet, "pass=fprop,dgrad layout=nhwc,nchw"})) {
+    size_t operands = 0;
+    for (const kreg_operand operand : {KREG_OPERAND_A, KREG_OPERAND_B, KREG_OPERAND_OUT}) {
+      operands += operand_bytes(*entry.problem, operand);
+    }
+    INFO(to_words(*entry.problem));
+    CHECK(candidates(*entry.problem, "sm_90").at(0).workspace_bytes <= operands);
+  }
+}
+
+TEST_CASE("weights prepared for one batch size serve the others") {
+  for (const char* arch : {"sm_75", "sm_90"}) {
+    for (const Workload::Entry& entry : Workload::open({resnet, "pass=fprop,dgrad type=f16,s8 layout=nchw"})) {
+      INFO(std::string(arch), ": ", to_words(*entry.problem));
+      const kreg_candidate first = candidates(*entry.problem, arch).at(0);
+      if (first.w_format == 0) continue;
+      Problem other = *entry.problem;
+      other.n = 1;
+      other.w_format = first.w_format;
+      const std::vector<kreg_candidate> offered = candidates(other, arch);
+      CHECK(!offered.empty());
+      for (const kreg_candidate& candidate : offered) CHECK(candidate.prepared_bytes == first.prepared_bytes);
+    }
+  }
+}
+
+TEST_CASE("weights prepared for another filter are refused") {
+  const std::string shape = "n=2 c=64 size=8,8 filter=3 layout=nchw";
+  Problem other = problem_of(shape + " k=32");
+  other.w_format = candidates(problem_of(shape + " k=64"), "sm_90").at(0).w_format;
+  REQUIRE(other.w_format != 0);
+  CHECK(built_plugins().explain(other, Device::find("sm_90")).status == KREG_UNSUPPORTED);
+  other.pass = KREG_PASS_WGRAD;
+  CHECK_THROWS_AS(resolve(other), Error);
+}
+
+TEST_CASE("a filter that is read where it lies has nothing to prepare") {
+  const Problem problem = problem_of("n=2 c=64 k=64 size=8,8 filter=3 layout=nhwc");
+  for (const kreg_candidate& candidate : candidates(problem, "sm_90")) CHECK(candidate.w_format == 0);
+  std::array<std::byte, 16> memory{};
+  const Plan plan = built_plugins().plan(problem, Device::cpu());
+  CHECK(kreg_plan_prepare_weights(plan.handle(), memory.data(), memory.data(), memory.size(), nullptr) == KREG_INVALID);
+}
+
+}  // namespace
+}  // namespace kreg::test

@@ -1,0 +1,82 @@
+// What seeded, finite data cannot show.
+#include <cmath>
+
+#include "../cases/trial.hpp"
+
+namespace kreg::test {
+namespace {
+
+void set_infinity(Trial& trial, int64_t channel, int64_t h, int64_t w) {
+  trial.set(KREG_OPERAND_A, [=](At at) { return at[1] == channel && at[2] == h && at[3] == w ? INFINITY : 1; });
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("an Inf stays in its group") {
+    for (const int64_t size : {4, 8, 24, 96}) {
+      const std::string channels = std::to_string(4 * size);
+      const std::string words =
+          "op=conv n=2 groups=4 size=3,3 filter=3 layout=nhwc type=f16,f32 c=" + channels + " k=" + channels;
+      for_each_trial(gpu_rig(), words, [&](Trial& trial) {
+        set_infinity(trial, size, 1, 1);
+        trial.expect([&](At at) { return at[1] / size == 1 ? NAN : 9.0 * static_cast<double>(size); });
+      });
+    }
+  }
+
+  TEST_CASE("an Inf just past a stem's window stays out of it") {
+    for_each_trial(gpu_rig(), "op=conv n=2 c=3 k=64 size=7,13 filter=7 stride=2 layout=nhwc type=f16,f32",
+                   [](Trial& trial) {
+                     set_infinity(trial, 0, 3, 7);
+                     trial.expect([](At at) { return at[3] == 0 ? 147 : NAN; });
+                   });
+  }
+
+  TEST_CASE("an Inf in dy reaches only the pixels under its window") {
+    const char* words = "op=conv pass=dgrad n=2 c=3,64 k=64 size=8,8 filter=3 stride=2 layout=nhwc,nchw";
+    for_each_trial(gpu_rig(), words, [](Trial& trial) {
+      trial.set(KREG_OPERAND_A, [](At at) { return at[2] == 1 && at[3] == 1 ? INFINITY : 0; });
+      trial.expect([](At at) { return at[2] >= 2 && at[2] <= 4 && at[3] >= 2 && at[3] <= 4 ? NAN : 0; });
+    });
+  }
+
+  TEST_CASE("prepared weights give the results of plain ones, at another batch size") {
+    harness::Rig& rig = gpu_rig();
+    const char* words =
+        "op=conv n=3 c=3,32 k=32 size=8,8 filter=3 pass=fprop,dgrad type=f16,s8 out_type=f32 layout=nchw";
+    for_each_trial(rig, words, [&](Trial& trial) {
+      Problem problem = trial.problem();
+      problem.plugin = "conv";
+      problem.n = 64;
+      const Plan preparer = rig.registry.plan(problem, rig.device);
+      const size_t bytes = preparer.candidate().prepared_bytes;
+      REQUIRE(bytes > 0);
+      harness::Block prepared(*rig.machine, harness::Side::device);
+      harness::Block workspace(*rig.machine, harness::Side::device);
+      prepared.reserve(bytes);
+      void* stream = rig.machine->stream();
+      CHECK_THROWS_AS(preparer.prepare_weights(trial.operands.b, {prepared.data(), bytes - 1}, stream), Error);
+      CHECK_THROWS_AS(preparer.prepare_weights(prepared.data(), {prepared.data(), bytes}, stream), Error);
+
+      // Only the middle tap counts, by the channel of the tensor written.
+      const bool forwards = problem.pass == KREG_PASS_FPROP;
+      trial.set(KREG_OPERAND_B,
+                [&](At at) { return at[2] == 1 && at[3] == 1 ? static_cast<double>(at[forwards ? 0 : 1]) : 0; });
+      problem.n = trial.problem().n;
+      problem.w_format = preparer.prepare_weights(trial.operands.b, {prepared.data(), bytes}, stream);
+      trial.set(KREG_OPERAND_B, 0);
+
+      const Plan plan = rig.registry.plan(problem, rig.device);
+      Operands operands = trial.operands;
+      operands.b = prepared.data();
+      rig.stage.poison_outputs();
+      plan.run(operands, {workspace.reserve(plan.workspace_bytes()), plan.workspace_bytes()}, stream);
+      trial.check_output([&](At at) {
+        if (forwards) return static_cast<double>(at[1] * problem.c);
+        return static_cast<double>(at[2] % 7 == 0 || at[3] % 7 == 0 ? 0 : at[1] * problem.k);
+      });
+    });
+  }
+}
+
+}  // namespace
+}  // namespace kreg::test
