@@ -9,9 +9,7 @@ plugin_specs = []
 subdir('common')
 foreach folder : ['reference', 'cpu', 'gemm_simt', 'gemm_tensorop', 'conv', 'dwconv', 'collectives',
                   'vendor/cublas', 'vendor/cudnn', 'vendor/nccl']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
+  subdir(folder)
 endforeach
 
 # ---- Which plugins ----

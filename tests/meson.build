@@ -20,9 +20,7 @@ unittest_args = ['-B', files('support/unittest_main.py')]
 
 foreach folder : ['core', 'harness', 'conformance', 'cases', 'properties', 'fuzz', 'reference', 'common', 'cli',
                   'plugins', 'cpu', 'conv', 'dwconv', 'collectives', 'gen', 'build', 'python']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
+  subdir(folder)
 endforeach
 
 foreach suite : test_suites

@@ -51,6 +51,6 @@ kreg_cli = executable('kreg',
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )
 
-foreach folder : ['workloads']
+foreach folder : ['sets', 'workloads']
   install_subdir('../configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
 endforeach
