@@ -139,7 +139,8 @@ foreach name, spec : plugins
     stem = shard.split()[0]
     host_kernels += static_library(stem, generated[2 + shards.length() + host_kernels.length()],
       dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden',
-      cpp_args: shard.replace(stem, '').split() + ['-ffp-contract=fast'], override_options: ['optimization=2'])
+      cpp_args: shard.replace(stem, '').split() + ['-ffp-contract=fast'],
+      override_options: ['optimization=' + ('address' in get_option('b_sanitize') ? '1' : '2')])
   endforeach
 
   plugin_targets += [generated, shared_library(f'kreg_@name@', spec['sources'], generated[1], images,

@@ -26,7 +26,8 @@ std::vector<KernelInfo> kernels_to_check(const Registry& registry, const Device&
   if (!plugin.empty()) require_plugin(registry, device, plugin);
   std::set<std::string> plugins;
   for (const PluginInfo& info : registry.plugins(&device)) {
-    if (info.name == plugin && !info.skipped.empty()) {
+    // A copy that an earlier one hides is skipped too.
+    if (info.name == plugin && !info.skipped.empty() && !plugins.contains(plugin)) {
       throw Error(KREG_UNSUPPORTED, "plugin " + plugin + " cannot serve: " + info.skipped);
     }
     const bool wanted = plugin.empty() ? !info.on_request && info.name != "reference" : info.name == plugin;

@@ -9,8 +9,14 @@
 #include <cstring>
 #include <utility>
 
+// A sanitizer's checks take minutes to compile once they are multiplied out.
+#ifdef __SANITIZE_ADDRESS__
+#define KREG_ALWAYS_INLINE inline
+#define KREG_UNROLL
+#else
 #define KREG_ALWAYS_INLINE [[gnu::always_inline]] inline
 #define KREG_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace kreg::cpu {
 inline namespace KREG_HOST_LEVEL {
