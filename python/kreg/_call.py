@@ -15,6 +15,8 @@ from kreg._view import TYPES, Shape, View
 Value = bool | int | float | str | Sequence[int]
 Keys = dict[str, Value]
 
+_Settings = tuple[tuple[str, Value], ...]
+
 _CACHED_PLANS = 1024
 
 
@@ -54,13 +56,8 @@ class Operation:
     describe: Callable[[Operands, Keys], Description]
 
 
-class _Prepared(NamedTuple):
-    plan: "_native.Plan"
-    gpu: int | None
-    workspace_bytes: int
-    out_shape: Shape
-    out_strides: Shape
-    out_dtype: Any
+# The plan, its GPU, its workspace's bytes, and the output's shape, strides and dtype. A plain tuple unpacks fastest.
+_Prepared = tuple["_native.Plan", int | None, int, Shape, Shape, Any]
 
 
 def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Array:
@@ -69,33 +66,31 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
     framework = FRAMEWORKS[type(first)]
     export = framework.export
     capsules = [None if array is None else export(array) for array in arrays]
-    values = keys.values()
-    if list in map(type, values):
-        values = {key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()}.values()
+    settings: _Settings = ()
+    if keys:
+        if list in map(type, keys.values()):
+            keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
+        settings = tuple(keys.items())
     plan, gpu, workspace_bytes, shape, strides, dtype = _prepare(
-        operation, framework, _native.layouts(*capsules), tuple(keys), *values
+        operation, framework, _native.layouts(*capsules), settings
     )
 
     if out is None:
         out = framework.empty(first, shape, strides, dtype)
-        capsules[_OUT] = export(out)
+        capsules[_OUT] = framework.export_own(out)
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
-        workspace = export(framework.empty(first, (workspace_bytes,), (1,), framework.module.uint8))
+        workspace = framework.export_own(framework.empty(first, (workspace_bytes,), (1,), framework.module.uint8))
     _native.run(plan, 0 if gpu is None else framework.stream(gpu), workspace, *capsules)
     return out
 
 
 @functools.lru_cache(_CACHED_PLANS)
 def _prepare(
-    operation: Operation,
-    framework: Framework,
-    layouts: tuple[bytes | None, ...],
-    names: tuple[str, ...],
-    *values: Value,
+    operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...], settings: _Settings
 ) -> _Prepared:
-    given = {name.lower(): value for name, value in zip(names, values, strict=True)}
+    given = {name.lower(): value for name, value in settings}
     operands = _decode(operation, framework, layouts)
     description = operation.describe(operands, given)
     settled = description.keys | _numeric_keys(operands, given)
@@ -108,8 +103,13 @@ def _prepare(
     dtype = TYPES[out_type].dtype
     if dtype is None:
         raise TypeError(f"out_type: no array holds {TYPES[out_type].name}")
-    return _Prepared(
-        plan, operands.a.gpu, workspace_bytes, description.out_shape, description.out_strides, framework.dtype(dtype)
+    return (
+        plan,
+        operands.a.gpu,
+        workspace_bytes,
+        description.out_shape,
+        description.out_strides,
+        framework.dtype(dtype),
     )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -22,6 +23,7 @@ class Framework(ABC):
     def __init__(self, module: ModuleType, array_type: type) -> None:
         self.module = module
         self.array_type = array_type
+        self.export_own: Callable[[Any], Capsule] = self.export  # for a result of `empty`, which needs no checks
 
     @abstractmethod
     def export(self, array: Any) -> "Capsule":
@@ -69,7 +71,7 @@ class _Torch(Framework):
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module, module.Tensor)
         # Tensor.__dlpack__ and cuda.current_stream each cost as much as a kernel's launch.
-        self._to_dlpack = module.utils.dlpack.to_dlpack
+        self.export_own = module.utils.dlpack.to_dlpack
         self._raw_stream = getattr(
             module._C, "_cuda_getCurrentRawStream", lambda ordinal: module.cuda.current_stream(ordinal).cuda_stream
         )
@@ -81,10 +83,11 @@ class _Torch(Framework):
             raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
         if array.is_conj() or array.is_neg():
             raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
-        capsule: Capsule = self._to_dlpack(array)
-        return capsule
+        return self.export_own(array)
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        if dtype is beside.dtype:  # PyTorch is slow to parse keywords
+            return beside.new_empty_strided(shape, strides)
         return beside.new_empty_strided(shape, strides, dtype=dtype)
 
     def stream(self, ordinal: int) -> int:
