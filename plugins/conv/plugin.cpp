@@ -18,7 +18,7 @@ struct Conv {
   static constexpr const char* keys =
       "op=conv pass=fprop,dgrad,wgrad type=" KREG_CONV_TYPES " b_type=" KREG_CONV_TYPES " out_type=" KREG_CONV_OUTPUTS
       " c_type=" KREG_CONV_OUTPUTS " bias=none," KREG_REAL_TYPES " acc_type=f16,f32,s32 layout=" KREG_CONV_LAYOUTS
-      " out_layout=" KREG_CONV_LAYOUTS " alpha_imag beta_imag w_format" KREG_KEYS_CONV_SHAPE KREG_KEYS_EPILOGUE;
+      " out_layout=" KREG_CONV_LAYOUTS " align alpha_imag beta_imag w_format" KREG_KEYS_CONV_SHAPE KREG_KEYS_EPILOGUE;
   static constexpr auto kernel_at = generated_kernel_at;
 
   static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
