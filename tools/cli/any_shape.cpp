@@ -98,7 +98,10 @@ KernelNames AnyShape::kernels_for(const Device& device, const KernelNames& kept)
   std::vector<Estimates> by_others;
   for (const Problem& probe : probes_) {
     const Estimates all = estimates_of(registry_.explain(probe, device));
-    Estimates marked = all;
+    // A plugin offers a kernel that cannot win only to a pin. This one leaves the vendor libraries out.
+    Problem pinned = probe;
+    pinned.kernel = "*_sm[0-9]*";
+    Estimates marked = estimates_of(registry_.explain(pinned, device));
     std::erase_if(marked, [&](const auto& entry) { return !permanent_.contains(entry.first); });
     drop_far_slower(marked);
     if (!marked.empty()) {
