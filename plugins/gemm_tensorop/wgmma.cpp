@@ -21,13 +21,19 @@ WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) 
   return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
 }
 
-// A tall tile that is half empty does not win, nor a small one where large ones fill several long waves.
+// These do not win: a tall tile that is half empty, one row of wide tiles for under a quarter of the processors, and a
+// small tile where large ones fill several long waves.
 bool is_promising(const Tile& tile, const OutputShape& output, int64_t depth, const kreg_device& device) {
   constexpr int64_t large_side = 128;
   if (tile.m > WgmmaConfig::atom_rows && output.rows * 2 <= tile.m) return false;
-  const bool is_large_product =
-      depth >= int64_t{8} * tile.k && std::min(output.rows, output.columns) >= 4 * large_side &&
-      output.rows * output.columns * output.batches() >= 4 * large_side * large_side * device.processors;
+  const int64_t elements = output.rows * output.columns * output.batches();
+  if (tile.m > WgmmaConfig::atom_rows && tile.n > large_side && output.rows <= tile.m &&
+      elements * 4 < int64_t{tile.m} * tile.n * device.processors) {
+    return false;
+  }
+  const bool is_large_product = depth >= int64_t{8} * tile.k &&
+                                std::min(output.rows, output.columns) >= 4 * large_side &&
+                                elements >= 4 * large_side * large_side * device.processors;
   return !is_large_product || std::min(tile.m, tile.n) >= large_side;
 }
 

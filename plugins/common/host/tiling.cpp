@@ -7,6 +7,16 @@
 
 namespace kreg {
 
+namespace {
+
+double bus_us(const kreg_problem& problem, const OutputShape& output, const kreg_device& device,
+              const Tiling::Load& load) {
+  const int64_t output_bytes = bytes_of(part_type(problem.out_type), output.rows * output.columns * output.batches());
+  return (load.operand_bytes + static_cast<double>(output_bytes)) / memory_bytes_per_us(device);
+}
+
+}  // namespace
+
 Tiling::Tiling(const Block& block, const kreg_problem& problem, const OutputShape& output, const kreg_device& device,
                const Load& load)
     : problem_(problem),
@@ -18,6 +28,7 @@ Tiling::Tiling(const Block& block, const kreg_problem& problem, const OutputShap
       tiles_(tile_rows_ * tile_columns_ * output.batches()),
       blocks_per_processor_(block.per_processor),
       store_(store_mode(problem, output, block.fast_path)),
+      memory_us_(bus_us(problem, output, device, load)),
       block_(block) {}
 
 void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const {
@@ -32,7 +43,7 @@ void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double e
   for (const Variant& variant : variants) {
     if (turns(variant) > max_blocks / block_.finishing_warps) continue;
     WorkspaceLayout whole = layout;
-    (void)output_workspace(variant, whole);
+    if (variant.slices > 1 || problem_.column_sums) (void)output_workspace(variant, whole);
     offers.add(make_candidate(kernel, device_, variant.number(), launch_shape(variant), whole,
                               earlier_us + estimated_us(variant)));
   }
@@ -72,12 +83,6 @@ int64_t Tiling::most_slices() const {
 
 SplitMode Tiling::asked_split_mode() const {
   return problem_.split_mode == KREG_SPLIT_SERIAL ? SplitMode::serial : SplitMode::parallel;
-}
-
-double Tiling::memory_us() const {
-  const int64_t output_bytes =
-      bytes_of(part_type(problem_.out_type), output_.rows * output_.columns * output_.batches());
-  return (load_.operand_bytes + static_cast<double>(output_bytes)) / memory_bytes_per_us(device_);
 }
 
 OutputWorkspace Tiling::output_workspace(const Variant& variant, WorkspaceLayout& layout) const {

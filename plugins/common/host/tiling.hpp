@@ -59,7 +59,7 @@ class Tiling {
   [[nodiscard]] int64_t most_slices() const;
   [[nodiscard]] SplitMode asked_split_mode() const;
   // Of the operands and the output, once.
-  [[nodiscard]] double memory_us() const;
+  [[nodiscard]] double memory_us() const { return memory_us_; }
 
   const kreg_problem& problem_;
   const OutputShape& output_;
@@ -72,6 +72,7 @@ class Tiling {
  private:
   [[nodiscard]] OutputWorkspace output_workspace(const Variant& variant, WorkspaceLayout& layout) const;
 
+  double memory_us_;
   Block block_;
 };
 

@@ -65,6 +65,12 @@ LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
 }
 
 void PortableTiling::add_variants(Variants& variants) const {
+  // Widening narrow types is a fallback where tensor cores take them all, and not worth more planning time.
+  constexpr int first_arch_with_bf16 = 80;
+  const bool widens = config_.instruction == Instruction::fma && kreg_type_bits(config_.a_type) <= 16;
+  if (widens && device_.arch >= first_arch_with_bf16 && problem_.kernel == nullptr && problem_.plugin == nullptr)
+    return;
+
   const int64_t most = most_slices();
   if (most > 1) variants.add({static_cast<int>(most), asked_split_mode()});
   if (most > 3) variants.add({static_cast<int>(most / 2), asked_split_mode()});
@@ -102,7 +108,9 @@ double PortableTiling::estimated_us(const Variant& variant) const {
   const int64_t full_waves = blocks / blocks_per_processor_;
   const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, variant) +
                         processor_cycles(blocks % blocks_per_processor_, variant);
-  return 1.5 + overlapped(cycles / device_.clock_mhz, memory_us()) +
+  // A block loads nothing while it finishes its tile, so the bus is never as full as under a persistent kernel.
+  constexpr double bus_slowdown = 1.25;
+  return 1.5 + overlapped(cycles / device_.clock_mhz, bus_slowdown * memory_us()) +
          output_stage_us(problem_, output_, variant, device_);
 }
 

@@ -23,22 +23,24 @@ bool WgmmaTiling::fits_cluster(int64_t slices) const {
 // Every candidate costs planning time, so only a pinned kernel offers those that are unlikely to win.
 void WgmmaTiling::add_variants(Variants& variants) const {
   const bool pinned = problem_.kernel != nullptr;
-  const bool half_empty = output_.rows * 2 <= config_.tile.m;
-  if (pinned || (tiles_ * 2 > device_.processors && !half_empty)) {
+  constexpr int64_t paired_rows = 512;  // with fewer, memory is the limit and not L2
+  if (pinned || (tiles_ * 2 > device_.processors && output_.rows * output_.batches() >= paired_rows)) {
     if (tile_rows_ > 1) variants.add({.pairing = Pairing::share_b});
     if (tile_columns_ > 1 && load_.may_share_a) variants.add({.pairing = Pairing::share_a});
   }
 
-  // Splitting pays while it puts more processors to work, in one wave.
+  // Splitting pays while it puts more processors to work, in one wave. Fewer slices than fit can win only if they keep
+  // most processors busy, or if the slices are short.
+  constexpr int short_slice_steps = 8;
   const int64_t most = most_slices();
-  const int wanted = pinned ? max_cluster : half_empty ? 2 : 3;
-  int clusters = 0;
+  int last_offered = 0;
   for (const int slices : {8, 6, 4, 3, 2}) {
     const Variant clustered{slices, SplitMode::cluster};
-    if (slices > most || clusters == wanted || !fits_cluster(slices) || turns(clustered) > resident_blocks(clustered))
-      continue;
+    if (slices > most || !fits_cluster(slices) || tiles_ * slices > resident_blocks(clustered)) continue;
+    const bool busy = tiles_ * slices * 4 >= int64_t{device_.processors} * 3;
+    if (!pinned && last_offered > 0 && !busy && load_.steps >= int64_t{short_slice_steps} * last_offered) break;
     variants.add(clustered);
-    ++clusters;
+    last_offered = slices;
   }
   if (most > (pinned ? 2 : max_cluster)) variants.add({static_cast<int>(most), asked_split_mode()});
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
