@@ -48,6 +48,7 @@ void Trial::for_each_plan(const std::function<void(const Plan&, Workspace)>& bod
   constexpr size_t large_output = size_t{1} << 20;  // too slow to judge for every kernel
   size_t plans = 0;
   for (const PluginInfo& plugin : rig_.registry.plugins(&rig_.device)) {
+    if (problem_.plugin != nullptr && plugin.name != problem_.plugin) continue;
     Problem pinned = problem_;
     pinned.plugin = plugin.name.c_str();
     const bool all = !plugin.on_request && rig_.stage[KREG_OPERAND_OUT].tensor.count() < large_output;

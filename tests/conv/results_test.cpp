@@ -1,4 +1,4 @@
-// What seeded, finite data cannot show.
+// What seeded, finite data cannot show. cuDNN lets an Inf spread further, so these pin the plugin.
 #include <cmath>
 
 #include "../cases/trial.hpp"
@@ -15,7 +15,8 @@ TEST_SUITE("gpu") {
     for (const int64_t size : {4, 8, 24, 96}) {
       const std::string channels = std::to_string(4 * size);
       const std::string words =
-          "op=conv n=2 groups=4 size=3,3 filter=3 layout=nhwc type=f16,f32 c=" + channels + " k=" + channels;
+          "op=conv plugin=conv n=2 groups=4 size=3,3 filter=3 layout=nhwc type=f16,f32 c=" + channels +
+          " k=" + channels;
       for_each_trial(gpu_rig(), words, [&](Trial& trial) {
         set_infinity(trial, size, 1, 1);
         trial.expect([&](At at) { return at[1] / size == 1 ? NAN : 9.0 * static_cast<double>(size); });
@@ -24,7 +25,7 @@ TEST_SUITE("gpu") {
   }
 
   TEST_CASE("an Inf just past a stem's window stays out of it") {
-    for_each_trial(gpu_rig(), "op=conv n=2 c=3 k=64 size=7,13 filter=7 stride=2 layout=nhwc type=f16,f32",
+    for_each_trial(gpu_rig(), "op=conv plugin=conv n=2 c=3 k=64 size=7,13 filter=7 stride=2 layout=nhwc type=f16,f32",
                    [](Trial& trial) {
                      set_infinity(trial, 0, 3, 7);
                      trial.expect([](At at) { return at[3] == 0 ? 147 : NAN; });
@@ -32,7 +33,7 @@ TEST_SUITE("gpu") {
   }
 
   TEST_CASE("an Inf in dy reaches only the pixels under its window") {
-    const char* words = "op=conv pass=dgrad n=2 c=3,64 k=64 size=8,8 filter=3 stride=2 layout=nhwc,nchw";
+    const char* words = "op=conv plugin=conv pass=dgrad n=2 c=3,64 k=64 size=8,8 filter=3 stride=2 layout=nhwc,nchw";
     for_each_trial(gpu_rig(), words, [](Trial& trial) {
       trial.set(KREG_OPERAND_A, [](At at) { return at[2] == 1 && at[3] == 1 ? INFINITY : 0; });
       trial.expect([](At at) { return at[2] >= 2 && at[2] <= 4 && at[3] >= 2 && at[3] <= 4 ? NAN : 0; });
