@@ -66,7 +66,9 @@ class Teams {
                          static_cast<double>(bytes_of(config_.type, product_.depth));
     const int64_t trips = ceil_div(useful_members(slice_depth(variant.slices)), team_size(variant.slices));
     const bool short_pieces = !config_.k_major && variant.slices == 1 && filling_slices() > 1;
-    const double memory_us = bytes / memory_bytes_per_us(device_) * (!by_units_ ? 1.3 : short_pieces ? 1.15 : 0.95);
+    const bool widens = kreg_type_bits(config_.type) == 16;
+    const double slowdown = !by_units_ ? 1.3 : widens ? 1.2 : short_pieces ? 1.15 : 0.95;
+    const double memory_us = bytes / memory_bytes_per_us(device_) * slowdown;
     return 2 + overlapped(memory_us, round_trip_us * static_cast<double>(trips)) +
            output_stage_us(problem_, product_.output, variant, device_);
   }
