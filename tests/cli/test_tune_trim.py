@@ -66,7 +66,8 @@ class Trimming(FileTest):
     def test_other_sizes_still_run(self) -> None:
         self.trim(LAYER)
         kept = read_kernel_set(self.output).lists[90]
-        for row in self.rows(f"explain {LAYER} m=1,33,100000 n=4096,5 k=4096,3 --device sm_90"):
+        # A kernel that cannot win in this build is offered only to a pin.
+        for row in self.rows(f"explain {LAYER} m=1,33,100000 n=4096,5 k=4096,3 kernel=*_sm90_* --device sm_90"):
             offered = {verdict.get("kernel") for verdict in row["candidates"] + row["declined"]}
             self.assertTrue(kept & offered, row["problem"])
 
