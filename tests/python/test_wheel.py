@@ -15,7 +15,8 @@ SOURCE_ROOT = Path(__file__).resolve().parents[2]
 
 
 def run(*command: str | Path) -> str:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("KREG_", "PYTHON"))}
+    leads_to_the_build = ("KREG_", "PYTHON", "LD_LIBRARY_PATH")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(leads_to_the_build)}
     return subprocess.check_output(command, cwd="/", env=environment, text=True)
 
 
