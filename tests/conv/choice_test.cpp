@@ -30,8 +30,10 @@ void check_choice(const std::string& words, const char* arch, std::string_view p
 TEST_CASE("narrow products go to the patch kernel, and wide ones to wgmma") {
   for (const char* arch : {"sm_75", "sm_86", "sm_90"}) {
     check_choice("n=64 c=256 k=256 groups=32 size=28,28 filter=3 pad=1 layout=nhwc", arch, "_patch");
-    check_choice("n=64 c=3 k=64 size=224,224 filter=7 stride=2 pad=3 layout=nhwc pass=dgrad", arch, "_patch");
   }
+  const std::string stem_dgrad = "n=64 c=3 k=64 size=224,224 filter=7 stride=2 pad=3 layout=nhwc pass=dgrad";
+  for (const char* arch : {"sm_86", "sm_90"}) check_choice(stem_dgrad, arch, "_patch");
+  check_choice(stem_dgrad, "sm_75", "_st");  // its patch takes 77 KB, over that architecture's 64
   for (const std::string pass : {"fprop", "dgrad", "wgrad"}) {
     check_choice("n=64 c=256 k=256 size=14,14 filter=3 pad=1 layout=nhwc pass=" + pass, "sm_90", "_wgmma_f16_" + pass);
   }
