@@ -43,9 +43,10 @@ void CpuRank::make_id(kreg_communicator_id& id) { make_handover_id(id); }
 
 CpuRank::CpuRank(const kreg_membership& membership) : board_(membership), transport_(membership.options->transport) {
   const Geometry geometry{.ranks = board_.ranks(), .lanes = 1, .packets = packets, .slot_bytes = slot_bytes};
-  board_.on_behalf_of_all([&] { windows_ = board_.map_arena(geometry.ranks * geometry.window_bytes()); });
+  const size_t window_stride = round_up(geometry.window_bytes(), alignof(Control));
+  board_.on_behalf_of_all([&] { windows_ = board_.map_arena(geometry.ranks * window_stride); });
   for (int peer = 0; peer < geometry.ranks; ++peer) {
-    member_.windows[peer] = windows_.get() + peer * geometry.window_bytes();
+    member_.windows[peer] = windows_.get() + peer * window_stride;
   }
   member_.state = &state_;
   member_.alarm = reinterpret_cast<Alarm*>(board_.mapping().get());
