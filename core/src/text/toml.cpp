@@ -2,6 +2,10 @@
 #define TOML_IMPLEMENTATION
 #define TOML_ENABLE_FORMATTERS 0
 #define TOML_MAX_NESTED_VALUES 32
+// toml++ asserts things that bad input makes false, as in the header "[>", and reports them well if it goes on. With
+// NDEBUG it would assume them instead.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <toml++/toml.h>
 
 #include <algorithm>
