@@ -16,15 +16,6 @@ struct kreg_plan : Plan {
   using Plan::Plan;
 };
 
-namespace {
-
-template <class Struct>
-void set_defaults(Struct* target, size_t struct_size) {
-  if (target != nullptr && struct_size >= sizeof(size_t)) write_struct(Struct{}, target, struct_size);
-}
-
-}  // namespace
-
 const char* kreg_last_error(void) { return last_error(); }
 const char* kreg_version(void) { return KREG_VERSION; }
 
@@ -38,7 +29,7 @@ kreg_status kreg_problem_resolve(const kreg_problem* problem, kreg_problem* reso
   });
 }
 
-kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t capacity, size_t* length) {
+kreg_status kreg_problem_to_words(const kreg_problem* problem, char* words, size_t capacity, size_t* length) {
   return guarded([&] {
     const std::string text = format_problem(resolve(read_struct(problem, "problem")));
     if (capacity != 0) std::snprintf(&required(words, "words"), capacity, "%s", text.c_str());
@@ -46,7 +37,7 @@ kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t
   });
 }
 
-kreg_status kreg_problem_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes) {
+kreg_status kreg_problem_operand_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes) {
   return guarded([&] {
     const auto index = static_cast<size_t>(operand);
     if (index >= operand_count) fail(KREG_INVALID, "operand: ", static_cast<int>(operand), " is not a kreg_operand");
@@ -79,10 +70,10 @@ kreg_status kreg_device_find(const char* name, kreg_device* device) {
   });
 }
 
-kreg_status kreg_registry_open(const kreg_options* options, kreg_registry** registry) {
+kreg_status kreg_registry_open(const kreg_registry_options* options, kreg_registry** registry) {
   return guarded([&] {
     kreg_registry*& result = cleared(registry, "registry");
-    result = new kreg_registry(options != nullptr ? read_struct(options, "options") : kreg_options{});
+    result = new kreg_registry(options != nullptr ? read_struct(options, "options") : kreg_registry_options{});
   });
 }
 
@@ -129,8 +120,8 @@ kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_kernel_vis
   });
 }
 
-kreg_status kreg_explain(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
-                         kreg_verdict_visitor* visit, void* context) {
+kreg_status kreg_registry_explain(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                                  kreg_verdict_visitor* visit, void* context) {
   return guarded([&] {
     const Request request(read_struct(problem, "problem"));
     explain(required(registry, "registry"), request, read_device(device), visit, context);
@@ -167,8 +158,8 @@ kreg_status kreg_plan_prepare_weights(const kreg_plan* plan, const void* weights
   return guarded([&] { required(plan, "plan").prepare_weights(weights, {prepared, prepared_bytes}, stream); });
 }
 
-kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
-                     const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream) {
+kreg_status kreg_registry_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                              const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream) {
   return guarded([&] {
     kreg_registry& self = required(registry, "registry");
     self.cache.run(self, read_struct(problem, "problem"), read_device(device), read_struct(operands, "operands"),

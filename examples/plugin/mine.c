@@ -59,7 +59,7 @@ static kreg_status run(const void* state, const kreg_operands* operands, void* w
 }
 
 const kreg_plugin* kreg_plugin_entry(const kreg_host* host) {
-  static const kreg_compute compute = {
+  static const kreg_compute_interface compute = {
       .struct_size = sizeof compute, .kernel_at = kernel_at, .offer = offer, .plan = plan, .run = run, .destroy = free};
   static const kreg_plugin plugin = {.struct_size = sizeof plugin,
                                      .abi = KREG_PLUGIN_ABI,

@@ -159,7 +159,7 @@ class GemvPlan final : public Plan {
 
 void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
   if (product.a.rows != 1 || !product.a.plain() || !product.b.plain() || problem.column_sums) return;
-  const bool may_split = problem.split_mode == KREG_SPLIT_PARALLEL;
+  const bool may_split = problem.split_mode == KREG_SPLIT_MODE_PARALLEL;
   if (problem.split_k > 1 && !may_split) return;
 
   for (const Row<GemvConfig>& row : gemv_rows) {

@@ -54,7 +54,7 @@ TEST_CASE("bad arguments make no communicator") {
   check_fails([&] { Communicator::make_id(registry, cpu, "absent"); }, KREG_UNSUPPORTED, {"no plugin named absent"});
   check_fails([&] { Communicator::make_id(registry, Device::find("sm_90")); }, KREG_NO_DEVICE, {"description"});
 
-  CHECK(kreg_communicator_id_create(registry.handle(), &cpu, nullptr, nullptr) == KREG_INVALID);
+  CHECK(kreg_communicator_make_id(registry.handle(), &cpu, nullptr, nullptr) == KREG_INVALID);
   CHECK(kreg_communicator_create(registry.handle(), &id, 0, 1, &cpu, nullptr, nullptr) == KREG_INVALID);
   CHECK(kreg_communicator_status(nullptr) == KREG_INVALID);
   CHECK(kreg_communicate(nullptr, 1) == KREG_INVALID);

@@ -1,4 +1,6 @@
 // Hosts and plugins of other releases, and careless ones.
+#include <kreg/communicator.h>
+
 #include <cstring>
 
 #include "sandbox.hpp"
@@ -40,14 +42,25 @@ TEST_CASE("a newer host's struct is accepted until it uses a newer field") {
   CHECK_HOLDS(failure([&] { to_words(newer.known); }), "a field of a release newer than");
 }
 
+TEST_CASE("a C host gets a call's defaults, which are not zeros") {
+  kreg_call call;
+  std::memset(static_cast<void*>(&call), 0x55, sizeof call);
+  kreg_call_init(&call, sizeof call);
+  CHECK(call.struct_size == sizeof call);
+  CHECK(call.op == KREG_OP_ALL_REDUCE);
+  CHECK(call.to == KREG_NO_RANK);
+  CHECK(call.from == KREG_NO_RANK);
+  CHECK(call.stream == nullptr);
+}
+
 TEST_CASE("an older plugin's structs may end early") {
   const Sandbox sandbox;
   Script& script = sandbox.add_plugin("older");
-  script.compute_size = offsetof(kreg_compute, describe);
+  script.compute_size = offsetof(kreg_compute_interface, describe);
   script.candidates[0].struct_size = offsetof(kreg_candidate, blocks);
   script.candidates[0].blocks = 77;
   const Verdict verdict = sandbox.open().explain({.m = 1, .n = 1, .k = 1}, Device::cpu()).verdicts.at(0);
-  CHECK(verdict.variant.empty());
+  CHECK(verdict.variant_words.empty());
   CHECK(verdict.candidate->struct_size == sizeof(kreg_candidate));
   CHECK(verdict.candidate->blocks == 0);
 }
@@ -62,9 +75,9 @@ TEST_CASE("null pointers and unset sizes are errors, not crashes") {
   CHECK(kreg_plan_create(registry.handle(), nullptr, &cpu, &plan) == KREG_INVALID);
   CHECK(kreg_plan_create(registry.handle(), &gemm, nullptr, &plan) == KREG_INVALID);
   CHECK(kreg_plan_create(registry.handle(), &gemm, &cpu, nullptr) == KREG_INVALID);
-  CHECK(kreg_run(registry.handle(), &gemm, &cpu, nullptr, nullptr, 0, nullptr) == KREG_INVALID);
+  CHECK(kreg_registry_run(registry.handle(), &gemm, &cpu, nullptr, nullptr, 0, nullptr) == KREG_INVALID);
   CHECK(kreg_registry_visit_kernels(registry.handle(), nullptr, nullptr) == KREG_INVALID);
-  CHECK(kreg_problem_bytes(&gemm, static_cast<kreg_operand>(9), &bytes) == KREG_INVALID);
+  CHECK(kreg_problem_operand_bytes(&gemm, static_cast<kreg_operand>(9), &bytes) == KREG_INVALID);
   CHECK(kreg_workload_at(nullptr, 0) == nullptr);
   CHECK_HOLDS(failure([] { resolve({.struct_size = 0}); }), "problem: struct_size is 0");
   CHECK_HOLDS(failure([&] { static_cast<void>(registry.plan(gemm, {.processors = 0})); }), "describes no device");

@@ -84,7 +84,7 @@ TEST_CASE("explain lists the candidates in order, then what was declined, and pl
   CHECK(explanation.status == KREG_OK);
   const std::vector<Verdict>& verdicts = explanation.verdicts;
   REQUIRE(verdicts.size() >= 4);
-  CHECK(verdicts[0].variant == "split 7");
+  CHECK(verdicts[0].variant_words == "split 7");
   CHECK(std::string(verdicts[1].candidate->kernel) == "second");
   CHECK(verdicts[1].declined.empty());
   CHECK_HOLDS(verdicts[2].declined, "needs 64 bytes");

@@ -82,8 +82,8 @@ TEST_CASE("a broken plugin is skipped with its reason, and the rest serve") {
     reason = "do not declare type";
   }
   SUBCASE("a function missing") {
-    sandbox.add_plugin("bad").compute_size = offsetof(kreg_compute, destroy);
-    reason = "a function of kreg_compute";
+    sandbox.add_plugin("bad").compute_size = offsetof(kreg_compute_interface, destroy);
+    reason = "a function of kreg_compute_interface";
   }
   SUBCASE("a misspelt manifest") {
     sandbox.add_manifest("bad", "operation = ['gemm']");

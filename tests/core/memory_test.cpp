@@ -20,7 +20,7 @@ struct Host {
     check(kreg_tuning_store((sandbox.folder() / "files/tuning.toml").c_str(), &winner));
   }
 
-  [[nodiscard]] kreg_options options() const { return {.config = config.c_str(), .record = record.c_str()}; }
+  [[nodiscard]] kreg_registry_options options() const { return {.config = config.c_str(), .record = record.c_str()}; }
 
   Sandbox sandbox;
   Script& script = sandbox.add_plugin("fake");
@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(Host, "a thousand registries leave nothing behind") {
 }
 
 TEST_CASE_FIXTURE(Host, "a registry that opens in spite of a failed allocation is whole") {
-  const kreg_options given = options();
+  const kreg_registry_options given = options();
   kreg_registry* handle = nullptr;
   starve([&] { return kreg_registry_open(&given, &handle); },
          [&] {
@@ -103,14 +103,15 @@ TEST_CASE_FIXTURE(Host, "a workload that opens in spite of a failed allocation i
 TEST_CASE_FIXTURE(Host, "a registry stays usable after any allocation of a run fails") {
   Registry registry = Registry::open({}, options());
   kreg_status status = KREG_OK;
-  starve([&] { return status = kreg_run(registry.handle(), &small_gemm, &cpu, &operands, nullptr, 0, nullptr); },
-         [&] {
-           CHECK(script.runs.exchange(0) == (status == KREG_OK ? 1 : 0));
-           registry.gemm(small_gemm, cpu, operands);
-           CHECK(script.runs.exchange(0) == 1);
-           registry = Registry::open({}, options());
-           CHECK(script.live_plans == 0);
-         });
+  starve(
+      [&] { return status = kreg_registry_run(registry.handle(), &small_gemm, &cpu, &operands, nullptr, 0, nullptr); },
+      [&] {
+        CHECK(script.runs.exchange(0) == (status == KREG_OK ? 1 : 0));
+        registry.gemm(small_gemm, cpu, operands);
+        CHECK(script.runs.exchange(0) == 1);
+        registry = Registry::open({}, options());
+        CHECK(script.live_plans == 0);
+      });
   CHECK(Workload::open({record}).size() == 1);
 }
 

@@ -58,7 +58,7 @@ Script& Sandbox::add_plugin(const std::string& name, const std::string& rest) co
   return script;
 }
 
-Registry Sandbox::open(const kreg_options& options) const {
+Registry Sandbox::open(const kreg_registry_options& options) const {
   const fs::path own = Registry::open().paths().back();
   std::error_code absent;
   for (const fs::path& path : fs::directory_iterator(own, absent)) {

@@ -35,7 +35,7 @@ class Sandbox {
   Script& add_plugin(const std::string& name, const std::string& rest = gemm_on_cpu) const;
 
   // A registry in which the build's own plugins are hidden.
-  [[nodiscard]] Registry open(const kreg_options& options = {}) const;
+  [[nodiscard]] Registry open(const kreg_registry_options& options = {}) const;
 
  private:
   std::filesystem::path folder_;

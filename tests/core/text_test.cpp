@@ -53,7 +53,7 @@ TEST_CASE("words are cut as snprintf cuts") {
   const Problem gemm{.m = 1, .n = 2, .k = 3};
   char text[6] = "?????";
   size_t length = 0;
-  REQUIRE(kreg_problem_format(&gemm, text, 5, &length) == KREG_OK);
+  REQUIRE(kreg_problem_to_words(&gemm, text, 5, &length) == KREG_OK);
   CHECK(std::string(text) == "op=g");
   CHECK(length == std::strlen("op=gemm type=f16 m=1 n=2 k=3"));
 }

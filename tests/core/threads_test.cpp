@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Echo, "threads plan, explain and run at once, and fail apart")
       if (registry.explain(own, cpu).status != KREG_OK || registry.plugins().size() < 2) ++wrong;
 
       const Problem bad{.m = -2 - thread};
-      if (kreg_explain(registry.handle(), &bad, &cpu, nullptr, nullptr) != KREG_INVALID) ++wrong;
+      if (kreg_registry_explain(registry.handle(), &bad, &cpu, nullptr, nullptr) != KREG_INVALID) ++wrong;
       if (!std::string_view(kreg_last_error()).ends_with(std::to_string(bad.m))) ++wrong;
     }
   });

@@ -178,7 +178,7 @@ class Drawing {
     if (p.type == KREG_TYPE_B1) p.bit_op = dice_.pick({KREG_BIT_OP_XOR, KREG_BIT_OP_AND});
     if (dice_.one_in(deep ? 2 : 10)) {
       p.split_k = dice_.between(1, 7);
-      p.split_mode = dice_.pick({KREG_SPLIT_PARALLEL, KREG_SPLIT_SERIAL});
+      p.split_mode = dice_.pick({KREG_SPLIT_MODE_PARALLEL, KREG_SPLIT_MODE_SERIAL});
     }
     if (dice_.one_in(3)) return;
 

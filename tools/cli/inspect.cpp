@@ -12,7 +12,7 @@ Json verdict_json(const Verdict& verdict) {
   if (const auto& candidate = verdict.candidate) {
     json.text("kernel", candidate->kernel)
         .integer("variant", candidate->variant)
-        .text("variant_words", verdict.variant);
+        .text("variant_words", verdict.variant_words);
     json.number("estimated_us", candidate->estimated_us).integer("workspace_bytes", candidate->workspace_bytes);
     json.integer("blocks", candidate->blocks).integer("threads", candidate->threads);
     json.integer("shared_bytes", candidate->shared_bytes).boolean("built", candidate->built != 0);

@@ -50,7 +50,7 @@ class Runner {
  private:
   // As a host that plans each problem once.
   void record_if_asked() const {
-    kreg_options recording = registry_options(options_);
+    kreg_registry_options recording = registry_options(options_);
     recording.record = std::getenv("KREG_RECORD");
     if (recording.record == nullptr) return;
     const Registry registry = Registry::open(options_.paths, recording);

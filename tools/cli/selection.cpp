@@ -53,7 +53,7 @@ int Selection::label_width() const {
   return static_cast<int>(std::min<size_t>(width, 56));
 }
 
-kreg_options registry_options(const Options& options) {
+kreg_registry_options registry_options(const Options& options) {
   const auto if_given = [](const std::string& path) { return path.empty() ? nullptr : path.c_str(); };
   return {.config = if_given(options.config), .tuning = if_given(options.tuning), .record = ""};
 }
@@ -80,7 +80,7 @@ const char* name_of(Status status) {
 
 harness::KernelName name_in(const Verdict& verdict) {
   if (!verdict.candidate) return {verdict.plugin, "", 0, ""};
-  return {verdict.plugin, verdict.candidate->kernel, verdict.candidate->variant, verdict.variant};
+  return {verdict.plugin, verdict.candidate->kernel, verdict.candidate->variant, verdict.variant_words};
 }
 
 std::string describe(const harness::KernelName& name) {

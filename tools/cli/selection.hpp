@@ -31,7 +31,7 @@ class Selection {
 };
 
 // What --config and --tuning say. The harness's own plans are never recorded.
-kreg_options registry_options(const Options& options);
+kreg_registry_options registry_options(const Options& options);
 Registry open_registry(const Options& options);
 
 Device find_device(const Options& options);

@@ -11,7 +11,7 @@ namespace kreg::cli {
 namespace {
 
 Registry open_untrimmed(const Options& options) {
-  kreg_options untrimmed = registry_options(options);
+  kreg_registry_options untrimmed = registry_options(options);
   untrimmed.untrimmed = 1;
   return Registry::open(options.paths, untrimmed);
 }

@@ -25,7 +25,7 @@ Options against_untuned(Options options) {
 
 // A host's config may name the very file that is yet to be written.
 Registry open_untuned(const Options& options) {
-  kreg_options untuned = registry_options(options);
+  kreg_registry_options untuned = registry_options(options);
   untuned.tuning = "";
   return Registry::open(options.paths, untuned);
 }

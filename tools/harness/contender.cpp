@@ -6,7 +6,7 @@ namespace {
 Contender enter(const Registry& registry, Problem problem, const Device& device, const Verdict& verdict, bool chosen) {
   const kreg_candidate& candidate = verdict.candidate.value();
   Contender contender;
-  contender.name = {verdict.plugin, candidate.kernel, candidate.variant, verdict.variant};
+  contender.name = {verdict.plugin, candidate.kernel, candidate.variant, verdict.variant_words};
   contender.estimated_us = candidate.estimated_us;
   contender.chosen = chosen;
   if (!chosen) {

@@ -1,5 +1,5 @@
-/* The C API for collectives. A kreg_communicator is one rank's handle. One thread at a time may use it, but any thread
-   may ask for its status or abort it. */
+/* The C API for collectives. The rules at the top of kreg.h hold, but for one: a communicator's calls and registrations
+   must come from one thread at a time. Any thread may use its getters, ask for its status or abort it. */
 #ifndef KREG_COMMUNICATOR_H
 #define KREG_COMMUNICATOR_H
 
@@ -11,16 +11,18 @@ extern "C" {
 
 /* ---- Making a communicator ---- */
 
+/* One rank's handle. */
 typedef struct kreg_communicator kreg_communicator;
 
-/* Plain bytes, which one process makes and hands to every rank. An id serves for one communicator. */
+/* Plain bytes, which one process makes and hands to every rank. An id serves for one communicator, and is not
+   released. Its size never changes. */
 typedef struct kreg_communicator_id {
   char plugin[32];
   unsigned char data[224];
 } kreg_communicator_id;
 
 typedef enum kreg_transport KREG_INT32 {
-  KREG_TRANSPORT_AUTO,
+  KREG_TRANSPORT_AUTO,   /* the most direct way that the ranks allow */
   KREG_TRANSPORT_STAGED, /* stage unregistered buffers, as between processes */
   KREG_TRANSPORT_HOST    /* exchange through host memory, as between GPUs without peer access */
 } kreg_transport;
@@ -31,9 +33,9 @@ typedef struct kreg_communicator_options {
   kreg_transport transport KREG_DEFAULT(KREG_TRANSPORT_AUTO);
 } kreg_communicator_options;
 
-/* Binds the provider: `plugin`, or if that is null, the first that serves the device unasked. */
-KREG_API kreg_status kreg_communicator_id_create(kreg_registry* registry, const kreg_device* device, const char* plugin,
-                                                 kreg_communicator_id* id);
+/* Fills `id`, which binds the provider: `plugin`, or if that is null, the first that serves the device unasked. */
+KREG_API kreg_status kreg_communicator_make_id(kreg_registry* registry, const kreg_device* device, const char* plugin,
+                                               kreg_communicator_id* id);
 
 /* Returns once all `size` ranks have joined and loaded their kernels. `options` may be null. A communicator outlives
    its registry. */
@@ -42,7 +44,8 @@ KREG_API kreg_status kreg_communicator_create(kreg_registry* registry, const kre
                                               const kreg_communicator_options* options,
                                               kreg_communicator** communicator);
 
-/* Makes every rank from one thread: rank i on `*devices[i]`, in that GPU's primary context. */
+/* Makes every rank from one thread: rank i on `*devices[i]`, in that GPU's primary context. `communicators` gets
+   `size` handles, each to be destroyed on its own, or all nulls. `options` may be null. */
 KREG_API kreg_status kreg_communicator_create_all(kreg_registry* registry, const kreg_communicator_id* id, int32_t size,
                                                   const kreg_device* const* devices,
                                                   const kreg_communicator_options* options,
@@ -51,6 +54,8 @@ KREG_API kreg_status kreg_communicator_create_all(kreg_registry* registry, const
 /* Waits for the calls that this rank has enqueued. Graphs that hold its calls must be destroyed first. */
 KREG_API void kreg_communicator_destroy(kreg_communicator* communicator);
 
+/* What it was made with. The size is a problem's `ranks`, and the plugin's name is static data. A null handle's rank is
+   KREG_NO_RANK. */
 KREG_API int32_t kreg_communicator_rank(const kreg_communicator* communicator);
 KREG_API int32_t kreg_communicator_size(const kreg_communicator* communicator);
 KREG_API const char* kreg_communicator_plugin(const kreg_communicator* communicator);
@@ -68,9 +73,9 @@ KREG_API void kreg_communicator_abort(kreg_communicator* communicator);
 
 /* Lets peers reach a range of memory directly, which spares calls on it the staging copy. Every rank makes the same
    series of these two calls, each for a range of its own. They wait for peers only if some rank is in another process.
- */
-KREG_API kreg_status kreg_communicator_register(kreg_communicator* communicator, void* buffer, size_t bytes);
-KREG_API kreg_status kreg_communicator_deregister(kreg_communicator* communicator, void* buffer);
+   The memory stays the caller's, who deregisters it before freeing it. */
+KREG_API kreg_status kreg_communicator_register_buffer(kreg_communicator* communicator, void* buffer, size_t bytes);
+KREG_API kreg_status kreg_communicator_deregister_buffer(kreg_communicator* communicator, void* buffer);
 
 /* ---- Calls ---- */
 
@@ -96,9 +101,13 @@ typedef struct kreg_call {
   void* stream KREG_DEFAULT(nullptr);
 } kreg_call;
 
+/* Sets every default. Pass sizeof the struct. */
+KREG_API void kreg_call_init(kreg_call* call, size_t struct_size);
+
 /* Makes a group of calls, on any communicators; `calls` is an array with the stride of its struct_size. Each rank runs
    its collectives in order, and then all its sends and receives at once. On a GPU this enqueues without allocating or
-   synchronising, so it can be captured. On the CPU it returns when done. */
+   synchronising, so it can be captured. The buffers are then in use until the stream has passed the call. On the
+   CPU it returns when done. */
 KREG_API kreg_status kreg_communicate(const kreg_call* calls, size_t count);
 
 #ifdef __cplusplus

@@ -22,7 +22,7 @@ class Communicator {
   // Binds `plugin`, or else the first provider that serves the device unasked.
   static CommunicatorId make_id(const Registry& registry, const kreg_device& device, const char* plugin = nullptr) {
     CommunicatorId id{};
-    check(kreg_communicator_id_create(registry.handle(), &device, plugin, &id));
+    check(kreg_communicator_make_id(registry.handle(), &device, plugin, &id));
     return id;
   }
 
@@ -58,6 +58,7 @@ class Communicator {
     return call;
   }
 
+  // Each makes a group of one call. The named ones set its `op`.
   void run(const Call& call) const {
     const Call ours = own(call);
     communicate({&ours, 1});
@@ -73,8 +74,11 @@ class Communicator {
   void check_status() const { check(kreg_communicator_status(handle())); }
   void abort() const { kreg_communicator_abort(handle()); }
 
-  void register_buffer(void* buffer, size_t bytes) const { check(kreg_communicator_register(handle(), buffer, bytes)); }
-  void deregister_buffer(void* buffer) const { check(kreg_communicator_deregister(handle(), buffer)); }
+  // Lets peers reach the memory directly. Every rank makes the same series of these two calls.
+  void register_buffer(void* buffer, size_t bytes) const {
+    check(kreg_communicator_register_buffer(handle(), buffer, bytes));
+  }
+  void deregister_buffer(void* buffer) const { check(kreg_communicator_deregister_buffer(handle(), buffer)); }
 
   [[nodiscard]] int rank() const { return kreg_communicator_rank(handle()); }
   [[nodiscard]] int size() const { return kreg_communicator_size(handle()); }

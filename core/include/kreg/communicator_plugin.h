@@ -23,7 +23,8 @@ typedef struct kreg_membership {
 typedef struct kreg_communicator_interface {
   size_t struct_size;
 
-  /* As in kreg_compute, but only to list and explain: a communicator chooses its own kernels. Problems may be empty. */
+  /* As in kreg_compute_interface, but only to list and explain: a communicator chooses its own kernels. Problems may be
+   * empty. */
   const kreg_kernel_info* (*kernel_at)(size_t index);
   kreg_status (*offer)(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers);
 
@@ -31,10 +32,13 @@ typedef struct kreg_communicator_interface {
   kreg_status (*make_id)(kreg_communicator_id* id);
   /* On a GPU, a context of the device is current. Later calls make no such promise. */
   kreg_status (*join)(const kreg_membership* membership, void** member);
+  /* Waits for the member's enqueued calls, and releases it. */
   void (*leave)(void* member);
 
+  /* As the functions of communicator.h. These two may be called while another thread uses the member; the rest not. */
   kreg_status (*status)(void* member);
   void (*abort)(void* member);
+
   kreg_status (*register_buffer)(void* member, void* buffer, size_t bytes);
   kreg_status (*deregister_buffer)(void* member, void* buffer);
 

@@ -1,5 +1,12 @@
-/* The C API for hosts. Every function may be called from any thread, on shared handles too, except that a handle
-   must not be in use while it is closed. Nothing here exits, prints or leaves another CUDA context current. */
+/* The C API for hosts: the programs that use kreg. Unless a function says otherwise:
+
+   Threads    Any thread may call it, on shared handles too. A handle must not be in use while it is released.
+   Arguments  They stay the caller's, and are needed only during the call. Only a stream or a context may be null.
+   Handles    The caller owns what *_open and *_create yield, and releases it with *_close and *_destroy, which accept
+              null. A failed call yields null.
+   Results    A pointer that is returned belongs to kreg. Given a null handle, a getter returns null or 0.
+
+   Nothing here exits, prints unless KREG_LOG asks, or leaves another CUDA context current. */
 #ifndef KREG_KREG_H
 #define KREG_KREG_H
 
@@ -11,67 +18,71 @@ extern "C" {
 
 #define KREG_API __attribute__((visibility("default")))
 
-/* ---- Errors ---- */
+/* ---- Errors and version ---- */
 
 typedef enum kreg_status KREG_INT32 {
   KREG_OK,
-  KREG_INVALID,      /* a bad argument, problem or file */
-  KREG_UNSUPPORTED,  /* a valid problem that no kernel of this build serves */
-  KREG_NO_DEVICE,    /* no driver, or no such GPU */
-  KREG_DEVICE_ERROR, /* the driver or a vendor library failed */
-  KREG_OUT_OF_MEMORY,
-  KREG_INTERNAL,
-  KREG_TIMEOUT,  /* a rank of a communicator did not come */
-  KREG_MISMATCH, /* the ranks of a communicator disagree */
-  KREG_ABORTED,  /* a rank gave its communicator up */
+  KREG_INVALID,       /* a bad argument, problem or file */
+  KREG_UNSUPPORTED,   /* a valid problem that no kernel of this build serves */
+  KREG_NO_DEVICE,     /* no driver, or no such GPU */
+  KREG_DEVICE_ERROR,  /* the driver or a vendor library failed */
+  KREG_OUT_OF_MEMORY, /* of the host or the device */
+  KREG_INTERNAL,      /* a fault in kreg or in a plugin */
+  KREG_TIMEOUT,       /* a rank of a communicator did not come */
+  KREG_MISMATCH,      /* the ranks of a communicator disagree */
+  KREG_ABORTED,       /* a rank gave its communicator up */
 } kreg_status;
 
-/* Why this thread's last failed call failed. Valid until its next failure. */
+/* Why this thread's last failed call failed, or "". Valid until the thread fails again or ends. */
 KREG_API const char* kreg_last_error(void);
+
+/* The library's release, as "MAJOR.MINOR.PATCH". Static data. */
 KREG_API const char* kreg_version(void);
 
 /* ---- Problems ---- */
 
-/* Set every default; pass sizeof the struct. The API's other structs start as zeros, with their struct_size. */
+/* Each sets every default of its struct. Pass sizeof the struct. */
 KREG_API void kreg_problem_init(kreg_problem* problem, size_t struct_size);
 KREG_API void kreg_scalars_init(kreg_scalars* scalars, size_t struct_size);
 
 /* Validates a problem and fills in every derived key. Spatial axes past `axes` become one element wide.
-   `resolved` gets the struct_size of `problem`, and may be the same struct. */
+   `resolved` gets the struct_size and the strings of `problem`, and may be the same struct. */
 KREG_API kreg_status kreg_problem_resolve(const kreg_problem* problem, kreg_problem* resolved);
 
 /* Writes `op`, `type` and the fewest other `key=value` words that read back as this problem, cut to `capacity` as
-   snprintf does. `length` gets the uncut length. */
-KREG_API kreg_status kreg_problem_format(const kreg_problem* problem, char* words, size_t capacity, size_t* length);
+   snprintf does. `words` may be null if `capacity` is 0. `length`, unless null, gets the uncut length. */
+KREG_API kreg_status kreg_problem_to_words(const kreg_problem* problem, char* words, size_t capacity, size_t* length);
 
 /* The bytes from an operand's pointer to the end of its last element; 0 for one that is not used. */
-KREG_API kreg_status kreg_problem_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes);
+KREG_API kreg_status kreg_problem_operand_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes);
 
 /* ---- Workloads: problems from text ---- */
 
+/* An immutable list of problems. */
 typedef struct kreg_workload kreg_workload;
 
 /* Lives as long as its workload, strings included. */
 typedef struct kreg_workload_entry {
   size_t struct_size;
   const char* name;
-  int64_t count;
+  int64_t count;               /* how often an application meets it */
   const kreg_problem* problem; /* resolved */
 } kreg_workload_entry;
 
 /* Each item is a file's path or `key=value` words. Words override the files' keys, or alone form one row.
    Sweeps are multiplied out and every problem is validated. */
 KREG_API kreg_status kreg_workload_open(const char* const* items, size_t item_count, kreg_workload** workload);
-KREG_API size_t kreg_workload_size(const kreg_workload* workload);
-KREG_API const kreg_workload_entry* kreg_workload_at(const kreg_workload* workload,
-                                                     size_t index); /* null past the end */
 KREG_API void kreg_workload_close(kreg_workload* workload);
+
+/* The number of entries, and one of them; null past the last. */
+KREG_API size_t kreg_workload_size(const kreg_workload* workload);
+KREG_API const kreg_workload_entry* kreg_workload_at(const kreg_workload* workload, size_t index);
 
 /* ---- Devices ---- */
 
 typedef enum kreg_device_kind KREG_INT32 { KREG_DEVICE_CPU, KREG_DEVICE_CUDA } kreg_device_kind;
 
-/* All that the choice of a kernel may depend on. */
+/* All that the choice of a kernel may depend on. Plain data, which holds no resource. */
 typedef struct kreg_device {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_device));
   kreg_device_kind kind KREG_DEFAULT(KREG_DEVICE_CPU);
@@ -94,10 +105,11 @@ KREG_API kreg_status kreg_device_find(const char* name, kreg_device* device);
 
 /* ---- The registry ---- */
 
+/* The plugins found, the host's config and tuning file, and a cache of plans. */
 typedef struct kreg_registry kreg_registry;
 
-typedef struct kreg_options {
-  size_t struct_size KREG_DEFAULT(sizeof(kreg_options));
+typedef struct kreg_registry_options {
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_registry_options));
   const char* const* paths KREG_DEFAULT(nullptr); /* folders searched before KREG_PATH and the core's own */
   size_t path_count KREG_DEFAULT(0);
   /* Files. Null takes the default named beside each, and "" means none. */
@@ -105,35 +117,38 @@ typedef struct kreg_options {
   const char* tuning KREG_DEFAULT(nullptr); /* written by `kreg tune`; the config's */
   const char* record KREG_DEFAULT(nullptr); /* a workload that gains every problem planned; KREG_RECORD */
   kreg_bool untrimmed KREG_DEFAULT(0);      /* for a description of a device, every kernel counts as built */
-} kreg_options;
+} kreg_registry_options;
 
 /* Reads the manifests; opens no library and starts no CUDA. `options` may be null. */
-KREG_API kreg_status kreg_registry_open(const kreg_options* options, kreg_registry** registry);
-/* Plans outlive their registry. */
+KREG_API kreg_status kreg_registry_open(const kreg_registry_options* options, kreg_registry** registry);
+/* Plans and communicators outlive their registry, and loaded plugins stay mapped. */
 KREG_API void kreg_registry_close(kreg_registry* registry);
 
 /* The folders searched, in order; null past the last. Lives as long as the registry. */
 KREG_API const char* kreg_registry_path(const kreg_registry* registry, size_t index);
 
-/* The structs that a visitor gets, and their strings, live only for that call. */
+/* A visitor is called on the calling thread, with the `context` given. It may call kreg, and no exception may leave it.
+   The structs that it gets live only for that call. So do their strings, but for those of a kreg_kernel_info and a
+   kreg_candidate, which are static data. */
+
 typedef struct kreg_plugin_info {
   size_t struct_size;
   const char* name;
-  const char* manifest;
+  const char* manifest; /* its path */
   const char* skipped;  /* why it cannot serve; null if it can */
   kreg_bool on_request; /* serves only when named or enabled */
 } kreg_plugin_info;
 
 typedef struct kreg_kernel_info {
-  size_t struct_size;
-  const char* name;
+  size_t struct_size KREG_DEFAULT(sizeof(kreg_kernel_info));
+  const char* name KREG_DEFAULT(nullptr);
   /* Words, sweeps allowed, for problems that it serves; null for a helper. Sizes left out follow from `tile`. */
-  const char* serves;
-  int32_t tile[3]; /* the rows, columns and depth of one block's step */
-  kreg_device_kind device_kind;
-  int32_t min_arch;
-  int32_t max_arch; /* 0: every later one */
-  kreg_bool built;  /* false if trimmed from this build */
+  const char* serves KREG_DEFAULT(nullptr);
+  int32_t tile[3] KREG_DEFAULT({}); /* the rows, columns and depth of one block's step */
+  kreg_device_kind device_kind KREG_DEFAULT(KREG_DEVICE_CPU);
+  int32_t min_arch KREG_DEFAULT(0); /* as kreg_device counts them */
+  int32_t max_arch KREG_DEFAULT(0); /* 0: every later one */
+  kreg_bool built KREG_DEFAULT(0);  /* false if trimmed from this build */
   /* Serves every size of what it serves at all, and keeps its name in every release. */
   kreg_bool any_shape KREG_DEFAULT(0);
 } kreg_kernel_info;
@@ -141,7 +156,7 @@ typedef struct kreg_kernel_info {
 typedef void kreg_plugin_visitor(void* context, const kreg_plugin_info* plugin);
 typedef void kreg_kernel_visitor(void* context, const char* plugin, const kreg_kernel_info* kernel);
 
-/* Both load every plugin. With a device, a plugin that has no code for it counts as skipped. */
+/* Both load every plugin. `device` may be null; with one, a plugin that has no code for it counts as skipped. */
 KREG_API kreg_status kreg_registry_visit_plugins(kreg_registry* registry, const kreg_device* device,
                                                  kreg_plugin_visitor* visit, void* context);
 KREG_API kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_kernel_visitor* visit, void* context);
@@ -152,7 +167,7 @@ KREG_API kreg_status kreg_registry_visit_kernels(kreg_registry* registry, kreg_k
 typedef struct kreg_candidate {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_candidate));
   const char* kernel KREG_DEFAULT(nullptr);
-  int64_t variant KREG_DEFAULT(0);
+  int64_t variant KREG_DEFAULT(0); /* a way to launch the kernel, such as a split, in the plugin's own numbering */
   size_t workspace_bytes KREG_DEFAULT(0);
   double estimated_us KREG_DEFAULT(0); /* helper launches included */
   kreg_bool built KREG_DEFAULT(0);     /* this build holds its code for the device */
@@ -160,7 +175,7 @@ typedef struct kreg_candidate {
   int32_t threads KREG_DEFAULT(0);
   int64_t blocks KREG_DEFAULT(0);
   int64_t shared_bytes KREG_DEFAULT(0);
-  /* The form into which each run copies a convolution's filter, and its size; 0 if the filter is read where it lies. */
+  /* The form into which each run copies a convolution's weights, and its size; 0 if they are read where they lie. */
   int64_t w_format KREG_DEFAULT(0);
   size_t prepared_bytes KREG_DEFAULT(0);
 } kreg_candidate;
@@ -170,25 +185,28 @@ typedef struct kreg_verdict {
   size_t struct_size;
   const char* plugin;
   const kreg_candidate* candidate; /* null if the plugin offered none */
-  const char* variant;             /* the candidate's variant in words; may be empty */
+  const char* variant_words;       /* the candidate's variant in words; may be empty */
   const char* declined;            /* null for a candidate that could be chosen */
-  kreg_bool tuned KREG_DEFAULT(0); /* the tuning file names this candidate */
+  kreg_bool tuned;                 /* the tuning file names this candidate */
 } kreg_verdict;
 
 typedef void kreg_verdict_visitor(void* context, const kreg_verdict* verdict);
 
 /* Visits the candidates in order of choice, then what was declined. Returns what planning would, but runs nothing.
-   For a description of an architecture that a plugin holds no code for, all its rows count as if built. */
-KREG_API kreg_status kreg_explain(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
-                                  kreg_verdict_visitor* visit, void* context);
+   `visit` may be null. For a description of an architecture that a plugin holds no code for, all its kernels count as
+   built. */
+KREG_API kreg_status kreg_registry_explain(kreg_registry* registry, const kreg_problem* problem,
+                                           const kreg_device* device, kreg_verdict_visitor* visit, void* context);
 
 /* ---- Plans ---- */
 
+/* A chosen candidate, ready to run. It is immutable: threads and streams may share it, each with its own workspace. */
 typedef struct kreg_plan kreg_plan;
 
-/* Validates, chooses and finishes all loading. A plan is immutable: threads and streams may share it. */
+/* Validates, chooses and finishes all loading. */
 KREG_API kreg_status kreg_plan_create(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
                                       kreg_plan** plan);
+/* Does not wait. Runs that were enqueued or captured go on without the plan. */
 KREG_API void kreg_plan_destroy(kreg_plan* plan);
 
 /* What was chosen. Both live as long as the plan. */
@@ -196,19 +214,26 @@ KREG_API const char* kreg_plan_plugin(const kreg_plan* plan);
 KREG_API const kreg_candidate* kreg_plan_candidate(const kreg_plan* plan);
 
 /* On a GPU, enqueues on `stream` (a CUstream or cudaStream_t) without allocating or synchronising, so it can be
-   captured. On the CPU, returns when done. The workspace needs no clearing, and 16-byte alignment. */
+   captured. The operands' memory and the workspace are then in use until the stream has passed the run. On the CPU,
+   ignores `stream` and returns when done.
+
+   The workspace needs the candidate's workspace_bytes and 16-byte alignment, but no clearing; it may be null if that
+   size is 0. Memory that is null, misaligned, too small, sure to overlap or known to be out of a GPU's reach is refused
+   before anything is written. */
 KREG_API kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, void* workspace,
                                    size_t workspace_bytes, void* stream);
 
-/* Makes, once, the copy of the filter that each run of the plan would make. Enqueues as kreg_plan_run does. `prepared`
-   needs the candidate's prepared_bytes and 16-byte alignment. Problems that differ in n or in the epilogue can then
-   set their `w_format` to the candidate's, and pass `prepared` as b. */
+/* Makes, once, the copy of the weights that each run of the plan would make. Checks and enqueues as kreg_plan_run does.
+   `prepared` is the caller's, and needs the candidate's prepared_bytes and 16-byte alignment. Problems that differ in n
+   or in the epilogue can then set their `w_format` to the candidate's, and pass `prepared` as b. */
 KREG_API kreg_status kreg_plan_prepare_weights(const kreg_plan* plan, const void* weights, void* prepared,
                                                size_t prepared_bytes, void* stream);
 
-/* Plans through the registry's bounded cache, then runs. `align` and `max_workspace` come from what is passed. */
-KREG_API kreg_status kreg_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
-                              const kreg_operands* operands, void* workspace, size_t workspace_bytes, void* stream);
+/* Plans through the registry's bounded cache, then runs as kreg_plan_run does, with any scalars. `align` and
+   `max_workspace` come from what is passed. */
+KREG_API kreg_status kreg_registry_run(kreg_registry* registry, const kreg_problem* problem, const kreg_device* device,
+                                       const kreg_operands* operands, void* workspace, size_t workspace_bytes,
+                                       void* stream);
 
 #ifdef __cplusplus
 }

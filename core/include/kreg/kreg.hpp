@@ -1,4 +1,5 @@
-// The C++ API: ownership and exceptions over kreg.h, whose rules on threads and lifetimes hold here too.
+// The C++ API: ownership and exceptions over kreg.h, which documents each function. Its rules on threads and lifetimes
+// hold here too. A class that owns a handle can be moved but not copied. `detail` is no part of the API.
 #pragma once
 
 #include <kreg/kreg.h>
@@ -20,7 +21,10 @@ inline namespace v1 {
 using Problem = kreg_problem;
 using Operands = kreg_operands;
 using Scalars = kreg_scalars;
+using Candidate = kreg_candidate;
+using RegistryOptions = kreg_registry_options;
 
+// What every function here throws when its C counterpart fails.
 class Error : public std::runtime_error {
  public:
   Error(kreg_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
@@ -51,30 +55,6 @@ inline std::vector<const char*> c_strings(const std::vector<std::string>& string
   return pointers;
 }
 
-// Gathers what a C visitor is shown, and holds back any exception until the C call has returned.
-template <class Item>
-class Collector {
- public:
-  template <class... Shown>
-  static void visit(void* context, const Shown*... shown) noexcept {
-    auto& self = *static_cast<Collector*>(context);
-    try {
-      self.items_.push_back(Item::from(shown...));
-    } catch (...) {
-      self.failure_ = std::current_exception();
-    }
-  }
-
-  std::vector<Item> take() {
-    if (failure_) std::rethrow_exception(failure_);
-    return std::move(items_);
-  }
-
- private:
-  std::vector<Item> items_;
-  std::exception_ptr failure_;
-};
-
 }  // namespace detail
 
 // ---- Problems ----
@@ -89,16 +69,16 @@ inline Problem resolve(const Problem& problem) {
 // The shortest `key=value` words that read back as this problem.
 inline std::string to_words(const Problem& problem) {
   size_t length = 0;
-  check(kreg_problem_format(&problem, nullptr, 0, &length));
+  check(kreg_problem_to_words(&problem, nullptr, 0, &length));
   std::string words(length, '\0');
-  check(kreg_problem_format(&problem, words.data(), length + 1, &length));
+  check(kreg_problem_to_words(&problem, words.data(), length + 1, &length));
   return words;
 }
 
 // The bytes from an operand's pointer to the end of its last element; 0 for one that is not used.
 inline size_t operand_bytes(const Problem& problem, kreg_operand operand) {
   size_t bytes = 0;
-  check(kreg_problem_bytes(&problem, operand, &bytes));
+  check(kreg_problem_operand_bytes(&problem, operand, &bytes));
   return bytes;
 }
 
@@ -169,17 +149,18 @@ class Plan {
   // Takes ownership.
   explicit Plan(kreg_plan* handle) : handle_(handle) {}
 
+  // On a GPU, enqueues on `stream`. On the CPU, returns when done.
   void run(const Operands& operands, Workspace workspace = {}, void* stream = nullptr) const {
     check(kreg_plan_run(handle(), &operands, workspace.data, workspace.bytes, stream));
   }
 
-  // Copies the filter into candidate().prepared_bytes of `prepared`, and returns the `w_format` that names the copy.
+  // Copies the weights into candidate().prepared_bytes of `prepared`, and returns the `w_format` that names the copy.
   int64_t prepare_weights(const void* weights, Workspace prepared, void* stream = nullptr) const {
     check(kreg_plan_prepare_weights(handle(), weights, prepared.data, prepared.bytes, stream));
     return candidate().w_format;
   }
 
-  [[nodiscard]] const kreg_candidate& candidate() const { return *kreg_plan_candidate(handle()); }
+  [[nodiscard]] const Candidate& candidate() const { return *kreg_plan_candidate(handle()); }
   [[nodiscard]] std::string_view plugin() const { return kreg_plan_plugin(handle()); }
   [[nodiscard]] std::string_view kernel() const { return candidate().kernel; }
   [[nodiscard]] size_t workspace_bytes() const { return candidate().workspace_bytes; }
@@ -196,29 +177,18 @@ struct PluginInfo {
   std::string manifest;
   std::string skipped;  // empty if it can serve
   bool on_request;
-
-  static PluginInfo from(const kreg_plugin_info* info) {
-    return {info->name, info->manifest, detail::text(info->skipped), info->on_request != 0};
-  }
 };
 
 struct KernelInfo : kreg_kernel_info {  // its C strings are static data of the plugin, which stays mapped
   std::string plugin;
-
-  static KernelInfo from(const char* plugin, const kreg_kernel_info* info) { return {*info, plugin}; }
 };
 
 struct Verdict {
   std::string plugin;
-  std::optional<kreg_candidate> candidate;
-  std::string variant;
+  std::optional<Candidate> candidate;
+  std::string variant_words;
   std::string declined;  // empty for a candidate that could be chosen
   bool tuned = false;
-
-  static Verdict from(const kreg_verdict* verdict) {
-    return {verdict->plugin, verdict->candidate != nullptr ? std::optional(*verdict->candidate) : std::nullopt,
-            detail::text(verdict->variant), detail::text(verdict->declined), verdict->tuned != 0};
-  }
 };
 
 struct Explanation {
@@ -227,12 +197,51 @@ struct Explanation {
   std::vector<Verdict> verdicts;  // the candidates in order of choice, then what was declined
 };
 
+namespace detail {
+
+inline PluginInfo owned(const kreg_plugin_info* info) {
+  return {info->name, info->manifest, text(info->skipped), info->on_request != 0};
+}
+
+inline KernelInfo owned(const char* plugin, const kreg_kernel_info* info) { return {*info, plugin}; }
+
+inline Verdict owned(const kreg_verdict* verdict) {
+  return {verdict->plugin, verdict->candidate != nullptr ? std::optional(*verdict->candidate) : std::nullopt,
+          text(verdict->variant_words), text(verdict->declined), verdict->tuned != 0};
+}
+
+// Gathers what a C visitor is shown, and holds back any exception until the C call has returned.
+template <class Item>
+class Collector {
+ public:
+  template <class... Shown>
+  static void visit(void* context, const Shown*... shown) noexcept {
+    auto& self = *static_cast<Collector*>(context);
+    try {
+      self.items_.push_back(owned(shown...));
+    } catch (...) {
+      self.failure_ = std::current_exception();
+    }
+  }
+
+  std::vector<Item> take() {
+    if (failure_) std::rethrow_exception(failure_);
+    return std::move(items_);
+  }
+
+ private:
+  std::vector<Item> items_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace detail
+
 // ---- The registry ----
 
 class Registry {
  public:
   // `paths` are searched before KREG_PATH and the core's own folder. They take the place of those in `options`.
-  static Registry open(const std::vector<std::string>& paths = {}, kreg_options options = {}) {
+  static Registry open(const std::vector<std::string>& paths = {}, RegistryOptions options = {}) {
     const std::vector<const char*> pointers = detail::c_strings(paths);
     options.paths = pointers.data();
     options.path_count = pointers.size();
@@ -244,6 +253,7 @@ class Registry {
   // Takes ownership.
   explicit Registry(kreg_registry* handle) : handle_(handle) {}
 
+  // Validates, chooses and finishes all loading. The plan outlives the registry.
   [[nodiscard]] Plan plan(const Problem& problem, const kreg_device& device) const {
     kreg_plan* plan = nullptr;
     check(kreg_plan_create(handle(), &problem, &device, &plan));
@@ -253,7 +263,7 @@ class Registry {
   // These three plan through the registry's cache, then run. `align` and `max_workspace` come from what is passed.
   void run(const Problem& problem, const kreg_device& device, const Operands& operands, Workspace workspace = {},
            void* stream = nullptr) const {
-    check(kreg_run(handle(), &problem, &device, &operands, workspace.data, workspace.bytes, stream));
+    check(kreg_registry_run(handle(), &problem, &device, &operands, workspace.data, workspace.bytes, stream));
   }
   void gemm(Problem problem, const kreg_device& device, const Operands& operands, Workspace workspace = {},
             void* stream = nullptr) const {
@@ -269,7 +279,8 @@ class Registry {
   // Throws for a bad problem, but not for one that nothing serves.
   [[nodiscard]] Explanation explain(const Problem& problem, const kreg_device& device) const {
     detail::Collector<Verdict> verdicts;
-    const kreg_status status = kreg_explain(handle(), &problem, &device, verdicts.visit<kreg_verdict>, &verdicts);
+    const kreg_status status =
+        kreg_registry_explain(handle(), &problem, &device, verdicts.visit<kreg_verdict>, &verdicts);
     if (status != KREG_UNSUPPORTED) check(status);
     return {status, status == KREG_OK ? "" : kreg_last_error(), verdicts.take()};
   }
@@ -281,12 +292,14 @@ class Registry {
     return plugins.take();
   }
 
+  // Of every plugin that loads, those that were not built too.
   [[nodiscard]] std::vector<KernelInfo> kernels() const {
     detail::Collector<KernelInfo> kernels;
     check(kreg_registry_visit_kernels(handle(), kernels.visit<char, kreg_kernel_info>, &kernels));
     return kernels.take();
   }
 
+  // The folders searched, in order.
   [[nodiscard]] std::vector<std::string> paths() const {
     std::vector<std::string> paths;
     while (const char* path = kreg_registry_path(handle(), paths.size())) paths.emplace_back(path);

@@ -1,5 +1,7 @@
 /* The whole contract between the core and a plugin. A plugin does not link the core, and exports one symbol:
-   kreg_plugin_entry. Its functions are called from many threads at once, and no exception may leave them. */
+   kreg_plugin_entry. Its functions are called from many threads at once, and no exception may leave them. Their
+   arguments stay the core's, and live only for the call. One that fails calls set_error first. A plugin's library is
+   never unloaded. */
 #ifndef KREG_PLUGIN_H
 #define KREG_PLUGIN_H
 
@@ -9,9 +11,10 @@
 extern "C" {
 #endif
 
+/* Changes only if older plugins can no longer be served. Structs that grow do not change it. */
 #define KREG_PLUGIN_ABI 1
 
-/* What the core lends to plugins. Lives as long as the process. */
+/* What the core lends to plugins, for any thread to call. Lives as long as the process. */
 typedef struct kreg_host {
   size_t struct_size;
   /* Copies the reason for the failure that this thread is about to return. */
@@ -20,15 +23,17 @@ typedef struct kreg_host {
   void* (*cuda_symbol)(const char* name);
 } kreg_host;
 
-/* Collects a plugin's candidates. The core copies each one, but not its kernel name, which must be static. */
+/* Collects a plugin's candidates, on the thread that `offer` was called on. The core copies each one, but not its
+   kernel's name, which must be static. */
 typedef struct kreg_offers {
   size_t struct_size;
   void* context;
   void (*add)(void* context, const kreg_candidate* candidate);
 } kreg_offers;
 
-/* Problems arrive valid and resolved, with a non-empty output, and use only what `keys` declares. */
-typedef struct kreg_compute {
+/* Serves gemm, conv and dwconv. Problems arrive valid and resolved, with a non-empty output, and use only what the
+   plugin's `keys` declare. */
+typedef struct kreg_compute_interface {
   size_t struct_size;
 
   /* Every kernel for every architecture, trimmed ones too, as static data; null past the last. */
@@ -39,13 +44,16 @@ typedef struct kreg_compute {
   kreg_status (*offer)(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers);
 
   /* Loads all that an offered candidate needs. On a GPU, this and `run` are called with a context of the device
-     current. The arguments live only for the call. */
+     current. The core holds `*plan` until it passes it to `destroy`. */
   kreg_status (*plan)(const kreg_problem* problem, const kreg_device* device, const kreg_candidate* candidate,
                       void** plan);
 
   /* The operands are checked, unused ones are null, and `scalars` is set. A scalar is 0 or 1 if the problem's was;
-     alpha and beta are 0 only then; with an s32 output they are whole exactly if the problem's were. */
+     alpha and beta are 0 only then; with an s32 output they are whole exactly if the problem's were.
+     Threads may run one plan at once. On a GPU it only enqueues, and neither allocates nor synchronises. */
   kreg_status (*run)(const void* plan, const kreg_operands* operands, void* workspace, void* stream);
+
+  /* Called with any context current, or none. What `run` enqueued or had captured must not need the plan. */
   void (*destroy)(void* plan);
 
   /* Optional: a variant in a few words, cut to `capacity` as snprintf does. */
@@ -53,21 +61,22 @@ typedef struct kreg_compute {
 
   /* Optional, unless a candidate has a w_format. Called as `run` is, with checked pointers. */
   kreg_status (*prepare_weights)(const void* plan, const void* weights, void* prepared, void* stream);
-} kreg_compute;
+} kreg_compute_interface;
 
+/* Static data, with all that it points to. */
 typedef struct kreg_plugin {
   size_t struct_size;
-  uint32_t abi; /* KREG_PLUGIN_ABI */
-  const char* name;
+  uint32_t abi;     /* KREG_PLUGIN_ABI */
+  const char* name; /* as in its manifest */
   /* The keys it understands, each enumeration with its values: "op=gemm type=f16,bf16 m n k alpha". The core
      declines for it a problem that moves another key off its default, or that holds another value. */
   const char* keys;
   /* At least one of the two. The second is declared in communicator_plugin.h. */
-  const kreg_compute* compute KREG_DEFAULT(nullptr);
+  const kreg_compute_interface* compute KREG_DEFAULT(nullptr);
   const struct kreg_communicator_interface* communicator KREG_DEFAULT(nullptr);
 } kreg_plugin;
 
-/* Returns static data. May be called more than once, and must not start CUDA. */
+/* Defined by the plugin. May be called more than once, and must not start CUDA. */
 KREG_API const kreg_plugin* kreg_plugin_entry(const kreg_host* host);
 
 #ifdef __cplusplus

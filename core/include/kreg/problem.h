@@ -5,8 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Structs start with their size and only grow at the end, so any mix of releases agrees on what they share.
-   C++ gets the defaults from the declarations; C gets them from the matching *_init function. */
+/* Structs start with their size. They grow only past their earlier size, by fields that default to zero, so any mix
+   of releases agrees on what they share. Enumerations gain values only at the end.
+
+   C++ gets a struct's defaults from its declaration. C gets them from kreg_problem_init, kreg_scalars_init and
+   kreg_call_init, and starts any other struct as zeros with its struct_size. */
+
+/* These two macros and KREG_API serve kreg's own declarations, and are no part of the API. */
 #ifdef __cplusplus
 #define KREG_DEFAULT(...) = __VA_ARGS__
 #define KREG_INT32 : int32_t
@@ -91,13 +96,14 @@ typedef enum kreg_reduction KREG_INT32 {
 } kreg_reduction;
 
 typedef enum kreg_bit_op KREG_INT32 { KREG_BIT_OP_XOR, KREG_BIT_OP_AND } kreg_bit_op;
-typedef enum kreg_split_mode KREG_INT32 { KREG_SPLIT_PARALLEL, KREG_SPLIT_SERIAL } kreg_split_mode;
+typedef enum kreg_split_mode KREG_INT32 { KREG_SPLIT_MODE_PARALLEL, KREG_SPLIT_MODE_SERIAL } kreg_split_mode;
 typedef enum kreg_pass KREG_INT32 { KREG_PASS_FPROP, KREG_PASS_DGRAD, KREG_PASS_WGRAD } kreg_pass;
 typedef enum kreg_mode KREG_INT32 { KREG_MODE_CROSS, KREG_MODE_CONVOLUTION } kreg_mode;
 
-typedef int32_t kreg_bool;
+typedef int32_t kreg_bool; /* 0 or 1 */
 
-/* A key that does not belong to `op` must keep its default. Strides and leading dimensions count elements. */
+/* A key that does not belong to `op` must keep its default. Strides and leading dimensions count elements.
+   The struct borrows the strings `plugin` and `kernel`, and so does every copy of it. */
 typedef struct kreg_problem {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_problem));
   kreg_op op KREG_DEFAULT(KREG_OP_GEMM);
@@ -176,9 +182,9 @@ typedef struct kreg_problem {
   kreg_bool mask KREG_DEFAULT(0);
   kreg_bool column_sums KREG_DEFAULT(0);
 
-  /* What steers the choice of kernel. */
-  int32_t align KREG_DEFAULT(16);
-  kreg_split_mode split_mode KREG_DEFAULT(KREG_SPLIT_PARALLEL);
+  /* What steers the choice of kernel. `plugin`, `kernel` and `variant` pin it. */
+  int32_t align KREG_DEFAULT(16); /* bytes: what the caller promises of every operand's address */
+  kreg_split_mode split_mode KREG_DEFAULT(KREG_SPLIT_MODE_PARALLEL);
   int64_t split_k KREG_DEFAULT(KREG_AUTO);
   int64_t max_workspace KREG_DEFAULT(KREG_AUTO); /* bytes; KREG_AUTO: no cap */
   const char* plugin KREG_DEFAULT(nullptr);
@@ -197,7 +203,7 @@ typedef struct kreg_problem {
   int64_t w_format KREG_DEFAULT(0);
 } kreg_problem;
 
-/* The numbers of one run, where they differ from the problem's. */
+/* The numbers of one run, in place of all the problem's. One that was planned as 0 or 1 must keep that value. */
 typedef struct kreg_scalars {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_scalars));
   double alpha KREG_DEFAULT(1);
@@ -255,7 +261,7 @@ typedef enum kreg_operand KREG_INT32 {
 #define KREG_INLINE static inline
 #endif
 
-/* Bits that one element takes in memory, both parts of a complex one. */
+/* Bits that one element takes in memory, both parts of a complex one; 0 for what is not a type. */
 KREG_INLINE int kreg_type_bits(kreg_type type) {
   switch (type) {
     case KREG_TYPE_B1: return 1;
@@ -286,6 +292,8 @@ KREG_INLINE int64_t kreg_output_size(const kreg_problem* conv, int axis) {
   const int64_t reach = conv->dilation[axis] * (conv->filter[axis] - 1) + 1;
   return (conv->size[axis] + conv->pad[axis] + conv->pad_end[axis] - reach) / conv->stride[axis] + 1;
 }
+
+#undef KREG_INLINE
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,5 @@
 /* Tuning files: the measured winner of each problem on each model of device. `kreg tune` writes them with this API.
-   A host that only uses one names it in its config or in kreg_options. */
+   A host that only uses one names it in its config or in kreg_registry_options. The rules at the top of kreg.h hold. */
 #ifndef KREG_TUNING_H
 #define KREG_TUNING_H
 
@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+/* The winner of one problem on one model. */
 typedef struct kreg_tuning_entry {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_tuning_entry));
   const kreg_device* device KREG_DEFAULT(nullptr);   /* its name, architecture and processors make the model */

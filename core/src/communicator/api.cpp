@@ -21,8 +21,8 @@ kreg_communicator_options read_options(const kreg_communicator_options* options)
 
 }  // namespace
 
-kreg_status kreg_communicator_id_create(kreg_registry* registry, const kreg_device* device, const char* plugin,
-                                        kreg_communicator_id* id) {
+kreg_status kreg_communicator_make_id(kreg_registry* registry, const kreg_device* device, const char* plugin,
+                                      kreg_communicator_id* id) {
   return guarded([&] {
     kreg_communicator_id& result = required(id, "id");
     result = make_communicator_id(required(registry, "registry"), read_device(device), plugin);
@@ -85,13 +85,15 @@ void kreg_communicator_abort(kreg_communicator* communicator) {
   if (communicator != nullptr) communicator->abort();
 }
 
-kreg_status kreg_communicator_register(kreg_communicator* communicator, void* buffer, size_t bytes) {
+kreg_status kreg_communicator_register_buffer(kreg_communicator* communicator, void* buffer, size_t bytes) {
   return guarded([&] { required(communicator, "communicator").register_buffer(buffer, bytes); });
 }
 
-kreg_status kreg_communicator_deregister(kreg_communicator* communicator, void* buffer) {
+kreg_status kreg_communicator_deregister_buffer(kreg_communicator* communicator, void* buffer) {
   return guarded([&] { required(communicator, "communicator").deregister_buffer(buffer); });
 }
+
+void kreg_call_init(kreg_call* call, size_t struct_size) { set_defaults(call, struct_size); }
 
 kreg_status kreg_communicate(const kreg_call* calls, size_t count) {
   return guarded([&] {

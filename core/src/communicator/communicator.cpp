@@ -22,7 +22,7 @@ void invoke(const Provider& provider, kreg_status (*function)(Parameters...), Ar
 
 std::string_view plugin_of(const kreg_communicator_id& id) {
   const size_t length = strnlen(id.plugin, sizeof id.plugin);
-  if (length == 0 || length == sizeof id.plugin) fail(KREG_INVALID, "id: was not made by kreg_communicator_id_create");
+  if (length == 0 || length == sizeof id.plugin) fail(KREG_INVALID, "id: was not made by kreg_communicator_make_id");
   return {id.plugin, length};
 }
 

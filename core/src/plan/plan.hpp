@@ -30,7 +30,7 @@ class Plan {
   kreg_scalars scalars_;
   OperandRules rules_;
   cuda::Gpu* gpu_ = nullptr;
-  kreg_compute compute_{};  // all null if the output is empty
+  kreg_compute_interface compute_{};  // all null if the output is empty
   void* state_ = nullptr;
 };
 

@@ -69,7 +69,7 @@ class Survey {
     return false;
   }
 
-  void collect(decltype(kreg_compute::offer) offer, const kreg_problem& problem) {
+  void collect(decltype(kreg_compute_interface::offer) offer, const kreg_problem& problem) {
     const std::optional<Offer> best_before = best_;
     const size_t found_before = findings_ != nullptr ? findings_->candidates.size() : 0;
     const kreg_offers offers{.struct_size = sizeof(kreg_offers), .context = this, .add = add};

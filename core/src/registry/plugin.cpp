@@ -40,12 +40,13 @@ Provider load(const Manifest& manifest) {
     fail(KREG_INVALID, library, ": is the plugin ", plugin.name != nullptr ? plugin.name : "without a name", ", not ",
          manifest.name);
   }
-  const kreg_compute compute = plugin.compute != nullptr ? shared_fields(*plugin.compute) : kreg_compute{};
+  const kreg_compute_interface compute =
+      plugin.compute != nullptr ? shared_fields(*plugin.compute) : kreg_compute_interface{};
   const bool computes = compute.kernel_at != nullptr && compute.offer != nullptr && compute.plan != nullptr &&
                         compute.run != nullptr && compute.destroy != nullptr;
   const bool only_communicates = plugin.compute == nullptr && plugin.communicator != nullptr;
   if (plugin.keys == nullptr || !(computes || only_communicates)) {
-    fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute");
+    fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute_interface");
   }
   return {plugin.name, compute, read_communicator(plugin, library), Vocabulary(plugin.keys)};
 }

@@ -14,7 +14,7 @@ namespace kreg::core {
 struct Provider {
   const char* name;
   // One of the two may be all nulls.
-  kreg_compute compute;
+  kreg_compute_interface compute;
   kreg_communicator_interface communicator;
   Vocabulary vocabulary;
 };

@@ -47,7 +47,7 @@ std::vector<fs::path> manifests_in(const fs::path& folder, std::error_code& erro
 
 }  // namespace
 
-Registry::Registry(const kreg_options& options) : untrimmed_(options.untrimmed != 0) {
+Registry::Registry(const kreg_registry_options& options) : untrimmed_(options.untrimmed != 0) {
   const fs::path config_path = file_named_by(options.config, "KREG_CONFIG");
   const Config config = config_path.empty() ? Config() : read_config(config_path);
 

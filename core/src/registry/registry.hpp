@@ -13,7 +13,7 @@ namespace kreg::core {
 // The plugins found along the search path, and what the host's options and config say of choosing among them.
 class Registry {
  public:
-  explicit Registry(const kreg_options& options);
+  explicit Registry(const kreg_registry_options& options);
 
   [[nodiscard]] const std::vector<std::string>& folders() const { return folders_; }
   // In the order found, skipped ones included.

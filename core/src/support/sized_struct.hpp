@@ -55,4 +55,9 @@ void write_struct(Struct ours, Struct* target, size_t size) {
   std::memcpy(static_cast<void*>(target), &ours, std::min(size, sizeof(Struct)));
 }
 
+template <class Struct>
+void set_defaults(Struct* target, size_t size) {
+  if (target != nullptr && size >= sizeof(size_t)) write_struct(Struct{}, target, size);
+}
+
 }  // namespace kreg::core

@@ -82,8 +82,8 @@ inline bool needs_fallbacks(const kreg_problem& problem, const Offers& offers) {
 //   std::unique_ptr<Plan> plan(const kreg_problem&, const kreg_device&, const kreg_candidate&);
 //   std::string describe(const kreg_candidate&);   (optional)
 template <class Family>
-inline constexpr kreg_compute compute_interface{
-    .struct_size = sizeof(kreg_compute),
+inline constexpr kreg_compute_interface compute_interface{
+    .struct_size = sizeof(kreg_compute_interface),
     .kernel_at = Family::kernel_at,
     .offer =
         [](const kreg_problem* problem, const kreg_device* device, const kreg_offers* sink) {

@@ -82,7 +82,7 @@ int64_t Tiling::most_slices() const {
 }
 
 SplitMode Tiling::asked_split_mode() const {
-  return problem_.split_mode == KREG_SPLIT_SERIAL ? SplitMode::serial : SplitMode::parallel;
+  return problem_.split_mode == KREG_SPLIT_MODE_SERIAL ? SplitMode::serial : SplitMode::parallel;
 }
 
 OutputWorkspace Tiling::output_workspace(const Variant& variant, WorkspaceLayout& layout) const {
