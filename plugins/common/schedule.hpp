@@ -1,6 +1,7 @@
 // Deals out the tiles of a batched, possibly split product.
 #pragma once
 
+#include "common/tail.hpp"
 #include "common/view.hpp"
 
 namespace kreg {
@@ -27,10 +28,12 @@ class Schedule {
     bool slices_adjacent = false;  // as the blocks of a cluster; else all of one slice come before the next
     Pairing pairing = Pairing::none;
     int band_rows = 16;
+    Tail::Shape tail = {};  // of an unsplit product
   };
 
   Schedule() = default;
-  explicit Schedule(const Shape& shape) : pairing_(shape.pairing), slices_adjacent_(shape.slices_adjacent) {
+  explicit Schedule(const Shape& shape)
+      : pairing_(shape.pairing), slices_adjacent_(shape.slices_adjacent), tail_(shape.tail) {
     const int64_t rows = ceil_div(shape.tile_rows, pairing_ == Pairing::share_b ? 2 : 1);
     const int64_t columns = ceil_div(shape.tile_columns, pairing_ == Pairing::share_a ? 2 : 1);
     const int64_t wanted_rows = ceil_div(shape.band_rows, pairing_ == Pairing::share_b ? 2 : 1);
@@ -78,9 +81,22 @@ class Schedule {
             .tile_number = (unit << paired) + rank};
   }
 
+  // For a kernel that may share its tail, these stand in for turns() and work().
+  [[nodiscard]] KREG_HOST_DEVICE int end_with_tail(int block) const { return tail_.end(block, turns_); }
+  [[nodiscard]] KREG_HOST_DEVICE Work work_with_tail(int turn) const {
+    const bool shared = tail_.covers(turn);
+    const Tail::Piece piece = shared ? tail_.piece(turn) : Tail::Piece{turn, 0, 0, true};
+    Work tile = work(piece.turn);
+    tile.slice += piece.slice;
+    tile.first_step += piece.first_step;
+    tile.steps = piece.owned ? tile.steps - piece.first_step : tail_.share_steps();
+    return tile;
+  }
+
  private:
   Pairing pairing_ = Pairing::none;
   bool slices_adjacent_ = false;
+  Tail tail_;
   int turns_ = 0;
   Divisor slice_divisor_, per_matrix_, inner_batches_, per_band_, band_rows_, last_band_rows_;
   int full_bands_ = 0;

@@ -49,6 +49,29 @@ TEST_SUITE("gpu") {
     check_on_each_mainloop("type=bf16 m=4200 n=2280 k=64,320 b_layout=col bias=f32 activation=relu");
   }
 
+  TEST_CASE("bytes leave with a scale and a bias in every layout, with and without a zero point") {
+    check_on_each_mainloop(
+        "type=s8 out_type=s8,u8,s4,u4 m=133 n=320 k=160 b_layout=col out_layout=row,col64 col_scale=true bias=f32 "
+        "out_zero=0,3 activation=relu");
+  }
+
+  TEST_CASE("a shared tail is right whatever its share of the blocks, and through every way out") {
+    Rig& rig = test::gpu_rig();
+    Checker checker(rig);
+    size_t shared = 0;
+    for (const Workload::Entry& entry : Workload::open(
+             {"type=bf16 m=130,1500,2300 n=2100 k=1600 b_layout=col out_type=bf16,f32 bias=none,f32 "
+              "kernel=gemm_sm90_wgmma_bf16_tn_128x256x64_st4"})) {
+      std::vector<Contender> contenders = line_up(rig.registry, *entry.problem, rig.device, Field::all_kernels).contenders;
+      std::erase_if(contenders, [](const Contender& one) { return !one.name.variant_words.starts_with("shared tail"); });
+      shared += contenders.size();
+      INFO(to_words(*entry.problem));
+      if (!contenders.empty()) checker.check(*entry.problem, contenders);
+      for (const Contender& contender : contenders) CHECK_MESSAGE(contender.failure.empty(), contender.failure);
+    }
+    CHECK((shared > 0 || rig.device.arch != 90));
+  }
+
   TEST_CASE("whole scalars keep an s32 output exact") {
     check_on_each_mainloop(
         "type=s8 m=70 n=136 k=160 b_layout=col alpha=3 beta=0,-2 bias=none,s32 a_zero=0,5 activation=none,relu");

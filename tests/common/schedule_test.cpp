@@ -63,6 +63,46 @@ TEST_CASE("a schedule takes every tile through every step once, its slices in or
   }
 }
 
+TEST_CASE("a shared tail takes every tile through every step once, and owners wait only for earlier blocks") {
+  std::mt19937 random(4);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+  for (int trial = 0; trial < 1000; ++trial) {
+    Schedule::Shape shape = random_shape(random);
+    shape.slices = 1;
+    const int blocks = 2 * up_to(40);
+    const int turns = Schedule(shape).turns();
+    const int tiles = turns % blocks;
+    if (tiles == 0) continue;
+    const int shares = up_to(4);
+    shape.tail = {turns - tiles, tiles, blocks - tiles, shares, up_to((shape.steps - 1) / shares)};
+    const Schedule schedule(shape);
+
+    std::map<int, std::map<int, Work>> slices;
+    std::map<int, int> slice_of_last_block;
+    bool holds = true;
+    for (int block = 0; block < blocks; ++block) {
+      for (int turn = block; turn < schedule.end_with_tail(block); turn += blocks) {
+        const Work work = schedule.work_with_tail(turn);
+        holds = holds && slices[work.tile_number].emplace(work.slice, work).second;
+        holds = holds && (shape.pairing == Pairing::none || work.tile_number % 2 == block % 2);
+        slice_of_last_block[work.tile_number] = work.slice;
+      }
+    }
+    for (const auto& [number, works] : slices) {
+      int done = 0;
+      for (const auto& [slice, work] : works) {
+        holds = holds && work.first_step == done && work.steps > 0;
+        done += work.steps;
+      }
+      const int last_slice = number < shape.tail.first_turn ? 0 : shares;
+      holds = holds && done == shape.steps && std::ssize(works) == last_slice + 1 && slice_of_last_block[number] == last_slice;
+    }
+    INFO(trial);
+    CHECK(holds);
+    CHECK(slices.size() == turns);
+  }
+}
+
 TEST_CASE("the blocks of a pair want the same tile of the operand that they share") {
   std::mt19937 random(3);
   for (int trial = 0; trial < 300; ++trial) {

@@ -24,7 +24,9 @@ Numbers gathered(const CopyJob& job, kreg_type type, const Numbers& source, int 
     const Divisor::Result place = gathering.units_per_line.divide(unit);
     const Gathering::Source line = gathering.line(place.quotient);
     for (int element = 0; element < per_unit; element += gathering.piece_elements) {
-      const Gathering::Piece piece = gathering.piece(line, place.remainder * per_unit + element);
+      const int first = place.remainder * per_unit;
+      const Gathering::Piece piece = gathering.regular ? gathering.neighbour(gathering.anchor(line, first), element)
+                                                       : gathering.piece(line, first + element);
       const bool from_source = piece.fill == Gathering::Fill::source;
       require(!from_source || piece.offset % gathering.piece_elements == 0, "a piece is misaligned");
       const float fill = piece.fill == Gathering::Fill::padding ? static_cast<float>(padding) : 0;
@@ -38,6 +40,15 @@ Numbers gathered(const CopyJob& job, kreg_type type, const Numbers& source, int 
         copy.back() = -copy.back();
       }
     }
+  }
+  return copy;
+}
+
+Numbers regrouped(const CopyJob& job, kreg_type type, const Numbers& source) {
+  const int64_t per_unit = unit_bytes / bytes_of(type, 1) * parts_of(type);
+  Numbers copy;
+  for (int unit = 0; unit < job.items; ++unit) {
+    for (int64_t i = 0; i < per_unit; ++i) copy.push_back(source.at(job.regrouping.source_unit(unit) * per_unit + i));
   }
   return copy;
 }
@@ -57,6 +68,7 @@ Numbers transposed(const CopyJob& job, kreg_type type, const Numbers& source) {
 
 Numbers loaded(const std::optional<CopyJob>& job, kreg_type type, const Numbers& source, int padding) {
   if (!job) return source;
+  if (job->method == CopyMethod::regroup) return regrouped(*job, type, source);
   return job->method == CopyMethod::gather ? gathered(*job, type, source, padding) : transposed(*job, type, source);
 }
 

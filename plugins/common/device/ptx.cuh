@@ -78,7 +78,10 @@ KREG_DEVICE void with_constant(int index, Body body) {
 // exposes the latency of each in turn.
 template <class T>
 KREG_DEVICE void store_if(bool condition, void* address, T value) {
-  if constexpr (std::is_same_v<T, uint4>) {
+  if constexpr (std::is_same_v<T, uint2>) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(int{condition}),
+                 "l"(address), "r"(value.x), "r"(value.y));
+  } else if constexpr (std::is_same_v<T, uint4>) {
     asm volatile(
         "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{condition}),
         "l"(address), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
@@ -94,6 +97,16 @@ KREG_DEVICE int load_acquire(const int* address) {
   int value;
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
   return value;
+}
+
+KREG_DEVICE uint64_t load_acquire(const uint64_t* address) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+
+KREG_DEVICE void store_release(uint64_t* address, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
 KREG_DEVICE void store_release(int* address, int value) {

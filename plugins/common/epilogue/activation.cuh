@@ -16,6 +16,15 @@ KREG_DEVICE T max_or_nan(T value, T floor) {
   return value < floor ? floor : value;
 }
 
+KREG_DEVICE float min_or_nan(float value, float ceiling) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(ceiling));
+  return value;
+#else
+  return value > ceiling ? ceiling : value;
+#endif
+}
+
 template <class T>
 KREG_DEVICE T relu(T value) {
   return max_or_nan(value, T{0});

@@ -1,7 +1,7 @@
 // The epilogue's fast path works on one chunk of a warp's tile at a time: 16 rows of up to 128 output bytes.
 #pragma once
 
-#include "common/epilogue/run_access.cuh"
+#include "common/epilogue/activation.cuh"
 #include "common/epilogue/thread_map.hpp"
 
 namespace kreg {
@@ -24,6 +24,7 @@ struct Chunks {
   // A lane's share of a chunk, in accumulator order, before and after conversion.
   using Values = Vector<Value, per_lane>;
   using Pairs = Vector<Pair, per_lane / 2>;
+  static constexpr int registers = per_lane / 2 * ceil_div(element_bytes, 2);  // of Pairs
 
   static KREG_DEVICE Cell origin(const WarpPlace& place, int chunk) {
     return {place.row + chunk / per_strip * Tile::pitch, place.column + chunk % per_strip * columns};
@@ -38,22 +39,47 @@ struct Chunks {
   }
 
   static KREG_DEVICE Pairs convert(const Quantizer& quantizer, const Values& values) {
-    Pairs pairs;
-#pragma unroll
-    for (int i = 0; i < per_lane / 2; ++i) {
-      const Value first = values[2 * i];
-      const Value second = values[2 * i + 1];
-      if constexpr (Out == KREG_TYPE_S32) {
-        pairs[i] = first | Pair{second} << 32;
-      } else if constexpr (is_integer(Out)) {
-        pairs[i] = __byte_perm(quantize(first, quantizer), quantize(second, quantizer), 0x40);
-      } else if constexpr (element_bytes == 2) {
-        pairs[i] = pair_from_floats<Out>(first, second);
-      } else {
-        pairs[i] = from_float<Out>(first) | Pair{from_float<Out>(second)} << 32;
+    if constexpr (element_bytes == 1) {
+      if (quantizer.fit == Quantizer::Fit::other) {
+        return paired(values, [&](float first, float second) {
+          return __byte_perm(quantize(first, quantizer), quantize(second, quantizer), 0x40);
+        });
       }
     }
+    return convert_fitting(quantizer, values);
+  }
+
+  // For FastTerms::biased, which rules out Fit::other.
+  static KREG_DEVICE Pairs convert_fitting(const Quantizer& quantizer, const Values& values) {
+    if constexpr (Out == KREG_TYPE_S32) {
+      return paired(values, [](Value first, Value second) { return first | Pair{second} << 32; });
+    } else if constexpr (is_integer(Out)) {
+      return to_bytes(quantizer, values);
+    } else if constexpr (element_bytes == 2) {
+      return paired(values, pair_from_floats<Out>);
+    } else {
+      return paired(values, [](Value first, Value second) {
+        return from_float<Out>(first) | Pair{from_float<Out>(second)} << 32;
+      });
+    }
+  }
+
+ private:
+  template <class Join>
+  static KREG_DEVICE Pairs paired(const Values& values, Join join) {
+    Pairs pairs;
+#pragma unroll
+    for (int i = 0; i < per_lane / 2; ++i) pairs[i] = join(values[2 * i], values[2 * i + 1]);
     return pairs;
+  }
+
+  static KREG_DEVICE Pairs to_bytes(const Quantizer& quantizer, Values values) {
+    if (quantizer.fit == Quantizer::Fit::narrower) {
+      const auto lowest = static_cast<float>(quantizer.lowest);
+      const auto highest = static_cast<float>(quantizer.highest);
+      values = transformed<float>(values, [=](float value) { return min_or_nan(max_or_nan(value, lowest), highest); });
+    }
+    return paired(values, bytes_from_floats<Out>);
   }
 };
 

@@ -1,9 +1,10 @@
 // The one epilogue of every mainloop. Each warp has its own, and calls for each of its tiles:
 //
-//   prepare()   best while the tile's products are still in flight
-//   finish()    with the tile's sums
+//   resume()    with stores by TMA, once the tile's first products are in flight
+//   prepare()   best while further ones are
+//   finish()    with the tile's whole sums, or skip() if they were left to another warp
 //
-// and drain() before it exits. No call waits for another warp of the block.
+// and, with stores by TMA, drain() before it exits. No call waits for another warp of the block.
 #pragma once
 
 #include "common/epilogue/box_store.cuh"
@@ -29,55 +30,58 @@ class Epilogue {
   KREG_DEVICE Epilogue(const EpilogueParams& params, uint32_t staging)
       : params_(params), staging_(staging), store_(staging), boxes_(staging) {}
 
+  KREG_DEVICE void resume() { boxes_.start_flush(params_); }
+
   KREG_DEVICE Prepared prepare(const WarpPlace& place) {
     Prepared math{};
-    if constexpr (Config.tma) boxes_.flush(params_);
+    if constexpr (Config.tma) boxes_.end_flush(params_);
     if constexpr (has_fast_path) {
       if (params_.store != StoreMode::general) math.prepare(params_, place);
     }
     return math;
   }
 
-  // Slices that are a cluster's blocks have been through join_in_cluster(). `more_tiles` promises another prepare().
-  KREG_DEVICE void finish(const WarpPlace& place, const Prepared& math, Tile& tile, bool more_tiles = false) {
-    const Split& split = params_.split;
-    const bool whole = place.row < params_.rows && place.column < params_.columns &&
-                       ((split.slices == 1 && !split.bare) || split.mode == SplitMode::cluster ||
-                        join_in_workspace(params_, place, tile));
+  KREG_DEVICE void finish(const WarpPlace& place, const Prepared& math, const Tile& tile) {
     if constexpr (Config.tma) {
-      if (whole && params_.store == StoreMode::boxes && params_.fast.biased)
-        return finish_in_boxes(place, math, tile, more_tiles);
-    } else if constexpr (has_fast_path) {
-      if (whole && params_.store == StoreMode::vectors && params_.fast.biased) {
-        return store_.store_vectors(params_, place, [&](int chunk) {
-          return Chunks<Tile, Config.type>::convert(params_.quantizer, math.apply_bias(params_, tile, chunk));
-        });
+      if (params_.store == StoreMode::boxes && params_.fast.biased) {
+        return finish_unrolled(math, tile, [&](auto convert) { boxes_.store(params_, place, convert); });
       }
     }
-    if (whole) finish_rolled(place, math, tile);
+    if (has_output(params_, place)) finish_by_lanes(place, math, tile);
+    skip();
+  }
+
+  KREG_DEVICE void skip() {
     if constexpr (Config.tma) boxes_.hold_nothing();
   }
 
   // Shared memory must outlive the copies that read it.
   KREG_DEVICE void drain() {
-    if constexpr (Config.tma) wait_for_box_stores<0>();
+    boxes_.start_flush(params_);
+    boxes_.end_flush(params_);
+    wait_for_box_stores<0>();
   }
 
  private:
-  KREG_DEVICE void finish_in_boxes(const WarpPlace& place, const Prepared& math, const Tile& tile, bool more_tiles) {
+  // `store` takes a function that gives a chunk by its number, which is to be a constant.
+  template <class Store>
+  KREG_DEVICE void finish_unrolled(const Prepared& math, const Tile& tile, Store store) {
     using Chunk = Chunks<Tile, Config.type>;
     const Quantizer& quantizer = params_.quantizer;
-    if (params_.fast.plain) {
-      boxes_.store(params_, place, more_tiles,
-                   [&](int chunk) { return Chunk::convert(quantizer, Chunk::values(tile, chunk)); });
+    if (Config.tma && params_.fast.plain) {
+      store([&](int chunk) { return Chunk::convert_fitting(quantizer, Chunk::values(tile, chunk)); });
     } else {
-      boxes_.store(params_, place, more_tiles,
-                   [&](int chunk) { return Chunk::convert(quantizer, math.apply_bias(params_, tile, chunk)); });
+      store([&](int chunk) { return Chunk::convert_fitting(quantizer, math.apply_bias(params_, tile, chunk)); });
     }
   }
 
-  KREG_DEVICE void finish_rolled(const WarpPlace& place, const Prepared& math, const Tile& tile) {
+  KREG_DEVICE void finish_by_lanes(const WarpPlace& place, const Prepared& math, const Tile& tile) {
     if constexpr (has_fast_path) {
+      if constexpr (Config.unrolls_units()) {
+        if (moves_in_units(params_.store) && params_.fast.biased) {
+          return finish_unrolled(math, tile, [&](auto convert) { store_.store_units(params_, place, convert); });
+        }
+      }
       if (params_.store != StoreMode::general) {
         return store_.store(params_, place, [&](int chunk) {
           return Chunks<Tile, Config.type>::convert(params_.quantizer, math.apply(params_, place, tile, chunk));

@@ -65,14 +65,18 @@ class FastMath {
     return values;
   }
 
-  // The same for FastTerms::biased, without a branch. `chunk` is a constant.
+  // The same for FastTerms::biased, with next to no branches. `chunk` is a constant.
   KREG_DEVICE Values apply_bias(const EpilogueParams& params, const Tile& tile, int chunk) const {
     Values values = Chunk::values(tile, chunk);
-    ChunkColumns addends;
+    ChunkColumns scales, addends;
 #pragma unroll
     for (int i = 0; i < chunk_columns_per_lane; ++i) {
+      scales[i] = column_scales_[chunk % Chunk::per_strip * chunk_columns_per_lane + i];
       addends[i] = column_addends_[chunk % Chunk::per_strip * chunk_columns_per_lane + i];
       if constexpr (!scalable) addends[i] += params.integer_offset;
+    }
+    if (Chunk::element_bytes == 1 && params.fast.column_scale != FastTerms::absent) {
+      for_each_column(scales, values, [](Value& value, Value scale) { value *= scale; });
     }
     const bool rectified = params.activation == KREG_ACTIVATION_RELU;
     for_each_column(addends, values, [&](Value& value, Value addend) {

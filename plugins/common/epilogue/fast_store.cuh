@@ -3,27 +3,26 @@
 #pragma once
 
 #include "common/device/hopper.cuh"
-#include "common/epilogue/chunk.cuh"
+#include "common/epilogue/chunk_outlet.cuh"
 
 namespace kreg {
 
 struct StoreConfig {
   kreg_type type;    // the output type that the fast path serves; KREG_TYPE_NONE leaves the path out
   bool tma = false;  // takes two staging buffers instead of one
-  // Keeps the last chunks in registers until flush(), when the staging buffers are free and the tensor cores are busy
-  // with the next tile.
-  bool deferred = false;
+  // May keep the last chunks until the staging buffers are free and the tensor cores are busy with the next tile.
+  int spare_registers = 0;
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int buffers() const { return tma ? 2 : 1; }
+  // Beside TMA, only bytes leave in units often enough to be worth more code: the blocked layouts are theirs.
+  [[nodiscard]] KREG_HOST_DEVICE constexpr bool unrolls_units() const { return !tma || kreg_type_bits(type) == 8; }
 };
 
 template <class Tile, StoreConfig Config>
 class FastStore {
   using Chunk = Chunks<Tile, Config.type>;
-  using Element = typename Chunk::Element;
   using Pairs = typename Chunk::Pairs;
-  using Words = Vector<uint32_t, 4>;
-  static constexpr int per_unit = sizeof(Words) / Chunk::element_bytes;
+  using Outlet = ChunkOutlet<Chunk>;
 
  public:
   KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) {}
@@ -35,17 +34,20 @@ class FastStore {
     for (int chunk = 0; chunk < Chunk::count; ++chunk) emit(params, place, chunk, convert(chunk));
   }
 
-  // The same for StoreMode::vectors, unrolled, so that `convert` sees a constant and one chunk's latencies hide the
+  // The same where moves_in_units(), unrolled, so that `convert` sees a constant and one chunk's latencies hide the
   // next.
   template <class Convert>
-  KREG_DEVICE void store_vectors(const EpilogueParams& params, const WarpPlace& place, Convert convert) const {
+  KREG_DEVICE void store_units(const EpilogueParams& params, const WarpPlace& place, Convert convert) const {
+    int64_t row_offset = 0;
 #pragma unroll
     for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+      const Cell origin = Chunk::origin(place, chunk);
+      if (chunk % Chunk::per_strip == 0) row_offset = lane_row_offset(params, place.batch, origin);
       const Pairs pairs = convert(chunk);
       __syncwarp();
       stage(staging_, pairs);
       __syncwarp();
-      copy_out(params, place.batch, Chunk::origin(place, chunk), staging_, true);
+      Outlet(params, place.batch, origin, row_offset, staging_).copy_units();
     }
   }
 
@@ -54,13 +56,18 @@ class FastStore {
     if constexpr (Config.tma && Chunk::element_bytes == 2) {
 #pragma unroll
       for (int i = 0; i < Chunk::per_lane / 2; i += 4) {
-        store_matrices(staged(buffer, {lane % 16, i * 4 + lane / 16 * 8}), pairs[i], pairs[i + 1], pairs[i + 2],
+        store_matrices(Outlet::staged(buffer, {lane % 16, i * 4 + lane / 16 * 8}), pairs[i], pairs[i + 1], pairs[i + 2],
                        pairs[i + 3]);
       }
     } else {
+      // Spelled so that the pairs of a unit, and of rows eight apart, share one address register.
+      const uint32_t first = Outlet::staged(0, accumulator_cell(lane, 0));
 #pragma unroll
       for (int i = 0; i < Chunk::per_lane / 2; ++i) {
-        shared_at<typename Chunk::Pair>(staged(buffer, accumulator_cell(lane, 2 * i))) = pairs[i];
+        const Cell cell = accumulator_cell(0, 2 * i);
+        const int byte = cell.column * Chunk::element_bytes;
+        const uint32_t unit = buffer + (first ^ byte / 16 * 16);
+        shared_at<typename Chunk::Pair>(unit + byte % 16 + cell.row * Chunk::row_bytes) = pairs[i];
       }
     }
   }
@@ -72,8 +79,8 @@ class FastStore {
   }
 
  private:
-  static KREG_DEVICE uint32_t staged(uint32_t buffer, Cell cell) {
-    return buffer + swizzled<Chunk::row_bytes>(cell.row * Chunk::row_bytes + cell.column * Chunk::element_bytes);
+  static KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, BatchIndex batch, Cell origin) {
+    return params.out.view.row_offset(batch, params.row_radix.split(origin.row + lane_index() % strip_rows));
   }
 
   KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) {
@@ -89,74 +96,7 @@ class FastStore {
       if (params.store == StoreMode::boxes) return send_box(params, place.batch, origin, buffer);
     }
     __syncwarp();
-    copy_out(params, place.batch, origin, buffer, params.store == StoreMode::vectors);
-  }
-
-  static KREG_DEVICE void copy_out(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer,
-                                   bool vectors) {
-    const View& view = params.out.view;
-    const int lane = lane_index();
-    const int rows = params.rows - origin.row;
-    const int columns = params.columns - origin.column;
-    // Lanes work out one row's offset each, and share them.
-    const int64_t lane_row_offset = view.row_offset(batch, params.row_radix.split(origin.row + lane % strip_rows));
-    const auto copy = [&]<class Unit>(Cell cell, Element* column_start) {
-      Element* to = column_start + __shfl_sync(all_lanes, lane_row_offset, cell.row);
-      const Unit unit = shared_at<Unit>(staged(buffer, cell));
-      store_if(cell.row < rows && cell.column < columns, to, unit);
-    };
-    const auto column_start = [&](int column) {
-      return static_cast<Element*>(params.out.data) +
-             view.column_offset(origin.column + column + batch.inner * params.columns_per_inner_batch);
-    };
-
-    if (vectors) {
-      constexpr int units_per_row = Chunk::row_bytes / 16;
-      const int column = unit_cell(lane, 0, units_per_row).column * (16 / Chunk::element_bytes);
-      Element* start = column_start(column);
-#pragma unroll
-      for (int pass = 0; pass < units_per_row / 2; ++pass) {
-        copy.template operator()<uint4>({unit_cell(lane, pass, units_per_row).row, column}, start);
-      }
-    } else if (params.store == StoreMode::elements) {
-#pragma unroll 1
-      for (int column = lane; column < Chunk::columns; column += warp_size) {
-        Element* start = column_start(column);
-#pragma unroll
-        for (int row = 0; row < strip_rows; ++row) copy.template operator()<Element>({row, column}, start);
-      }
-    } else if (lane % strip_rows < rows) {
-#pragma unroll 1
-      for (int column = lane / strip_rows * per_unit; column < min(columns, Chunk::columns); column += 2 * per_unit) {
-        const int64_t offset =
-            lane_row_offset + view.column_offset(origin.column + column + batch.inner * params.columns_per_inner_batch);
-        scatter(params, offset, shared_at<Words>(staged(buffer, {lane % strip_rows, column})), columns - column);
-      }
-    }
-  }
-
-  // Stores the first `count` elements of a row's 16-byte unit, as planes, quads or nibbles.
-  static KREG_DEVICE void scatter(const EpilogueParams& params, int64_t offset, const Words words, int count) {
-    const View& view = params.out.view;
-    Element* out = static_cast<Element*>(params.out.data);
-    if (Chunk::element_bytes > 1 || params.store == StoreMode::planes) {
-      Element elements[per_unit];
-      memcpy(elements, &words, sizeof words);
-#pragma unroll
-      for (int i = 0; i < per_unit; ++i, offset += view.column_stride) {
-        if (i < count) out[offset] = elements[i];
-      }
-    } else if (params.store == StoreMode::quads) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i, offset += view.block_stride) {
-        if (i * 4 < count) *reinterpret_cast<uint32_t*>(out + offset) = words[i];
-      }
-    } else {
-      const auto pack = [](uint32_t low, uint32_t high) {
-        return (__byte_perm(low, high, 0x6420) & 0x0f0f0f0f) | (__byte_perm(low, high, 0x7531) << 4 & 0xf0f0f0f0);
-      };
-      *reinterpret_cast<uint2*>(out + (offset >> 1)) = {pack(words[0], words[1]), pack(words[2], words[3])};
-    }
+    Outlet(params, place.batch, origin, lane_row_offset(params, place.batch, origin), buffer).copy();
   }
 
   uint32_t staging_;

@@ -78,6 +78,12 @@ Quantizer quantizer(kreg_type type, int32_t zero) {
   return {less_zero(lowest), less_zero(lowest + span - 1), zero};
 }
 
+Quantizer::Fit fit_of(const Quantizer& wanted, kreg_type fast_type) {
+  const Quantizer plain = quantizer(fast_type, 0);
+  if (wanted.zero != 0 || wanted.lowest < plain.lowest || wanted.highest > plain.highest) return Quantizer::Fit::other;
+  return wanted.highest == plain.highest ? Quantizer::Fit::same : Quantizer::Fit::narrower;
+}
+
 // Appends terms in the order in which the kernel must apply them.
 class TermList {
  public:
@@ -137,7 +143,8 @@ bool needs_correction(const kreg_problem& problem) {
 StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
   if (!converts_alike(problem, fast.type) || !terms_suit_fast_path(problem, shape)) return StoreMode::general;
   if (kreg_type_bits(problem.out_type) == 4) {
-    return moves_in_groups(problem, shape, shape.out, 16) ? StoreMode::nibbles : StoreMode::general;
+    const int per_lane = fast_chunk_bytes(fast.type, fast.warp_columns) / 2;
+    return moves_in_groups(problem, shape, shape.out, per_lane) ? StoreMode::nibbles : StoreMode::general;
   }
   if (fast.type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
   if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return narrow_mode(problem, shape);
@@ -162,6 +169,7 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.exact = is_exact(problem, scalars);
   params.activation = problem.activation;
   params.quantizer = quantizer(params.out.type, scalars.out_zero);
+  params.quantizer.fit = fit_of(params.quantizer, fast.type);
 
   const double folded = params.store == StoreMode::general || !at_most_relu(problem) ? 1 : scalars.out_scale;
   params.alpha = number(scalars.alpha * folded);
@@ -191,8 +199,11 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
 
   params.integer_terms = params.exact ? params.term_count : corrections;
-  params.fast.biased =
-      at_most_relu(problem) && params.term_count == (params.fast.column_add == FastTerms::absent ? 0 : 1);
+  const bool to_bytes = kreg_type_bits(fast.type) == 8;
+  const bool scaled_bytes = to_bytes && params.fast.column_scale != FastTerms::absent;
+  const int unrolled_terms = (params.fast.column_add == FastTerms::absent ? 0 : 1) + (scaled_bytes ? 1 : 0);
+  params.fast.biased = at_most_relu(problem) && params.term_count == unrolled_terms &&
+                       !(to_bytes && params.quantizer.fit == Quantizer::Fit::other);
   params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
                       params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
   return params;

@@ -1,5 +1,7 @@
 #include "common/epilogue/output_stage.hpp"
 
+#include <random>
+
 #include "common/host/cost.hpp"
 #include "common/host/driver.hpp"
 
@@ -21,6 +23,14 @@ bool takes_bare_sums(const EpilogueParams& params, const OutputShape& shape, kre
   return params.store == StoreMode::general && unchanged && one_batch_axis && shape.row_radix.divisors == 0 &&
          shape.columns_per_inner_batch == 0 && view.block_shift == View::unblocked && view.vectorizable(2) &&
          shape.columns % 2 == 0 && reinterpret_cast<uintptr_t>(params.out.data) % bytes_of(sum_type, 2) == 0;
+}
+
+uint64_t handover_token() {
+  static const uint64_t token = [] {
+    std::random_device source;
+    return uint64_t{source()} << 32 | source() | 1;
+  }();
+  return token;
 }
 
 // The column sums are finished like a split product whose rows are the batches, and whose slices are the pieces.
@@ -63,6 +73,12 @@ OutputWorkspace::OutputWorkspace(const kreg_problem& problem, const OutputShape&
     sums.slice_stride = sums.row_stride * shape.batches();
     sums_offset = layout.take(sums.slice_stride * sum_pieces * bytes);
   }
+}
+
+void OutputWorkspace::add_tail(const Tail::Shape& tail, int warps, int tile_sums, WorkspaceLayout& layout) {
+  handover = {static_cast<int>(tail.first_turn * warps), tail.tiles * warps, tail.shares};
+  partials_offset = layout.take(bytes_of(KREG_TYPE_F32, int64_t{tail.tiles} * tail.shares * tile_sums));
+  flags_offset = layout.take(bytes_of(KREG_TYPE_U64, int64_t{handover.warp_tiles} * tail.shares));
 }
 
 double output_stage_us(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
@@ -128,8 +144,14 @@ OutputStage::OutputStage(const kreg_problem& problem, const kreg_device& device,
 EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
                                   void* stream) const {
   EpilogueParams params = bind_output(problem_, shape_, fast_, mode_, operands, correction);
-  params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials};
+  params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials, .handover = workspace_.handover};
   params.split.partials.data = workspace + workspace_.partials_offset;
+  if (variant_.shares_tail()) {
+    Handover& handover = params.split.handover;
+    handover.sums = workspace + workspace_.partials_offset;
+    handover.flags = reinterpret_cast<uint64_t*>(workspace + workspace_.flags_offset);
+    handover.token = handover_token();
+  }
   if (variant_.slices == 1 && !finish_slices_ && !finish_sums_ &&
       takes_bare_sums(params, shape_, accumulator_type(problem_.type))) {
     const View& view = shape_.out;
@@ -137,6 +159,7 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
     params.split.partials = {operands.out, 0, shape_.inner_batches > 1 ? view.inner_stride : view.outer_stride,
                              view.row_strides[0]};
   }
+  params.split.joins = variant_.slices != 1 || params.split.bare || variant_.shares_tail();
   if (workspace_.turn_counters > 0) {
     params.split.turns = reinterpret_cast<int*>(workspace + workspace_.turns_offset);
     KREG_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(params.split.turns), 0, workspace_.turn_counters,

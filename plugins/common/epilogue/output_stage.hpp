@@ -15,13 +15,16 @@ const Kernel& finish_kernel(kreg_type sum_type);
 // The output's slices of the workspace. Cheap enough to work out for every candidate.
 struct OutputWorkspace {
   Partials partials, sums;  // without their addresses
-  size_t partials_offset = 0, turns_offset = 0, sums_offset = 0;
+  Handover handover;
+  size_t partials_offset = 0, turns_offset = 0, sums_offset = 0, flags_offset = 0;
   int64_t turn_counters = 0;
   int64_t sum_pieces = 0;
 
   // `warp_tiles` bounds WarpPlace::number.
   OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant, int64_t warp_tiles,
                   WorkspaceLayout& layout);
+  // For tiles of `tile_sums` sums, which `warps` warps finish.
+  void add_tail(const Tail::Shape& tail, int warps, int tile_sums, WorkspaceLayout& layout);
 };
 
 // The microseconds of the launches before and after the main one.

@@ -46,31 +46,39 @@ struct Term {
 
 // Rounds, adds the zero point and saturates. The bounds are those of the type, less the zero point.
 struct Quantizer {
+  // How the bounds and the zero point compare with a plain conversion to the fast path's byte.
+  enum class Fit : int32_t { other, narrower, same };
+
   int32_t lowest = 0, highest = 0, zero = 0;
+  Fit fit = Fit::other;
 };
 
 enum class StoreMode : int32_t {
   general,   // the rolled routine; the others are the fast path's ways out of shared memory
   boxes,     // TMA
-  vectors,   // 16 bytes a lane
   elements,  // one element a lane, at any alignment
   planes,    // the same with the lanes along the rows, for an output in which each column is contiguous
-  quads,     // the same for bytes whose columns come in blocks of four
-  nibbles,   // 16 bytes a lane, packed into 8
+  vectors,   // units of 16 bytes
+  quads,     // units of bytes whose columns come in blocks of four
+  nibbles,   // units of bytes, packed into half their size
 };
+
+KREG_HOST_DEVICE constexpr bool moves_in_units(StoreMode mode) { return mode >= StoreMode::vectors; }
 
 // Which terms the fast path finds where.
 struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
   bool plain = true;   // the sums go out as they are
-  bool biased = true;  // no term but column_add, and no activation but relu
+  // No term but column_add, and no activation but relu. Bytes may also have a column_scale, but not Fit::other.
+  bool biased = true;
 };
 
 enum class SplitMode : int32_t {
   parallel,  // each slice stores its sums, and a second launch finishes them
   serial,    // slices add to one running sum in turn, and the last finishes it
   cluster,   // slices are the blocks of a cluster, and meet in shared memory
+  tail,      // only the last wave's tiles are split: see common/tail.hpp
 };
 
 // Unfinished sums in the workspace, in the accumulator's type. Rows are padded, so that whole runs can be accessed.
@@ -79,12 +87,24 @@ struct Partials {
   int64_t slice_stride = 0, batch_stride = 0, row_stride = 0;
 };
 
+// A parcel is the sums of one warp for one share of a tile. Its flag holds `token` from when the helper has stored them
+// until the owner has them. Being 64 random bits, that is in no workspace by chance, so the flags need no clearing.
+struct Handover {
+  int first_number = 0, warp_tiles = 0;  // the tail's range of WarpPlace::number
+  int shares = 0;
+  void* sums = nullptr;
+  uint64_t* flags = nullptr;
+  uint64_t token = 0;
+};
+
 struct Split {
+  bool joins = false;  // some sums do not go straight to the output
   int slices = 1;
   SplitMode mode = SplitMode::parallel;
   Partials partials;
   bool bare = false;     // an output that is the sums as they are goes out as the partials of one slice
   int* turns = nullptr;  // serial: one counter for each warp of each tile, cleared before the launch
+  Handover handover;
 };
 
 struct EpilogueParams {

@@ -48,6 +48,7 @@ KREG_DEVICE bool join_in_workspace(const EpilogueParams& params, const WarpPlace
   using Sum = typename Tile::Sum;
   const Split& split = params.split;
   const bool serial = split.mode == SplitMode::serial;
+  if (!has_output(params, place)) return false;
 
   if (serial && place.slice > 0) {
     while (load_acquire(split.turns + place.number) != place.slice) {

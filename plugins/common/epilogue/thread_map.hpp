@@ -32,6 +32,10 @@ struct WarpPlace {
   int number;  // among all warp tiles of the output; the same for every slice
 };
 
+KREG_HOST_DEVICE constexpr bool has_output(const EpilogueParams& params, const WarpPlace& place) {
+  return place.row < params.rows && place.column < params.columns;
+}
+
 // The sums of one warp, in every mainloop: `Strips` strips, `Pitch` rows apart, of `Columns` columns.
 template <class Sum_, int Strips, int Columns, int Pitch = strip_rows>
 struct WarpTile {

@@ -43,7 +43,7 @@ void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double e
   for (const Variant& variant : variants) {
     if (turns(variant) > max_blocks / block_.finishing_warps) continue;
     WorkspaceLayout whole = layout;
-    if (variant.slices > 1 || problem_.column_sums) (void)output_workspace(variant, whole);
+    if (variant.slices > 1 || variant.shares_tail() || problem_.column_sums) (void)output_workspace(variant, whole);
     offers.add(make_candidate(kernel, device_, variant.number(), launch_shape(variant), whole,
                               earlier_us + estimated_us(variant)));
   }
@@ -64,7 +64,8 @@ Schedule Tiling::schedule(const Variant& variant) const {
                    .slices = variant.slices,
                    .slices_adjacent = variant.splits(SplitMode::cluster),
                    .pairing = variant.pairing,
-                   .band_rows = std::max(static_cast<int>(square_rows), 1)});
+                   .band_rows = std::max(static_cast<int>(square_rows), 1),
+                   .tail = tail(variant)});
 }
 
 int Tiling::resident_blocks(const Variant& /*variant*/) const { return device_.processors * blocks_per_processor_; }
@@ -86,7 +87,10 @@ SplitMode Tiling::asked_split_mode() const {
 }
 
 OutputWorkspace Tiling::output_workspace(const Variant& variant, WorkspaceLayout& layout) const {
-  return {problem_, output_, variant, turns({.pairing = variant.pairing}) * block_.finishing_warps, layout};
+  const int warps = block_.finishing_warps;
+  OutputWorkspace workspace(problem_, output_, variant, turns({.pairing = variant.pairing}) * warps, layout);
+  if (variant.shares_tail()) workspace.add_tail(tail(variant), warps, block_.rows * block_.columns, layout);
+  return workspace;
 }
 
 }  // namespace kreg

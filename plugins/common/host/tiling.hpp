@@ -10,7 +10,7 @@
 namespace kreg {
 
 struct Variants {
-  std::array<Variant, 12> items;
+  std::array<Variant, 16> items;
   size_t count = 0;
 
   void add(const Variant& variant) { items.at(count++) = variant; }
@@ -24,6 +24,7 @@ class Tiling {
     int64_t steps;         // of the mainloop, for one tile
     double operand_bytes;  // that must come from memory, once
     bool may_share_a = true;
+    bool even = true;  // every tile takes exactly `steps`
   };
 
   Tiling(const Tiling&) = delete;
@@ -53,6 +54,7 @@ class Tiling {
   virtual void add_variants(Variants& variants) const = 0;
   [[nodiscard]] virtual double estimated_us(const Variant& variant) const = 0;
   [[nodiscard]] virtual int resident_blocks(const Variant& variant) const;
+  [[nodiscard]] virtual Tail::Shape tail(const Variant& /*variant*/) const { return {}; }
 
   [[nodiscard]] int64_t turns(const Variant& variant) const;
   // The most slices that all run at once and are worth their start; 1 if the problem forbids a split.

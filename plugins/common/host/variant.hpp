@@ -25,9 +25,10 @@ struct Variant {
   }
 
   [[nodiscard]] constexpr bool splits(SplitMode how) const { return (slices > 1 || apart) && mode == how; }
+  [[nodiscard]] constexpr bool shares_tail() const { return mode == SplitMode::tail; }
 
   [[nodiscard]] std::string words() const {
-    std::string text;
+    std::string text = shares_tail() ? "shared tail" : "";
     if (slices > 1) {
       const char* how = mode == SplitMode::parallel ? " parallel" : mode == SplitMode::serial ? " serial" : " cluster";
       text = std::to_string(slices) + how + " slices";

@@ -80,6 +80,7 @@ class Pipeline {
                           .column = work.tile_column * config.columns() + share.column,
                           .slice = work.slice,
                           .number = work.tile_number * config.finishing_warps() + warp};
+    if (params.epilogue.split.joins && !join_in_workspace(params.epilogue, place, tile)) return;
     Epilogue<Tile, StoreConfig{Config.out_type}> epilogue(params.epilogue,
                                                           dynamic_shared_address() + warp * staging_buffer_bytes);
     epilogue.finish(place, epilogue.prepare(place), tile);

@@ -68,6 +68,9 @@ struct WgmmaConfig {
     return consumers() == 1 && 2 * (shared_bytes() + reserved_bytes_per_block) <= shared_bytes_per_processor ? 2 : 1;
   }
 
+  // Smaller blocks come in pairs to a processor, and their last wave evens out by itself.
+  [[nodiscard]] constexpr bool may_share_tail() const { return consumers() > 1; }
+
   // What join_in_cluster() needs of the stages.
   [[nodiscard]] constexpr int cluster_inbox_bytes(int slices) const {
     return ceil_div(consumer_warps(), slices) * (slices - 1) * (tile.m / consumer_warps()) * tile.n * 4;

@@ -30,13 +30,23 @@ constexpr double finish = 430;
 constexpr double cluster_join_per_slice = 670, cluster_join_per_byte = 0.021;
 constexpr double partials_per_byte = 0.039;
 
-double finish_per_byte(StoreMode store) {
+// One share of a tail's tile.
+constexpr double give = 1200, give_per_byte = 0.02;
+constexpr double take = 700, take_per_byte = 0.016;
+
+double finish_per_byte(StoreMode store, bool of_bytes) {
+  if (of_bytes && moves_in_units(store)) return 0.045;
   switch (store) {
     case StoreMode::boxes: return 0.032;
     case StoreMode::vectors: return 0.06;
     case StoreMode::general: return 0.25;
     default: return 0.12;
   }
+}
+
+double product_cycles(const WgmmaConfig& config) {
+  const double bytes = 1.0 * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
+  return bytes / product_bytes_per_cycle * (config.promote ? promotion_slowdown : 1);
 }
 
 // The longest of three, and a little more where another comes close.
@@ -53,16 +63,45 @@ double slowest(double first, double second, double third) {
 
 }  // namespace
 
+WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
+  constexpr int most_shares = 7;
+  const int blocks = device_.processors / 2 * 2;
+  const int64_t all_turns = turns(variant);
+  const auto tiles = static_cast<int>(all_turns % blocks);
+  if (!variant.shares_tail() || tiles == 0) return {};
+
+  const Tile& tile = config_.tile;
+  const double sum_bytes = tile.m * tile.n * 4;
+  const double step = std::max(product_cycles(config_), config_.stage_bytes() / bytes_into_processor_per_cycle);
+  const double giving = (give + sum_bytes * give_per_byte) / step;
+  const double taking = (take + sum_bytes * take_per_byte) / step;
+  const auto steps = static_cast<int>(load_.steps);
+
+  SharedTail best;
+  for (Tail::Shape shape{all_turns - tiles, tiles, blocks - tiles, 1}; shape.shares <= std::min(most_shares, steps - 1);
+       ++shape.shares) {
+    const int helper_turns = shape.helper_turns();
+    const double even_steps = (steps - helper_turns * giving) / (helper_turns + shape.shares);
+    shape.share_steps = std::clamp(static_cast<int>(even_steps + 0.3), 1, (steps - 1) / shape.shares);
+    const double length = shape.shares * taking + std::max(helper_turns * (shape.share_steps + giving),
+                                                           1.0 * (steps - shape.shares * shape.share_steps));
+    if (best.shape.shares > 0 && length >= best.steps) break;
+    best = {shape, length};
+  }
+  return best;
+}
+
 double WgmmaTiling::estimated_us(const Variant& variant) const {
   const Tile& tile = config_.tile;
   const bool paired = variant.pairing != Pairing::none;
   const int64_t whole_turns = turns(variant);
   const auto all_turns = static_cast<double>(whole_turns);
   const auto waves = static_cast<double>(ceil_div(whole_turns, resident_blocks(variant)));
-  const double running = all_turns / waves;
   const double processors = device_.processors;
-  const double per_processor = running > processors ? 2 : 1;
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
+  const double all_steps = (waves - 1) * steps + (variant.shares_tail() ? shared_tail(variant).steps : steps);
+  const double running = all_turns * steps / all_steps;
+  const double per_processor = blocks_per_processor_ > 1 && running > processors ? 2 : 1;
 
   const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
   const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
@@ -70,8 +109,7 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const double stage_bytes = (rows + columns) * line_bytes;
   const double shared_lines = !paired ? 0 : variant.pairing == Pairing::share_a ? rows : columns;
   const double fetched_bytes = stage_bytes - shared_lines / 2 * line_bytes;
-  const double products =
-      tile.m * tile.n * line_bytes / product_bytes_per_cycle * (config_.promote ? promotion_slowdown : 1);
+  const double products = product_cycles(config_);
   const bool prefetched =
       blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
   const double latency = (prefetched ? latency_of_prefetched : load_latency) + (paired ? pairing_latency : 0);
@@ -81,14 +119,14 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
                               latency / (config_.stages - 1) + step_overhead);
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
-  const double busy = waves * (steps * step + finish + out_bytes * finish_per_byte(store_));
+  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, width_of(config_.out_type) == 8));
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 
-  // The bus is kept fullest by one wave on every processor, in which each element of the larger input has one reader.
+  // The bus is kept fullest by one block on every processor, in which each element of the larger input has one reader.
   const double cycles_per_us = busy_clock * device_.clock_mhz;
   const double waste = 0.1 * std::max(1 - running / processors, 0.0) + (waves > 1 ? 0.06 : 0) +
-                       (std::min(tile_rows_, tile_columns_) > 1 ? 0.1 : 0);
+                       (per_processor > 1 ? 0.08 : 0) + (std::min(tile_rows_, tile_columns_) > 1 ? 0.1 : 0);
   const double memory =
       1.05 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
 

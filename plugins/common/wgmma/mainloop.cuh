@@ -13,6 +13,7 @@
 #pragma once
 
 #include "common/epilogue/epilogue.cuh"
+#include "common/epilogue/handover.cuh"
 #include "common/wgmma/instruction.cuh"
 #include "common/wgmma/ring.cuh"
 
@@ -59,11 +60,12 @@ class WgmmaMainloop {
   static constexpr int consumer_registers = Config.consumers() == 3 ? 160 : 232;
   static constexpr int atom_steps = bytes_of(Config.a_type, Config.tile.k) / Config.atom_depth_bytes;
 
-  // Deferred stores cost up to 32 registers during the first steps of the next tile.
-  static constexpr StoreConfig store_config{
-      .type = Config.out_type, .tma = true, .deferred = Config.consumers() == 2 && !Config.promote};
-  // By then the previous tile's first chunks have left the staging buffers.
-  static constexpr int steps_before_prepare = 3;
+  // What the sums and the loop leave of a consumer's registers. Bytes need none: a tile of them fits the staging.
+  static constexpr int loop_registers = 40;
+  static constexpr int spare_registers = Config.consumers() == 1 || Config.promote || kreg_type_bits(Config.out_type) == 8
+                                             ? 0
+                                             : consumer_registers - Tile::strips * Tile::per_strip - loop_registers;
+  static constexpr StoreConfig store_config{.type = Config.out_type, .tma = true, .spare_registers = spare_registers};
 
   // Safe while the previous kernel still runs: L2 is where its writes land too.
   static KREG_DEVICE void prefetch_share(const ByteSpan& span) {
@@ -75,20 +77,25 @@ class WgmmaMainloop {
     }
   }
 
+  static KREG_DEVICE uint32_t end_of_turns(const Schedule& schedule) {
+    return Config.may_share_tail() ? schedule.end_with_tail(blockIdx.x) : schedule.turns();
+  }
+
   static KREG_DEVICE Work work_of(const Params& params, uint32_t turn) {
-    Work work = params.schedule.work(turn);
+    Work work = Config.may_share_tail() ? params.schedule.work_with_tail(turn) : params.schedule.work(turn);
     if constexpr (sets_steps) Loader::set_steps(params.loader, work);
     return work;
   }
 
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
-    const Schedule& schedule = params.schedule;
     bool waited = false;
-    for (uint32_t turn = blockIdx.x; turn < schedule.turns(); turn += gridDim.x) {
+    for (uint32_t turn = blockIdx.x; turn < end_of_turns(params.schedule); turn += gridDim.x) {
       const Work work = work_of(params, turn);
       Loader loader(params.loader, work, pairing);
       int bytes = Config.stage_bytes() - params.idle_bytes;
       if constexpr (requires { loader.idle_bytes(); }) bytes -= loader.idle_bytes();
+      // Consumers always take a first step, and drop its sums if the tile has no depth.
+      if (sets_steps && work.steps == 0) ring.fill_next(0);
 #pragma unroll 1
       for (int step = 0; step < work.steps; ++step) {
         const Stage stage = ring.fill_next(bytes);
@@ -102,41 +109,70 @@ class WgmmaMainloop {
   }
 
   static KREG_DEVICE void consume(const Params& params, int warp, Ring<Config>& ring) {
-    const uint32_t shared = dynamic_shared_address();
+    const uint32_t staging = dynamic_shared_address() + Config.staging_offset() + warp * Config.staging_bytes_per_warp;
     const int first_row = warp / 4 * Config.atoms() * Config.atom_rows;
-    Epilogue<Tile, store_config> epilogue(params.epilogue,
-                                          shared + Config.staging_offset() + warp * Config.staging_bytes_per_warp);
+    Epilogue<Tile, store_config> epilogue(params.epilogue, staging);
     if (min_blocks > 1 && warp < 2) prefetch_share(params.wanted[warp]);
 
-    for (uint32_t turn = blockIdx.x; turn < params.schedule.turns(); turn += gridDim.x) {
-      const Work work = work_of(params, turn);
-      const WarpPlace place{.batch = work.batch,
-                            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
-                            .column = work.tile_column * Config.tile.n,
-                            .slice = work.slice,
-                            .number = work.tile_number * Config.consumer_warps() + warp};
+    // The tensor cores idle between two tiles, so all else that a tile needs is worked out while its products run.
+    uint32_t turn = blockIdx.x;
+    bool more_turns = turn < end_of_turns(params.schedule);
+    int next_steps = more_turns ? work_of(params, turn).steps : 0;
+    while (more_turns) {
+      const int steps = next_steps;
       Tile tile;
-      typename decltype(epilogue)::Prepared prepared{};
+      WarpPlace place;
+      typename decltype(epilogue)::Prepared prepared;
+      const auto resume = [&] { epilogue.resume(); };
+      const auto locate = [&] {
+        place = place_of(work_of(params, turn), warp, first_row);
+        turn += gridDim.x;
+        more_turns = turn < end_of_turns(params.schedule);
+        if (more_turns) next_steps = work_of(params, turn).steps;
+      };
       const auto prepare = [&] {
         wait_for_prior_grid();
         prepared = epilogue.prepare(place);
       };
       if constexpr (Config.promote) {
-        multiply_promoting(ring, first_row, work.steps, tile);
-        prepare();
-      } else if (sets_steps && work.steps == 0) {
-        tile = {};
+        locate();
+        multiply_promoting(ring, first_row, steps, tile);
         prepare();
       } else {
-        multiply(ring, first_row, work.steps, tile, prepare);
+        multiply(ring, first_row, steps, tile, resume, locate, prepare);
       }
+      if (sets_steps && steps == 0) tile = {};
 
-      // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
-      const bool clustered = params.epilogue.split.mode == SplitMode::cluster;
-      if (clustered && !join_in_cluster(params.epilogue, place, warp, shared, ring.inbox_filled(warp), tile)) return;
-      epilogue.finish(place, prepared, tile, turn + gridDim.x < params.schedule.turns());
+      if (!params.epilogue.split.joins || join(params.epilogue, place, warp, ring, tile)) {
+        epilogue.finish(place, prepared, tile);
+      } else {
+        epilogue.skip();
+      }
     }
     epilogue.drain();
+  }
+
+  static KREG_DEVICE WarpPlace place_of(const Work& work, int warp, int first_row) {
+    return {.batch = work.batch,
+            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
+            .column = work.tile_column * Config.tile.n,
+            .slice = work.slice,
+            .number = work.tile_number * Config.consumer_warps() + warp};
+  }
+
+  // Returns whether this warp is left with whole sums to finish.
+  static KREG_DEVICE bool join(const EpilogueParams& params, const WarpPlace& place, int warp, const Ring<Config>& ring,
+                               Tile& tile) {
+    const Split& split = params.split;
+    // A block that is a slice of a cluster has a single turn, so nothing more will arrive in the stages.
+    if (split.mode == SplitMode::cluster) {
+      return join_in_cluster(params, place, warp, dynamic_shared_address(), ring.inbox_filled(warp), tile);
+    }
+    if (Config.may_share_tail() && split.mode == SplitMode::tail) {
+      if (!has_output(params, place) || !hand_over(split.handover, place, tile)) return false;
+      if (!split.bare) return true;
+    }
+    return join_in_workspace(params, place, tile);
   }
 
   // `stage` is a descriptor_address().
@@ -146,31 +182,37 @@ class WgmmaMainloop {
                   describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate);
   }
 
-  // Keeps one step in flight behind the one it issues, and calls `meanwhile` once, early on.
-  template <class Meanwhile>
-  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int steps, Tile& tile, Meanwhile meanwhile) {
-    const int early_step = min(steps, steps_before_prepare) - 1;
-    // The first wgmma could overwrite the sums instead, but ptxas serialises a loop whose sums start undefined.
-    tile = {};
+  static KREG_DEVICE void start_step(Ring<Config>& ring, int first_row, Tile& tile, bool accumulate) {
+    const uint32_t stage = descriptor_address(ring.await_next().a);
+    wgmma_fence();
 #pragma unroll
-    for (auto& strip : tile.sums) pin(strip);
-    int step = 0;
-#pragma unroll 1
-    do {
-      const uint32_t stage = descriptor_address(ring.await_next().a);
-      wgmma_fence();
+    for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
 #pragma unroll
-      for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
-#pragma unroll
-        for (int atom = 0; atom < Config.atoms(); ++atom) {
-          start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, true);
-        }
+      for (int atom = 0; atom < Config.atoms(); ++atom) {
+        start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, accumulate || atom_step > 0);
       }
-      wgmma_commit();
+    }
+    wgmma_commit();
+  }
+
+  // Keeps one step in flight behind the one it issues.
+  static KREG_DEVICE void go_on(Ring<Config>& ring, int first_row, int steps, Tile& tile) {
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      start_step(ring, first_row, tile, true);
       wgmma_wait<1>();
-      if (step > 0) ring.release_oldest();
-      if (__builtin_expect(step == early_step, 0)) meanwhile();
-    } while (++step < steps);
+      ring.release_oldest();
+    }
+  }
+
+  // Does one chore under each of the first steps, or what is left of them under the last.
+  template <class First, class... Later>
+  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int steps, Tile& tile, First first,
+                                   Later... later) {
+    start_step(ring, first_row, tile, false);
+    first();
+    ((go_on(ring, first_row, min(--steps, 1), tile), later()), ...);
+    go_on(ring, first_row, steps - 1, tile);
     wgmma_wait<0>();
     ring.release_oldest();
 #pragma unroll

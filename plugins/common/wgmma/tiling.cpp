@@ -29,6 +29,8 @@ void WgmmaTiling::add_variants(Variants& variants) const {
     if (tile_columns_ > 1 && load_.may_share_a) variants.add({.pairing = Pairing::share_a});
   }
 
+  if (config_.may_share_tail() && load_.even && problem_.split_k == KREG_AUTO) add_shared_tails(variants);
+
   // Splitting pays while it puts more processors to work, in one wave. Fewer slices than fit can win only if they keep
   // most processors busy, or if the slices are short.
   constexpr int short_slice_steps = 8;
@@ -46,6 +48,33 @@ void WgmmaTiling::add_variants(Variants& variants) const {
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
 }
 
+void WgmmaTiling::add_shared_tails(Variants& variants) const {
+  const bool may_share_a = tile_columns_ > 1 && load_.may_share_a;
+  if (problem_.kernel != nullptr) {
+    for (const Pairing pairing : {Pairing::none, Pairing::share_b, Pairing::share_a}) {
+      const Variant variant{.mode = SplitMode::tail, .pairing = pairing};
+      const bool pairs = pairing == Pairing::none || (pairing == Pairing::share_b ? tile_rows_ > 1 : may_share_a);
+      if (pairs && shared_tail(variant).shape.shares > 0) variants.add(variant);
+    }
+    return;
+  }
+
+  // The pairing that leaves no tile without a partner, or hardly any.
+  constexpr int many_rows = 32;
+  const Variant variant{.mode = SplitMode::tail,
+                        .pairing = tile_rows_ % 2 == 0                        ? Pairing::share_b
+                                   : may_share_a && tile_columns_ % 2 == 0 ? Pairing::share_a
+                                   : tile_rows_ > many_rows                ? Pairing::share_b
+                                                                           : Pairing::none};
+  const SharedTail& tail = shared_tail(variant);
+  if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
+}
+
+const WgmmaTiling::SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
+  if (!known_tail_ || known_tail_->first != variant.number()) known_tail_.emplace(variant.number(), best_tail(variant));
+  return known_tail_->second;
+}
+
 // A cluster stays within one group of processors, so larger ones leave more idle. These are an H100's counts.
 int WgmmaTiling::resident_blocks(const Variant& variant) const {
   constexpr std::array<int, max_cluster + 1> usable_of_132{0, 132, 132, 117, 120, 110, 102, 105, 120};
@@ -57,7 +86,9 @@ LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
   const int cluster = variant.splits(SplitMode::cluster) ? variant.slices : variant.pairing != Pairing::none ? 2 : 1;
   int64_t blocks = turns(variant);
   // Slices that wait for each other get a block each. Otherwise blocks stay, as few as need no further wave.
-  if (variant.slices == 1 || variant.mode == SplitMode::parallel) {
+  if (variant.shares_tail()) {
+    blocks = tail(variant).blocks();
+  } else if (variant.slices == 1 || variant.mode == SplitMode::parallel) {
     blocks = round_up(ceil_div(blocks, ceil_div(blocks, resident_blocks(variant))), cluster);
   }
   return {.blocks = blocks, .threads = config_.threads(), .shared_bytes = config_.shared_bytes(), .cluster = cluster};

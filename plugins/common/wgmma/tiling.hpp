@@ -1,6 +1,8 @@
 // A wgmma kernel laid over one product.
 #pragma once
 
+#include <optional>
+
 #include "common/host/tiling.hpp"
 #include "common/wgmma/config.hpp"
 
@@ -18,9 +20,20 @@ class WgmmaTiling final : public Tiling {
   void add_variants(Variants& variants) const override;
   [[nodiscard]] double estimated_us(const Variant& variant) const override;
   [[nodiscard]] int resident_blocks(const Variant& variant) const override;
+  [[nodiscard]] Tail::Shape tail(const Variant& variant) const override { return shared_tail(variant).shape; }
   [[nodiscard]] bool fits_cluster(int64_t slices) const;
+  void add_shared_tails(Variants& variants) const;
+
+  // The quickest way to share the last wave, and how long that wave then is. Without shares if there is none.
+  struct SharedTail {
+    Tail::Shape shape;
+    double steps = 0;
+  };
+  [[nodiscard]] const SharedTail& shared_tail(const Variant& variant) const;
+  [[nodiscard]] SharedTail best_tail(const Variant& variant) const;
 
   const WgmmaConfig& config_;
+  mutable std::optional<std::pair<int64_t, SharedTail>> known_tail_;  // of the last variant that was asked about
 };
 
 // Blocks that leave room for the next kernel's start early, with time to spare for a prefetch. Past a few microseconds

@@ -46,6 +46,14 @@ struct Gathering {
   int piece_elements = 1;
   uint32_t padding_word = 0;  // for padding along the other axes
 
+  // Where pieces are single elements, and lie alike in every unit: how far each is from its unit's first.
+  struct Neighbour {
+    int offset;
+    int16_t along_first, along_second;
+  };
+  bool regular = false;
+  Neighbour neighbours[unit_bytes] = {};
+
   [[nodiscard]] KREG_HOST_DEVICE constexpr Source line(int number) const {
     Source source{origin};
     for (int axis = 2; axis < axis_count; ++axis) {
@@ -72,6 +80,40 @@ struct Gathering {
                                              : Fill::source,
             source.offset + channels.column_offset(source.channel)};
   }
+
+  // The first element of a regular unit, and how much of the source follows it along the first two axes.
+  struct Anchor {
+    int64_t offset;
+    int first_left, second;
+    uint32_t second_valid;
+  };
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr Anchor anchor(const Source& source, int element) const {
+    const Divisor::Result parts = axes[0].size.divide(element);
+    return {piece(source, element).offset, axes[0].valid - parts.remainder, parts.quotient - axes[1].before,
+            source.padding ? 0U : axes[1].valid};
+  }
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr Piece neighbour(const Anchor& anchor, int index) const {
+    const Neighbour& step = neighbours[index];
+    return {step.along_first >= anchor.first_left                                              ? Fill::zeros
+            : static_cast<uint32_t>(anchor.second + step.along_second) >= anchor.second_valid ? Fill::padding
+                                                                                               : Fill::source,
+            anchor.offset + step.offset};
+  }
+};
+
+// The fast way for blocks of channels that fill whole units, which only change places.
+struct Regrouping {
+  Divisor units_per_pixel, units_per_block, pixels;
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int source_unit(int unit) const {
+    const Divisor::Result line = units_per_pixel.divide(unit);
+    const Divisor::Result block = units_per_block.divide(line.remainder);
+    const int pixel = pixels.divide(line.quotient).remainder;
+    return (line.quotient - pixel) * units_per_pixel.value() +
+           (block.quotient * pixels.value() + pixel) * units_per_block.value() + block.remainder;
+  }
 };
 
 // The fast way for planes: matrices of `rows` by `columns` become `columns` lines each, padded with zeros.
@@ -86,7 +128,7 @@ struct Transposition {
   Divisor vectors_per_row, blocks_per_line;
 };
 
-enum class CopyMethod : int32_t { gather, transpose };
+enum class CopyMethod : int32_t { gather, regroup, transpose };
 
 struct CopyJob {
   // Threads that move whole units take several, to have enough loads in flight.
@@ -96,10 +138,11 @@ struct CopyJob {
   void* to = nullptr;
   CopyMethod method = CopyMethod::gather;
   int blocks = 0;
-  int items = 0;         // units if it gathers, else vectors of all the matrices' first rows
+  int items = 0;         // units; of a transposition, vectors of all the matrices' first rows
   int element_bits = 0;  // of the source; 4-bit elements are widened to bytes
   bool is_signed = false;
   Gathering gathering;
+  Regrouping regrouping;
   Transposition transposition;
 };
 

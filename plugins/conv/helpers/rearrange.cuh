@@ -12,17 +12,17 @@ class Rearrange {
  public:
   using Params = RearrangeParams;
   static constexpr int threads = helper_threads;
-  static constexpr int min_blocks = 2;
+  static constexpr int min_blocks = 4;
 
   static KREG_DEVICE void run(const Params& params) {
     const bool second = blockIdx.x >= params.jobs[0].blocks;
     const CopyJob& job = params.jobs[second ? 1 : 0];
     const int block = blockIdx.x - (second ? params.jobs[0].blocks : 0);
     wait_for_prior_grid();
-    if (job.method == CopyMethod::gather) {
-      choose_gather(job, block);
-    } else {
-      choose_transpose(job, block);
+    switch (job.method) {
+      case CopyMethod::gather: return choose_gather(job, block);
+      case CopyMethod::regroup: return job.element_bits == 4 ? regroup<true>(job, block) : regroup<false>(job, block);
+      case CopyMethod::transpose: return choose_transpose(job, block);
     }
   }
 
@@ -34,6 +34,10 @@ class Rearrange {
     if (job.element_bits == 4) {
       if (piece_bits == 64) return gather<64, true>(job, block);
       return piece_bits == 32 ? gather<32, true>(job, block) : gather<4, true>(job, block);
+    }
+    if (job.gathering.regular) {
+      if (piece_bits == 8) return gather_regular<8>(job, block);
+      return piece_bits == 16 ? gather_regular<16>(job, block) : gather_regular<32>(job, block);
     }
     switch (piece_bits) {
       case 8: return gather<8, false>(job, block);
@@ -56,18 +60,56 @@ class Rearrange {
     return vector == 4 ? transpose<uint16_t, 4>(job, block) : transpose<uint16_t, 1>(job, block);
   }
 
+  // `fetch` gives a unit of the copy by its number.
+  template <int Count, class Fetch>
+  static KREG_DEVICE void copy_units(const CopyJob& job, int block, Fetch fetch) {
+    const int first = block * Count * threads + threadIdx.x;
+    Unit units[Count];
+#pragma unroll
+    for (int i = 0; i < Count; ++i) units[i] = fetch(min(first + i * threads, job.items - 1));
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      if (first + i * threads < job.items) static_cast<Unit*>(job.to)[first + i * threads] = units[i];
+    }
+  }
+
+  template <bool Widen>
+  static KREG_DEVICE void regroup(const CopyJob& job, int block) {
+    using Piece = Vector<uint32_t, Widen ? 2 : 4>;
+    copy_units<CopyJob::whole_units_per_thread>(job, block, [&](int number) {
+      const Piece piece = static_cast<const Piece*>(job.from)[job.regrouping.source_unit(number)];
+      if constexpr (Widen) {
+        return widen({{piece[0], piece[1]}}, job.is_signed);
+      } else {
+        return piece;
+      }
+    });
+  }
+
+  template <int Bits>
+  static KREG_DEVICE void gather_regular(const CopyJob& job, int block) {
+    constexpr int elements = 128 / Bits;
+    using Element = Unsigned<Bits>;
+    const Gathering& gathering = job.gathering;
+    copy_units<1>(job, block, [&](int number) {
+      const Divisor::Result place = gathering.units_per_line.divide(number);
+      const Gathering::Anchor anchor = gathering.anchor(gathering.line(place.quotient), place.remainder * elements);
+      Unit unit{};
+#pragma unroll
+      for (int i = 0; i < elements; ++i) {
+        const Gathering::Piece piece = gathering.neighbour(anchor, i);
+        uint32_t bits = piece.fill == Gathering::Fill::padding ? static_cast<Element>(gathering.padding_word) : 0;
+        if (piece.fill == Gathering::Fill::source) bits = static_cast<const Element*>(job.from)[piece.offset];
+        unit[i * Bits / 32] |= bits << i * Bits % 32;
+      }
+      return unit;
+    });
+  }
+
   template <int PieceBits, bool Widen>
   static KREG_DEVICE void gather(const CopyJob& job, int block) {
     constexpr int count = PieceBits * (Widen ? 2 : 1) == 128 ? CopyJob::whole_units_per_thread : 1;
-    const int first = block * count * threads + threadIdx.x;
-    Unit units[count];
-#pragma unroll
-    for (int i = 0; i < count; ++i)
-      units[i] = gather_unit<PieceBits, Widen>(job, min(first + i * threads, job.items - 1));
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      if (first + i * threads < job.items) static_cast<Unit*>(job.to)[first + i * threads] = units[i];
-    }
+    copy_units<count>(job, block, [&](int number) { return gather_unit<PieceBits, Widen>(job, number); });
   }
 
   template <int PieceBits, bool Widen>
@@ -79,7 +121,7 @@ class Rearrange {
     const Gathering::Source line = gathering.line(place.quotient);
 
     Unit unit{};
-#pragma unroll
+#pragma unroll 4
     for (int i = 0; i < pieces; ++i) {
       const Gathering::Piece piece = gathering.piece(line, (place.remainder * pieces + i) * gathering.piece_elements);
       Unit words;
@@ -88,14 +130,19 @@ class Rearrange {
       if (packed_bits == 64 && gathering.block_axis != Gathering::none) {
         words = line.second_row ? Unit{{words[1], words[0]}} : Unit{{words[0], words[1] ^ 0x80000000U}};
       }
-      if constexpr (packed_bits < 32) {
-        unit[i * packed_bits / 32] |= (words[0] & ((1U << packed_bits) - 1)) << i * packed_bits % 32;
-      } else {
-#pragma unroll
-        for (int word = 0; word < packed_bits / 32; ++word) unit[i * packed_bits / 32 + word] = words[word];
-      }
+      unit = shifted_in<packed_bits>(unit, words);
     }
     return unit;
+  }
+
+  // Moves `unit` down by `Bits`, and fills its top with the lowest bits of `piece`.
+  template <int Bits>
+  static KREG_DEVICE Unit shifted_in(const Unit& unit, const Unit& piece) {
+    const auto word = [&](int index) { return index < 4 ? unit[index] : piece[index - 4]; };
+    Unit result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) result[i] = Bits < 32 ? __funnelshift_r(word(i), word(i + 1), Bits) : word(i + Bits / 32);
+    return result;
   }
 
   template <int PieceBits, bool Widen>

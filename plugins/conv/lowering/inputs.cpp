@@ -56,6 +56,35 @@ Matrices packed_matrices(kreg_type type, int64_t extent, int64_t depth, int64_t 
   return matrices;
 }
 
+// A unit must hold whole lines of the first axis or lie within one, and its channels must be evenly spaced.
+void mark_if_regular(Gathering& gathering, int unit_elements) {
+  const int line = gathering.axes[0].size.value();
+  if ((unit_elements % line != 0 && line % unit_elements != 0) || gathering.channels.block_shift != View::unblocked) {
+    return;
+  }
+  const auto stride = [&](const CopyAxis& axis) {
+    return axis.stride + axis.channel_step * gathering.channels.column_stride;
+  };
+  for (int i = 0; i < unit_elements; ++i) {
+    const int64_t offset = i % line * stride(gathering.axes[0]) + i / line * stride(gathering.axes[1]);
+    if (std::abs(offset) > INT32_MAX) return;
+    gathering.neighbours[i] = {static_cast<int>(offset), static_cast<int16_t>(i % line), static_cast<int16_t>(i / line)};
+  }
+  gathering.regular = true;
+}
+
+CopyJob regrouped(const Stored& source) {
+  const int64_t unit = per_unit(source.type);
+  CopyJob job;
+  job.method = CopyMethod::regroup;
+  job.element_bits = kreg_type_bits(source.type);
+  job.is_signed = is_signed_integer(source.type);
+  job.items = narrowed(source.images * source.image_stride() / unit);
+  job.blocks = ceil_div(job.items, helper_threads * CopyJob::whole_units_per_thread);
+  job.regrouping = {Divisor(source.channels / unit), Divisor(source.block / unit), Divisor(source.pixels())};
+  return job;
+}
+
 }  // namespace
 
 int64_t Images::bytes() const {
@@ -73,7 +102,7 @@ int64_t Matrices::bytes(int64_t groups) const {
 int64_t copy_bytes(const CopyJob& job) {
   const Transposition& shape = job.transposition;
   return int64_t{job.items} * unit_bytes *
-         (job.method == CopyMethod::gather ? 1 : int64_t{shape.vector} * shape.units_per_line);
+         (job.method == CopyMethod::transpose ? int64_t{shape.vector} * shape.units_per_line : 1);
 }
 
 CopyJob InputRouter::gather(const Stored& source, std::initializer_list<CopyAxis> axes) const {
@@ -102,6 +131,7 @@ CopyJob InputRouter::gather(const Stored& source, std::initializer_list<CopyAxis
   if (first.channel_step != 1 || gathering.block_axis != Gathering::none || (job.element_bits == 4 && piece < 8))
     piece = 1;
   gathering.piece_elements = static_cast<int>(piece);
+  if (piece == 1 && job.element_bits >= 8 && job.element_bits <= 32) mark_if_regular(gathering, static_cast<int>(unit));
 
   job.items = narrowed(elements / unit);
   job.blocks = ceil_div(job.items, helper_threads * (piece == unit ? CopyJob::whole_units_per_thread : 1));
@@ -134,10 +164,12 @@ Images InputRouter::channels_last(const Stored& source, int64_t groups) const {
   Images images = packed_images(source, groups, line, source.extents);
   if (source.channels_last() && line == channels && bits >= 8 && align_ >= unit_bytes) return images;
 
-  // A small block of channels moves as one element.
   const int64_t block_bits = source.block * bits;
-  if (!source.channels_last() && bits >= 8 && block_bits <= std::min(32, align_ * 8) &&
+  if (line == channels && source.block % per_unit(source.type) == 0 && align_ >= unit_bytes) {
+    images.copy = regrouped(source);
+  } else if (!source.channels_last() && bits >= 8 && block_bits <= std::min(32, align_ * 8) &&
       (groups == 1 || line == channels)) {
+    // A small block of channels moves as one element.
     images.copy =
         transpose(static_cast<int>(block_bits), source.images, source.channels / source.block, source.pixels());
   } else {
