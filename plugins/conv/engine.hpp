@@ -27,7 +27,7 @@ inline Tiling::Load load_of(Form form, const Lowering& lowering, const Part& par
   const int64_t steps = form == Form::wgrad
                             ? ceil_div(lowering.matrices.depth, tile_depth)
                             : ceil_div(taps * ceil_div(lowering.images.channels, tile_depth), part.phases);
-  return {.steps = std::max<int64_t>(steps, 1), 
+  return {.steps = std::max<int64_t>(steps, 1),
           .operand_bytes = operand_bytes(lowering, part),
           .even = lowering.parts() == 1 && part.phases == 1 && taps > 0};
 }

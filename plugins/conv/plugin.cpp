@@ -4,6 +4,7 @@
 #include "conv/lowering/lowering.hpp"
 #include "conv/patch/patch.hpp"
 #include "conv/portable/portable.hpp"
+#include "conv/stem/stem.hpp"
 #include "conv/wgmma/wgmma.hpp"
 
 namespace kreg {
@@ -25,6 +26,7 @@ struct Conv {
     if (const char* objection = lowering_objection(problem)) return offers.decline(objection);
     if (!has_product(problem)) return offer_no_product(problem, whole_output(problem), device, offers);
     if (problem.w_format != 0) offers.decline("no kernel for this problem takes weights of this w_format");
+    offer_stem(problem, device, offers);
     try {
       offer_wgmma(problem, device, offers);
       offer_portable(problem, device, offers);
@@ -39,6 +41,7 @@ struct Conv {
     if (auto plan = plan_wgmma(problem, device, candidate)) return plan;
     if (auto plan = plan_portable(problem, device, candidate)) return plan;
     if (auto plan = plan_patch(problem, device, candidate)) return plan;
+    if (auto plan = plan_stem(problem, device, candidate)) return plan;
     return plan_no_product(problem, whole_output(problem), device);
   }
 

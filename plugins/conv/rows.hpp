@@ -5,6 +5,7 @@
 #include "conv/helpers/params.hpp"
 #include "conv/patch/params.hpp"
 #include "conv/portable/params.hpp"
+#include "conv/stem/params.hpp"
 #include "conv/wgmma/params.hpp"
 
 namespace kreg {
@@ -14,6 +15,7 @@ extern const Rows<WgmmaConfig> wgrad_wgmma_rows;
 extern const Rows<PortableConfig> gather_portable_rows;
 extern const Rows<PortableConfig> wgrad_portable_rows;
 extern const Rows<PatchConfig> patch_rows;
+extern const Rows<StemConfig> stem_rows;
 
 extern const Rows<NoConfig> rearrange_rows;
 extern const Rows<NoConfig> sum_windows_rows;

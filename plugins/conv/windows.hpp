@@ -114,7 +114,7 @@ class PhaseTaps {
 struct WindowSteps {
   int slabs = 1;  // of channels, one step deep each
   Divisor slices;
-  Divisor slabs_per_tap;  // 1, or all of them where taps lie far apart and share nothing
+  Divisor slabs_per_tap;   // 1, or all of them where taps lie far apart and share nothing
   bool scheduled = false;  // the schedule's own steps stand
 
   KREG_HOST_DEVICE constexpr void deal(const Windows& windows, Work& work) const {

@@ -59,11 +59,13 @@ TEST_SUITE("gpu") {
     Rig& rig = test::gpu_rig();
     Checker checker(rig);
     size_t shared = 0;
-    for (const Workload::Entry& entry : Workload::open(
-             {"type=bf16 m=130,1500,2300 n=2100 k=1600 b_layout=col out_type=bf16,f32 bias=none,f32 "
-              "kernel=gemm_sm90_wgmma_bf16_tn_128x256x64_st4"})) {
-      std::vector<Contender> contenders = line_up(rig.registry, *entry.problem, rig.device, Field::all_kernels).contenders;
-      std::erase_if(contenders, [](const Contender& one) { return !one.name.variant_words.starts_with("shared tail"); });
+    for (const Workload::Entry& entry :
+         Workload::open({"type=bf16 m=130,1500,2300 n=2100 k=1600 b_layout=col out_type=bf16,f32 bias=none,f32 "
+                         "kernel=gemm_sm90_wgmma_bf16_tn_128x256x64_st4"})) {
+      std::vector<Contender> contenders =
+          line_up(rig.registry, *entry.problem, rig.device, Field::all_kernels).contenders;
+      std::erase_if(contenders,
+                    [](const Contender& one) { return !one.name.variant_words.starts_with("shared tail"); });
       shared += contenders.size();
       INFO(to_words(*entry.problem));
       if (!contenders.empty()) checker.check(*entry.problem, contenders);

@@ -95,7 +95,8 @@ TEST_CASE("a shared tail takes every tile through every step once, and owners wa
         done += work.steps;
       }
       const int last_slice = number < shape.tail.first_turn ? 0 : shares;
-      holds = holds && done == shape.steps && std::ssize(works) == last_slice + 1 && slice_of_last_block[number] == last_slice;
+      holds = holds && done == shape.steps && std::ssize(works) == last_slice + 1 &&
+              slice_of_last_block[number] == last_slice;
     }
     INFO(trial);
     CHECK(holds);

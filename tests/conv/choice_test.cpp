@@ -1,6 +1,7 @@
 // What the conv plugin offers. This needs neither a GPU nor device code.
 #include <algorithm>
 
+#include "common/host/variant.hpp"
 #include "support/rigs.hpp"
 
 namespace kreg::test {
@@ -39,19 +40,30 @@ TEST_CASE("narrow products go to the patch kernel, and wide ones to wgmma") {
   }
 }
 
+TEST_CASE("a stem's fprop reads its inputs where they lie") {
+  for (const char* arch : {"sm_75", "sm_86", "sm_90"}) {
+    for (const std::string words :
+         {"type=f16 layout=nhwc", "type=f16 layout=nchw", "type=s8 out_type=s8 layout=nhwc"}) {
+      check_choice("n=64 c=3 k=64 size=224,224 filter=7 stride=2 pad=3 " + words, arch, "_stem");
+    }
+  }
+}
+
 TEST_CASE("what TMA cannot load falls to mma.sync") {
   check_choice("n=8 c=64 k=768 size=224,224 filter=16 stride=16 layout=nhwc", "sm_90", "_mma_");
   check_choice("n=8 c=256 k=256 size=4000 filter=3 dilation=512 pad=512 layout=nwc", "sm_90", "_mma_");
 }
 
-TEST_CASE("the workspace of fprop and dgrad stays within the size of the operands") {
+TEST_CASE("the workspace of fprop and dgrad stays within the size of the operands, plus one split's partial sums") {
+  constexpr size_t partials = size_t{2} * 132 * 128 * 256 * sizeof(float);  // two tiles for each processor
   for (const Workload::Entry& entry : Workload::open({resnet, "pass=fprop,dgrad layout=nhwc,nchw"})) {
     size_t operands = 0;
     for (const kreg_operand operand : {KREG_OPERAND_A, KREG_OPERAND_B, KREG_OPERAND_OUT}) {
       operands += operand_bytes(*entry.problem, operand);
     }
     INFO(to_words(*entry.problem));
-    CHECK(candidates(*entry.problem, "sm_90").at(0).workspace_bytes <= operands);
+    const kreg_candidate chosen = candidates(*entry.problem, "sm_90").at(0);
+    CHECK(chosen.workspace_bytes <= operands + (Variant::of(chosen.variant).shares_tail() ? partials : 0));
   }
 }
 

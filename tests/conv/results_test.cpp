@@ -43,7 +43,7 @@ TEST_SUITE("gpu") {
   TEST_CASE("prepared weights give the results of plain ones, at another batch size") {
     harness::Rig& rig = gpu_rig();
     const char* words =
-        "op=conv n=3 c=3,32 k=32 size=8,8 filter=3 pass=fprop,dgrad type=f16,s8 out_type=f32 layout=nchw";
+        "op=conv n=3 c=9,32 k=32 size=8,8 filter=3 pass=fprop,dgrad type=f16,s8 out_type=f32 layout=nchw";
     for_each_trial(rig, words, [&](Trial& trial) {
       Problem problem = trial.problem();
       problem.plugin = "conv";

@@ -86,16 +86,20 @@ KREG_DEVICE uint32_t pair_from_floats(float first, float second) {
 #endif
 }
 
-// Two saturated bytes in the low half of a word, the first lowest; NaN gives 0. From sm_86 this is one instruction, where
-// converting each by itself runs at an eighth of the arithmetic rate.
+// Two saturated bytes in the low half of a word, the first lowest; NaN gives 0. From sm_86 this is one instruction,
+// where converting each by itself runs at an eighth of the arithmetic rate.
 template <kreg_type Type>
 KREG_DEVICE uint32_t bytes_from_floats(float first, float second) {
   static_assert(Type == KREG_TYPE_S8 || Type == KREG_TYPE_U8);
   uint32_t pair;
   if constexpr (Type == KREG_TYPE_S8) {
-    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(pair) : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;"
+        : "=r"(pair)
+        : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
   } else {
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pair) : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;"
+        : "=r"(pair)
+        : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
   }
   return pair;
 }

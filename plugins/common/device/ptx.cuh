@@ -91,6 +91,16 @@ KREG_DEVICE void store_if(bool condition, void* address, T value) {
   }
 }
 
+// The same for a load of up to 32 bits, which otherwise gives 0.
+template <int Bits>
+KREG_DEVICE uint32_t load_if(bool condition, const void* address) {
+  uint32_t value = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.u%3 %0, [%2]; }"
+               : "+r"(value)
+               : "r"(int{condition}), "l"(address), "n"(Bits));
+  return value;
+}
+
 KREG_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 KREG_DEVICE int load_acquire(const int* address) {

@@ -47,8 +47,8 @@ class BoxStore {
   static constexpr int held_chunks = std::min({Chunk::count, 2 * buffers, Config.spare_registers / Chunk::registers});
   static constexpr int first_held = Chunk::count - held_chunks;
   // Where store() has just filled the buffers, as many as can wait for end_flush().
-  static constexpr int early_chunks =
-      first_held > 0 ? std::max(held_chunks - buffers, 0) : std::min(held_chunks, buffers);
+  static constexpr int early_chunks = first_held > 0 ? std::max(held_chunks - buffers, 0)
+                                                     : std::min(held_chunks, buffers);
 
   template <int Begin, int End>
   KREG_DEVICE void flush(const EpilogueParams& params) const {

@@ -77,7 +77,7 @@ class Epilogue {
 
   KREG_DEVICE void finish_by_lanes(const WarpPlace& place, const Prepared& math, const Tile& tile) {
     if constexpr (has_fast_path) {
-      if constexpr (Config.unrolls_units()) {
+      if constexpr (Config.unrolls_units) {
         if (moves_in_units(params_.store) && params_.fast.biased) {
           return finish_unrolled(math, tile, [&](auto convert) { store_.store_units(params_, place, convert); });
         }

@@ -12,10 +12,9 @@ struct StoreConfig {
   bool tma = false;  // takes two staging buffers instead of one
   // May keep the last chunks until the staging buffers are free and the tensor cores are busy with the next tile.
   int spare_registers = 0;
+  bool unrolls_units = true;
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int buffers() const { return tma ? 2 : 1; }
-  // Beside TMA, only bytes leave in units often enough to be worth more code: the blocked layouts are theirs.
-  [[nodiscard]] KREG_HOST_DEVICE constexpr bool unrolls_units() const { return !tma || kreg_type_bits(type) == 8; }
 };
 
 template <class Tile, StoreConfig Config>

@@ -12,17 +12,23 @@ int sum_bytes(const kreg_problem& problem) { return part_type(problem.type) == K
 
 bool finishes_apart(const Variant& variant) { return variant.slices == 0 || variant.splits(SplitMode::parallel); }
 
-// Whether the output is the sums themselves, in aligned pairs of rows laid out as partials are, for a kernel whose fast
-// path is for another type.
+// Whether the output is the sums, merely converted, in plain rows of aligned groups of `count`.
+bool takes_plain_sums(const EpilogueParams& params, int count) {
+  const View& view = params.out.view;
+  const int64_t group_bytes = std::min<int64_t>(bytes_of(params.out.type, count), 16);
+  return params.fast.plain && params.out_scale.f64 == 1 && params.alpha_imag.f64 == 0 && params.quantizer.zero == 0 &&
+         params.row_radix.divisors == 0 && params.columns_per_inner_batch == 0 && view.block_shift == View::unblocked &&
+         view.vectorizable(count) && params.columns % count == 0 &&
+         reinterpret_cast<uintptr_t>(params.out.data) % group_bytes == 0;
+}
+
+// Whether the output is laid out as partials are, for a kernel whose fast path is for another type.
 bool takes_bare_sums(const EpilogueParams& params, const OutputShape& shape, kreg_type sum_type) {
   const View& view = shape.out;
-  const bool unchanged = params.fast.plain && params.out.type == sum_type && params.out_scale.f64 == 1 &&
-                         params.alpha_imag.f64 == 0 && params.quantizer.zero == 0;
   const bool one_batch_axis = shape.outer_batches == 1 || shape.inner_batches == 1 ||
                               view.outer_stride == view.inner_stride * shape.inner_batches;
-  return params.store == StoreMode::general && unchanged && one_batch_axis && shape.row_radix.divisors == 0 &&
-         shape.columns_per_inner_batch == 0 && view.block_shift == View::unblocked && view.vectorizable(2) &&
-         shape.columns % 2 == 0 && reinterpret_cast<uintptr_t>(params.out.data) % bytes_of(sum_type, 2) == 0;
+  return params.store == StoreMode::general && params.out.type == sum_type && one_batch_axis &&
+         takes_plain_sums(params, 2);
 }
 
 uint64_t handover_token() {
@@ -117,6 +123,9 @@ OutputStage::Finisher::Finisher(kreg_type sum_type, const OutputShape& shape, in
 void OutputStage::Finisher::operator()(const EpilogueParams& epilogue, void* stream) const {
   FinishParams params = params_;
   params.epilogue = epilogue;
+  const kreg_type type = epilogue.out.type;
+  params.plain = (type == KREG_TYPE_F16 || type == KREG_TYPE_BF16 || type == KREG_TYPE_F32) &&
+                 epilogue.sums.data == nullptr && takes_plain_sums(epilogue, run_bytes / sizeof(float));
   launch_(params, stream);
 }
 
@@ -144,7 +153,10 @@ OutputStage::OutputStage(const kreg_problem& problem, const kreg_device& device,
 EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
                                   void* stream) const {
   EpilogueParams params = bind_output(problem_, shape_, fast_, mode_, operands, correction);
-  params.split = {.slices = variant_.slices, .mode = variant_.mode, .partials = workspace_.partials, .handover = workspace_.handover};
+  params.split = {.slices = variant_.slices,
+                  .mode = variant_.mode,
+                  .partials = workspace_.partials,
+                  .handover = workspace_.handover};
   params.split.partials.data = workspace + workspace_.partials_offset;
   if (variant_.shares_tail()) {
     Handover& handover = params.split.handover;

@@ -20,6 +20,7 @@ struct OutputWorkspace {
   int64_t turn_counters = 0;
   int64_t sum_pieces = 0;
 
+  OutputWorkspace() = default;
   // `warp_tiles` bounds WarpPlace::number.
   OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant, int64_t warp_tiles,
                   WorkspaceLayout& layout);

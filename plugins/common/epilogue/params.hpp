@@ -69,7 +69,7 @@ KREG_HOST_DEVICE constexpr bool moves_in_units(StoreMode mode) { return mode >= 
 struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
-  bool plain = true;   // the sums go out as they are
+  bool plain = true;  // the sums go out as they are
   // No term but column_add, and no activation but relu. Bytes may also have a column_scale, but not Fit::other.
   bool biased = true;
 };

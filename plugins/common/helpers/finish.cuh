@@ -21,6 +21,21 @@ struct Finish {
     for (int i = 0; i < Path::run_columns; ++i) sums[i] = add_wrapping(sums[i], more[i]);
   }
 
+  // This launch lasts a few microseconds, and the general path's cold instructions would double that.
+  static KREG_DEVICE void store_plain(const Tensor& out, int64_t offset, const Run<Sum>& sums) {
+    if (out.type == KREG_TYPE_F32) {
+      *reinterpret_cast<Run<Sum>*>(static_cast<Sum*>(out.data) + offset) = sums;
+      return;
+    }
+    Vector<uint32_t, Path::run_columns / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < Path::run_columns; i += 2) {
+      pairs[i / 2] = out.type == KREG_TYPE_F16 ? pair_from_floats<KREG_TYPE_F16>(sums[i], sums[i + 1])
+                                               : pair_from_floats<KREG_TYPE_BF16>(sums[i], sums[i + 1]);
+    }
+    *reinterpret_cast<decltype(pairs)*>(static_cast<uint16_t*>(out.data) + offset) = pairs;
+  }
+
   static KREG_DEVICE void run(const Params& params) {
     __shared__ Run<Sum> shares[threads / warp_size][2][warp_size];
     const EpilogueParams& epilogue = params.epilogue;
@@ -32,10 +47,10 @@ struct Finish {
     const Divisor::Result down = params.strips.divide(across.quotient);
     const Divisor::Result batch = params.inner_batches.divide(down.quotient);
     const Cell origin{down.remainder * strip_rows, across.remainder * Path::piece_columns};
-    wait_for_prior_grid();
 
     const Partials& partials = epilogue.split.partials;
     const Sum* starts[2];
+    int64_t out_offsets[2];
     bool inside[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -44,7 +59,10 @@ struct Finish {
       inside[half] = piece < params.pieces && at.row < epilogue.rows && at.column < epilogue.columns;
       starts[half] = static_cast<const Sum*>(partials.data) + times(down.quotient, partials.batch_stride) +
                      times(at.row, partials.row_stride) + at.column;
+      out_offsets[half] = epilogue.out.view.row_offset({batch.quotient, batch.remainder}, {{at.row}}) + at.column;
     }
+    wait_for_prior_grid();
+
     Run<Sum> sums[2] = {};
 #pragma unroll 4
     for (int slice = share; slice < epilogue.split.slices; slice += params.warps_per_piece) {
@@ -58,12 +76,23 @@ struct Finish {
     __syncthreads();
 
     if (share != 0 || piece >= params.pieces) return;
-    Path::finish_piece(epilogue, {batch.quotient, batch.remainder}, origin, [&](Cell cell) {
+    const auto whole_run = [&](int half) {
       Run<Sum> whole{};
-#pragma unroll 1
-      for (int other = 0; other < params.warps_per_piece; ++other) add(whole, shares[warp + other][cell.row / 8][lane]);
+#pragma unroll 2
+      for (int other = 0; other < params.warps_per_piece; ++other) add(whole, shares[warp + other][half][lane]);
       return whole;
-    });
+    };
+    if constexpr (std::is_same_v<Sum, float>) {
+      if (params.plain) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          if (inside[half]) store_plain(epilogue.out, out_offsets[half], whole_run(half));
+        }
+        return;
+      }
+    }
+    Path::finish_piece(epilogue, {batch.quotient, batch.remainder}, origin,
+                       [&](Cell cell) { return whole_run(cell.row / 8); });
   }
 };
 

@@ -19,6 +19,7 @@ struct FinishParams {
   int pieces;
   Divisor pieces_per_strip, strips, inner_batches;
   int warps_per_piece;  // a power of two
+  bool plain;           // f32 sums go out as they are, in whole aligned runs of f16, bf16 or f32
 };
 
 extern const Rows<FinishConfig> finish_rows;

@@ -34,6 +34,7 @@ struct WgmmaConfig {
   int stages;
   bool promote = false;  // adds each step's products to the sums outside the tensor cores, whose fp8 sums are short
   int line_bytes = 128;
+  bool scatters = false;  // the rows of its output are often not evenly spaced, which TMA needs
 
   static constexpr int atom_rows = 64;  // of one instruction
   static constexpr int atom_depth_bytes = 32;
@@ -68,6 +69,8 @@ struct WgmmaConfig {
     return consumers() == 1 && 2 * (shared_bytes() + reserved_bytes_per_block) <= shared_bytes_per_processor ? 2 : 1;
   }
 
+  // Whether the epilogue has unrolled stores beside TMA's. The blocked layouts need them for bytes.
+  [[nodiscard]] constexpr bool unrolls_units() const { return scatters || kreg_type_bits(out_type) == 8; }
   // Smaller blocks come in pairs to a processor, and their last wave evens out by itself.
   [[nodiscard]] constexpr bool may_share_tail() const { return consumers() > 1; }
 

@@ -34,8 +34,8 @@ constexpr double partials_per_byte = 0.039;
 constexpr double give = 1200, give_per_byte = 0.02;
 constexpr double take = 700, take_per_byte = 0.016;
 
-double finish_per_byte(StoreMode store, bool of_bytes) {
-  if (of_bytes && moves_in_units(store)) return 0.045;
+double finish_per_byte(StoreMode store, bool unrolled) {
+  if (unrolled && moves_in_units(store)) return 0.045;
   switch (store) {
     case StoreMode::boxes: return 0.032;
     case StoreMode::vectors: return 0.06;
@@ -119,7 +119,8 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
                               latency / (config_.stages - 1) + step_overhead);
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
-  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, width_of(config_.out_type) == 8));
+  const double busy =
+      all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_.unrolls_units()));
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 

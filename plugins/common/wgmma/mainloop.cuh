@@ -62,10 +62,14 @@ class WgmmaMainloop {
 
   // What the sums and the loop leave of a consumer's registers. Bytes need none: a tile of them fits the staging.
   static constexpr int loop_registers = 40;
-  static constexpr int spare_registers = Config.consumers() == 1 || Config.promote || kreg_type_bits(Config.out_type) == 8
-                                             ? 0
-                                             : consumer_registers - Tile::strips * Tile::per_strip - loop_registers;
-  static constexpr StoreConfig store_config{.type = Config.out_type, .tma = true, .spare_registers = spare_registers};
+  static constexpr int spare_registers =
+      Config.consumers() == 1 || Config.promote || kreg_type_bits(Config.out_type) == 8
+          ? 0
+          : consumer_registers - Tile::strips * Tile::per_strip - loop_registers;
+  static constexpr StoreConfig store_config{.type = Config.out_type,
+                                            .tma = true,
+                                            .spare_registers = spare_registers,
+                                            .unrolls_units = Config.unrolls_units()};
 
   // Safe while the previous kernel still runs: L2 is where its writes land too.
   static KREG_DEVICE void prefetch_share(const ByteSpan& span) {

@@ -44,8 +44,21 @@ void WgmmaTiling::add_variants(Variants& variants) const {
     variants.add(clustered);
     last_offered = slices;
   }
-  if (most > (pinned ? 2 : max_cluster)) variants.add({static_cast<int>(most), asked_split_mode()});
+  if (most > (pinned ? 2 : max_cluster)) {
+    variants.add({static_cast<int>(most), asked_split_mode()});
+    if (const Pairing pairing = even_pairing(); pairing != Pairing::none && asked_split_mode() == SplitMode::parallel) {
+      variants.add({static_cast<int>(most), SplitMode::parallel, pairing});
+    }
+  }
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
+}
+
+// The pairing that shares the larger operand and leaves no tile without a partner, if there is one.
+Pairing WgmmaTiling::even_pairing() const {
+  const bool along_rows = tile_rows_ % 2 == 0;
+  const bool along_columns = tile_columns_ % 2 == 0 && load_.may_share_a;
+  if (along_columns && (!along_rows || config_.tile.m > config_.tile.n)) return Pairing::share_a;
+  return along_rows ? Pairing::share_b : Pairing::none;
 }
 
 void WgmmaTiling::add_shared_tails(Variants& variants) const {
@@ -59,13 +72,9 @@ void WgmmaTiling::add_shared_tails(Variants& variants) const {
     return;
   }
 
-  // The pairing that leaves no tile without a partner, or hardly any.
-  constexpr int many_rows = 32;
-  const Variant variant{.mode = SplitMode::tail,
-                        .pairing = tile_rows_ % 2 == 0                        ? Pairing::share_b
-                                   : may_share_a && tile_columns_ % 2 == 0 ? Pairing::share_a
-                                   : tile_rows_ > many_rows                ? Pairing::share_b
-                                                                           : Pairing::none};
+  constexpr int many_rows = 32;  // beside which one tile without a partner hardly counts
+  Variant variant{.mode = SplitMode::tail, .pairing = even_pairing()};
+  if (variant.pairing == Pairing::none && tile_rows_ > many_rows) variant.pairing = Pairing::share_b;
   const SharedTail& tail = shared_tail(variant);
   if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
 }

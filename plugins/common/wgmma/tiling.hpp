@@ -22,6 +22,7 @@ class WgmmaTiling final : public Tiling {
   [[nodiscard]] int resident_blocks(const Variant& variant) const override;
   [[nodiscard]] Tail::Shape tail(const Variant& variant) const override { return shared_tail(variant).shape; }
   [[nodiscard]] bool fits_cluster(int64_t slices) const;
+  [[nodiscard]] Pairing even_pairing() const;
   void add_shared_tails(Variants& variants) const;
 
   // The quickest way to share the last wave, and how long that wave then is. Without shares if there is none.

@@ -96,9 +96,9 @@ struct Gathering {
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr Piece neighbour(const Anchor& anchor, int index) const {
     const Neighbour& step = neighbours[index];
-    return {step.along_first >= anchor.first_left                                              ? Fill::zeros
+    return {step.along_first >= anchor.first_left                                             ? Fill::zeros
             : static_cast<uint32_t>(anchor.second + step.along_second) >= anchor.second_valid ? Fill::padding
-                                                                                               : Fill::source,
+                                                                                              : Fill::source,
             anchor.offset + step.offset};
   }
 };

@@ -17,7 +17,8 @@ class Rearrange {
   static KREG_DEVICE void run(const Params& params) {
     const bool second = blockIdx.x >= params.jobs[0].blocks;
     const CopyJob& job = params.jobs[second ? 1 : 0];
-    const int block = blockIdx.x - (second ? params.jobs[0].blocks : 0);
+    // Backwards, so that the copy ends where the product starts, and L2 still holds that.
+    const int block = (second ? gridDim.x : params.jobs[0].blocks) - 1 - blockIdx.x;
     wait_for_prior_grid();
     switch (job.method) {
       case CopyMethod::gather: return choose_gather(job, block);
@@ -98,8 +99,9 @@ class Rearrange {
 #pragma unroll
       for (int i = 0; i < elements; ++i) {
         const Gathering::Piece piece = gathering.neighbour(anchor, i);
-        uint32_t bits = piece.fill == Gathering::Fill::padding ? static_cast<Element>(gathering.padding_word) : 0;
-        if (piece.fill == Gathering::Fill::source) bits = static_cast<const Element*>(job.from)[piece.offset];
+        const uint32_t bits =
+            load_if<Bits>(piece.fill == Gathering::Fill::source, static_cast<const Element*>(job.from) + piece.offset) |
+            (piece.fill == Gathering::Fill::padding ? static_cast<Element>(gathering.padding_word) : 0);
         unit[i * Bits / 32] |= bits << i * Bits % 32;
       }
       return unit;
@@ -141,7 +143,8 @@ class Rearrange {
     const auto word = [&](int index) { return index < 4 ? unit[index] : piece[index - 4]; };
     Unit result;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) result[i] = Bits < 32 ? __funnelshift_r(word(i), word(i + 1), Bits) : word(i + Bits / 32);
+    for (int i = 0; i < 4; ++i)
+      result[i] = Bits < 32 ? __funnelshift_r(word(i), word(i + 1), Bits) : word(i + Bits / 32);
     return result;
   }
 

@@ -68,7 +68,8 @@ void mark_if_regular(Gathering& gathering, int unit_elements) {
   for (int i = 0; i < unit_elements; ++i) {
     const int64_t offset = i % line * stride(gathering.axes[0]) + i / line * stride(gathering.axes[1]);
     if (std::abs(offset) > INT32_MAX) return;
-    gathering.neighbours[i] = {static_cast<int>(offset), static_cast<int16_t>(i % line), static_cast<int16_t>(i / line)};
+    gathering.neighbours[i] = {static_cast<int>(offset), static_cast<int16_t>(i % line),
+                               static_cast<int16_t>(i / line)};
   }
   gathering.regular = true;
 }
@@ -168,7 +169,7 @@ Images InputRouter::channels_last(const Stored& source, int64_t groups) const {
   if (line == channels && source.block % per_unit(source.type) == 0 && align_ >= unit_bytes) {
     images.copy = regrouped(source);
   } else if (!source.channels_last() && bits >= 8 && block_bits <= std::min(32, align_ * 8) &&
-      (groups == 1 || line == channels)) {
+             (groups == 1 || line == channels)) {
     // A small block of channels moves as one element.
     images.copy =
         transpose(static_cast<int>(block_bits), source.images, source.channels / source.block, source.pixels());

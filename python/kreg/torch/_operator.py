@@ -32,17 +32,20 @@ class Operator:
         name = signature.partition("(")[0]
         tensors = signature.count("Tensor")
 
-        def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
+        def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             ctx.save_for_backward(*inputs[:2])
             ctx.numbers = inputs[tensors:]
 
         def differentiate(ctx: Any, grad: Tensor) -> Gradients:
-            grads = backward(ctx.needs_input_grad, grad, *ctx.saved_tensors, *ctx.numbers)
-            return (*grads, *[None] * len(ctx.numbers))
+            needs = ctx.needs_input_grad
+            grads = backward(needs, grad, *ctx.saved_tensors, *ctx.numbers)
+            return (*grads, *[None] * (len(needs) - len(grads)))
 
+        # Autograd inspects each argument, so the numbers come as one.
         def forward(ctx: Any, *inputs: Any) -> Tensor:
-            save(ctx, inputs)
-            return run(*inputs)
+            ctx.save_for_backward(inputs[0], inputs[1])
+            ctx.numbers = numbers = inputs[-1]
+            return run(*inputs[:-1], *numbers)
 
         schema = f"{signature.removeprefix(name)} -> Tensor"
         definition = torch.library.custom_op(f"kreg::{name}", run, mutates_args=(), schema=schema)
@@ -53,7 +56,8 @@ class Operator:
 
         self._tensors = tensors
         self._run = run
-        self._run_with_autograd: Callable[..., Tensor] = function.apply
+        # Function.apply adds only what function transforms need, and those go through the dispatcher.
+        self._run_with_autograd: Callable[..., Tensor] = super(torch.autograd.Function, function).apply
         self._dispatch: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
 
     def __call__(self, *arguments: Any) -> Tensor:
@@ -61,13 +65,14 @@ class Operator:
         if torch.compiler.is_compiling() or _is_watched():
             return self._dispatch(*arguments)
         needs_grad = False
-        for tensor in arguments[: self._tensors]:
+        tensors = arguments[: self._tensors]
+        for tensor in tensors:
             if type(tensor) not in _PLAIN_TYPES:
                 return self._dispatch(*arguments)
             needs_grad = needs_grad or (tensor is not None and tensor.requires_grad)
         # Under forward-mode differentiation, autograd raises an error where a bare run would drop the tangent.
         if (needs_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
-            return self._run_with_autograd(*arguments)
+            return self._run_with_autograd(*tensors, arguments[self._tensors :])
         return self._dispatch(*arguments) if arguments[0].is_meta else self._run(*arguments)
 
 

@@ -1,0 +1,13 @@
+// The stem kernel: the host's side.
+#pragma once
+
+#include "common/host/compute.hpp"
+
+namespace kreg {
+
+void offer_stem(const kreg_problem& problem, const kreg_device& device, Offers& offers);
+// Null if the candidate is of another form.
+std::unique_ptr<Plan> plan_stem(const kreg_problem& problem, const kreg_device& device,
+                                const kreg_candidate& candidate);
+
+}  // namespace kreg
