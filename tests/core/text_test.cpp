@@ -125,6 +125,18 @@ TEST_CASE("a bad file gets its path, line and key") {
   check("\xff\xfe", ": is UTF-16");
 }
 
+TEST_CASE("a letter beyond ASCII is never taken for white space") {
+  const Sandbox sandbox;
+  const std::string row = "[[problem]]\nm = 1\nn = 1\nk = 1\n";
+  for (const std::string letter : {"\u00e9", "\u03df", "\u2d00", "\u3042", "\ufe70"}) {
+    const std::string good = sandbox.write("good.toml", row + "name = \"\"\"\\\n  " + letter + "\"\"\"");
+    CHECK(Workload::open({good})[0].name == letter);
+    for (const std::string& line : {letter + " = 1", "batch" + letter + " = 1", "batch = 1" + letter}) {
+      CHECK_HOLDS(failure([&] { Workload::open({sandbox.write("bad.toml", row + line)}); }), "bad.toml:5:");
+    }
+  }
+}
+
 TEST_CASE("a file over a limit is refused") {
   const Sandbox sandbox;
   const auto refused = [&](const std::string& text) {
