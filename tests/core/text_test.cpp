@@ -151,6 +151,22 @@ TEST_CASE("a file over a limit is refused") {
   std::string sweeps = "[[problem]]\n";
   for (const std::string key : {"m", "n", "k", "batch", "heads", "alpha"}) sweeps += key + " = [1, 2, 3, 4, 5, 6, 7]\n";
   CHECK_HOLDS(refused(sweeps), "limit of 100000 problems");
+  CHECK_HOLDS(refused("[defaults]\nname = '" + std::string(257, 'a') + "'"),
+              "name: longer than the limit of 256 bytes");
+}
+
+// Copying it for each row would take many minutes.
+TEST_CASE("a long default sweep that every row replaces costs nothing") {
+  std::string text = "defaults = { n = 1, k = 1, count = 3, name = 'shared', m = [";
+  for (int i = 0; i < 500'000; ++i) text += "1,";
+  text += "] }\nproblem = [";
+  for (int i = 0; i < 100'000; ++i) text += "{ m = 2 },";
+  const Sandbox sandbox;
+  const Workload workload = Workload::open({sandbox.write("long.toml", text + "]")});
+  REQUIRE(workload.size() == 100'000);
+  CHECK(workload[99'999].problem->m == 2);
+  CHECK(workload[99'999].count == 3);
+  CHECK(std::string(workload[99'999].name) == "shared");
 }
 
 TEST_CASE("bad words and paths") {

@@ -4,11 +4,18 @@ namespace kreg::core {
 namespace {
 
 constexpr int workload_version = 1;
+constexpr size_t max_value_bytes = 256;  // every row gets its own copy of the defaults
 
 using Items = std::vector<std::string_view>;
 
 // Each element of `sweep` holds the items of one value.
 void set_key(Row& row, const std::string& name, const std::vector<Items>& sweep, const std::string& where) {
+  for (const Items& items : sweep) {
+    for (const std::string_view item : items) {
+      if (item.size() > max_value_bytes)
+        fail(KREG_INVALID, name, ": longer than the limit of ", max_value_bytes, " bytes");
+    }
+  }
   if (name == "name" || name == "count") {
     if (sweep.size() != 1) fail(KREG_INVALID, name, ": is a label, and takes one value");
     const std::string_view text = sweep[0][0];
@@ -102,10 +109,12 @@ std::vector<Row> rows_from_file(const std::filesystem::path& path) {
   std::vector<Row> rows;
   size_t problem_count = 0;
   for (const Node& table : problems.children) {
-    Row& row = rows.emplace_back(defaults);
+    Row& row = rows.emplace_back(row_from_table(document, table));
     row.where = document.where(table);
-    row.override_with(row_from_table(document, table));
-    if (!row.name) row.name = concat("row", rows.size());
+    // A sweep that the row replaces counts toward no limit, so it must not be copied.
+    for (const auto& [key, setting] : defaults.settings) row.settings.try_emplace(key, setting);
+    if (!row.count) row.count = defaults.count;
+    if (!row.name) row.name = defaults.name.value_or(concat("row", rows.size()));
     problem_count = add_problems(problem_count, row);
   }
   return rows;
