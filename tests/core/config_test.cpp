@@ -77,7 +77,7 @@ TEST_CASE("a bad config or tuning file is refused") {
   CHECK_HOLDS(refusal("version = 2"), "kreg.toml:1: version: 2 is newer");
   CHECK_HOLDS(refusal("disabled = ['a']"), "did you mean disable?");
   CHECK_HOLDS(refusal("enable = ['a']\ndisable = ['a']"), "names a, which is disabled");
-  CHECK_HOLDS(refusal("order = 'a, b'"), "expected one plugin's name");
+  CHECK_HOLDS(refusal("order = 'a, b'"), "order: expected one name");
   CHECK_HOLDS(refusal("tuning = 'absent.toml'"), "absent.toml: No such file");
   for (const auto& [text, message] : {std::pair{"version = 2", "2 is newer"},
                                       {"problem = []", "problem: unknown key"},

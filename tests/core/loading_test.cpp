@@ -157,6 +157,12 @@ TEST_CASE("a plugin planted in the working directory is not loaded") {
         }) == 0);
 }
 
+TEST_CASE("a manifest's operations in one string are refused, not passed over as a newer one") {
+  const Sandbox sandbox;
+  sandbox.add_plugin("fake", "operations = 'gemm, conv'");
+  CHECK_HOLDS(sandbox.open().plugins().at(0).skipped, "operations: expected one name, not \"gemm, conv\"");
+}
+
 TEST_CASE("a manifest with a BOM, CRLF and capitals reads as the clean one does") {
   const Sandbox sandbox;
   sandbox.add_plugin("saved");

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int config_version = 1;
 
-const std::string& name_in(const Document& document, const Node& node) {
+const std::string& path_in(const Document& document, const Node& node) {
   if (document.text(node).empty()) document.refuse(node, "is empty");
   return node.text;
 }
@@ -19,10 +19,7 @@ std::vector<Config::Mention> read_plugins(const Document& document, std::string_
                                           const std::vector<Config::Mention>& excluded = {}) {
   std::vector<Config::Mention> list;
   for (const Node& item : document.items(key)) {
-    const std::string name = lower_case(name_in(document, item));
-    if (name.find_first_of(concat(blanks, ",")) != std::string::npos) {
-      document.refuse(item, "expected one plugin's name, not \"", item.text, "\"");
-    }
+    const std::string name = document.name(item);
     if (find_mention(list, name) != nullptr) document.refuse(item, "names ", name, " twice");
     if (find_mention(excluded, name) != nullptr) document.refuse(item, "names ", name, ", which is disabled");
     list.push_back({name, document.where(item)});
@@ -36,11 +33,11 @@ Config read_config(const std::filesystem::path& path) {
   const Document document(path, config_version, {"paths", "enable", "disable", "order", "tuning"});
   const std::filesystem::path folder = path.parent_path();
   Config config;
-  for (const Node& item : document.items("paths")) config.folders.push_back(folder / name_in(document, item));
+  for (const Node& item : document.items("paths")) config.folders.push_back(folder / path_in(document, item));
   config.disable = read_plugins(document, "disable");
   config.enable = read_plugins(document, "enable", config.disable);
   config.order = read_plugins(document, "order");
-  if (const Node* tuning = document.root().find("tuning")) config.tuning = folder / name_in(document, *tuning);
+  if (const Node* tuning = document.root().find("tuning")) config.tuning = folder / path_in(document, *tuning);
   return config;
 }
 

@@ -15,7 +15,7 @@ constexpr int manifest_version = 1;
 ValueSet read_ops(const Document& document, const Node& list) {
   ValueSet ops = 0;
   for (const Node& item : items_of(list)) {
-    if (const auto op = find_value(*find_key("op"), lower_case(document.text(item)))) ops |= set_of(*op);
+    if (const auto op = find_value(*find_key("op"), document.name(item))) ops |= set_of(*op);
   }
   return ops;
 }

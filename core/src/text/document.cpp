@@ -85,6 +85,13 @@ const std::string& Document::text(const Node& node) const {
   return node.text;
 }
 
+std::string Document::name(const Node& node) const {
+  if (text(node).empty() || node.text.find_first_of(concat(blanks, ",")) != std::string::npos) {
+    refuse(node, "expected one name, not \"", node.text, "\"");
+  }
+  return lower_case(node.text);
+}
+
 int64_t Document::integer(const Node& node) const {
   const std::optional<int64_t> number = parse_number<int64_t>(text(node));
   if (!number) refuse(node, "expected a whole number, not \"", node.text, "\"");

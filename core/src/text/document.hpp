@@ -42,6 +42,8 @@ class Document {
 
   // These refuse a node of another kind.
   [[nodiscard]] const std::string& text(const Node& node) const;
+  // In lower case. Where unknown names are passed over, a list written as one string must not be.
+  [[nodiscard]] std::string name(const Node& node) const;
   [[nodiscard]] int64_t integer(const Node& node) const;
   [[nodiscard]] bool boolean(const Node& node) const;
   [[nodiscard]] kreg_device_kind device_kind(const Node& node) const;
