@@ -59,6 +59,13 @@ Context Gpu::primary_context() {
   return primary_;
 }
 
+void Gpu::require_reach(const char* name, uintptr_t address, void* stream) {
+  if (cannot_reach(address, stream)) {
+    fail(KREG_INVALID, name, ": is not memory that cuda:", ordinal_,
+         " can reach: its own, or managed, pinned or peer memory");
+  }
+}
+
 bool Gpu::cannot_reach(uintptr_t address, void* stream) {
   constexpr uintptr_t page_bytes = 4096;
   const uintptr_t page = address / page_bytes + 1;  // 0 marks an empty entry
@@ -93,11 +100,23 @@ bool has_gpu() {
   }
 }
 
+Context current_context() {
+  Context context = nullptr;
+  check(driver().current_context(&context), "find the current context");
+  return context;
+}
+
 ContextScope::ContextScope(Gpu* gpu) {
   if (gpu == nullptr) return;
   DeviceHandle current = 0;
   if (driver().current_device(&current) == success && current == gpu->handle()) return;
   check(driver().push_context(gpu->primary_context()), "switch to the GPU");
+  pushed_ = true;
+}
+
+ContextScope::ContextScope(Context context) {
+  if (current_context() == context) return;
+  check(driver().push_context(context), "switch to the GPU");
   pushed_ = true;
 }
 

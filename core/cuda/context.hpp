@@ -20,10 +20,13 @@ class Gpu {
   kreg_device description();
   Context primary_context();
 
-  // True only if a kernel on `stream` would surely fault at this address. Needs a context of this GPU.
-  bool cannot_reach(uintptr_t address, void* stream);
+  // Throws KREG_INVALID, with `name`, if the driver maps nothing at this address for kernels on `stream`. Needs a
+  // context of this GPU.
+  void require_reach(const char* name, uintptr_t address, void* stream);
 
  private:
+  bool cannot_reach(uintptr_t address, void* stream);
+
   int ordinal_;
   DeviceHandle handle_ = 0;
   std::mutex mutex_;
@@ -37,10 +40,15 @@ class Gpu {
 Gpu& gpu(int ordinal);
 bool has_gpu();
 
+// Null if there is none.
+Context current_context();
+
 // Leaves the host's context current if it is on this GPU, and else borrows the primary one. Null does nothing.
 class ContextScope {
  public:
   explicit ContextScope(Gpu* gpu);
+  // Makes just this context current.
+  explicit ContextScope(Context context);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();

@@ -37,6 +37,7 @@ Driver start() {
   bind(api.device_attribute, "cuDeviceGetAttribute");
   bind(api.retain_primary_context, "cuDevicePrimaryCtxRetain");
   bind(api.current_device, "cuCtxGetDevice");
+  bind(api.current_context, "cuCtxGetCurrent");
   bind(api.push_context, "cuCtxPushCurrent_v2");
   bind(api.pop_context, "cuCtxPopCurrent_v2");
   bind(api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");

@@ -45,6 +45,7 @@ struct Driver {
   Result (*device_attribute)(int*, Attribute, DeviceHandle);
   Result (*retain_primary_context)(Context*, DeviceHandle);
   Result (*current_device)(DeviceHandle*);
+  Result (*current_context)(Context*);
   Result (*push_context)(Context);
   Result (*pop_context)(Context*);
   Result (*exchange_capture_mode)(CaptureMode*);

@@ -1,6 +1,8 @@
 // The core's use of the CUDA driver, against a mock. A program of its own, as a process has one driver.
 #include <dlfcn.h>
 
+#include <kreg/communicator.hpp>
+
 #include "fixtures/mock_driver.hpp"
 #include "sandbox.hpp"
 #include "support/paths.hpp"
@@ -13,6 +15,8 @@ MockDriver& mock = *reinterpret_cast<decltype(&mock_driver)>(
     dlsym(dlopen((fixture_dir("core") / "libmock_driver.so").c_str(), RTLD_NOW), "mock_driver"))();
 
 constexpr Problem small_gemm{.m = 2, .n = 2, .k = 2};
+
+struct alignas(4096) Page {};
 
 // First, while the core has had no cause to start it.
 TEST_CASE("listing and explaining do not start the driver") {
@@ -84,7 +88,6 @@ TEST_CASE("a plugin works in a context of its GPU, and the host's comes back") {
 }
 
 TEST_CASE("memory that the GPU cannot reach is refused before the plugin runs") {
-  struct alignas(4096) Page {};
   static Page a, b, out, scratch, host;
   mock.unreachable = {&host};
   const Sandbox sandbox;
@@ -116,6 +119,56 @@ TEST_CASE("memory that the GPU cannot reach is refused before the plugin runs") 
   plan.run(bad, workspace);
   CHECK(script.runs == 4);
   mock.uses_host_page_tables = 0;
+  mock.unreachable.clear();
+}
+
+TEST_CASE("weights are not prepared from or into memory that the GPU cannot reach") {
+  static Page weights, prepared, host;
+  mock.unreachable = {&host};
+  const Sandbox sandbox;
+  Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
+  script.candidates[0].w_format = 1;
+  script.candidates[0].prepared_bytes = 16;
+  const Plan plan = sandbox.open().plan(small_gemm, Device::cuda(1));
+
+  CHECK_HOLDS(failure([&] { plan.prepare_weights(&host, {&prepared, 16}); }), "weights: is not memory that cuda:1");
+  CHECK_HOLDS(failure([&] { plan.prepare_weights(&weights, {&host, 16}); }), "prepared: is not memory that cuda:1");
+  CHECK(script.runs == 0);
+  plan.prepare_weights(&weights, {&prepared, 16});
+  CHECK(script.runs == 1);
+  CHECK(mock.stack.empty());
+  mock.unreachable.clear();
+}
+
+TEST_CASE("a group makes no call if one names memory that its GPU cannot reach") {
+  static Page device, host;
+  mock.unreachable = {&host};
+  const Sandbox sandbox;
+  Script& script = sandbox.add_plugin("fake", "operations = ['all_reduce']");
+  script.communicates = true;
+  script.keys = "op=all_reduce type=f32 ranks elements reduction=premulsum";
+  const Registry registry = sandbox.open();
+  const Device gpu = Device::cuda(1);
+  const Communicator alone = Communicator::create(registry, Communicator::make_id(registry, gpu), 0, 1, gpu);
+  const auto call = [&](const void* send, void* recv, kreg_bool scalar_on_device = 0) {
+    return alone.own({.type = KREG_TYPE_F32,
+                      .elements = 1,
+                      .send = send,
+                      .recv = recv,
+                      .reduction = KREG_REDUCTION_PREMULSUM,
+                      .scalar = &host,
+                      .scalar_on_device = scalar_on_device});
+  };
+  const Call good = call(&device, &device);
+  const auto refusal = [&](const Call& bad) { return failure([&] { communicate(std::vector{good, bad}); }); };
+
+  CHECK_HOLDS(refusal(call(&host, &device)), "send: is not memory that cuda:1 can reach");
+  CHECK_HOLDS(refusal(call(&device, &host)), "recv: is not memory");
+  CHECK_HOLDS(refusal(call(&device, &device, 1)), "scalar: is not memory");
+  CHECK(script.runs == 0);
+  alone.run(good);
+  CHECK(script.runs == 1);
+  CHECK(mock.stack.empty());
   mock.unreachable.clear();
 }
 

@@ -93,6 +93,26 @@ TEST_CASE_FIXTURE(Bench, "an output must not overlap an input, unless it is exac
   CHECK_HOLDS(refusal(plan("beta=1 c_type=f16"), in_place), "strides or element size differ");
 }
 
+TEST_CASE_FIXTURE(Bench, "weights are prepared only into memory that is large enough, aligned and apart") {
+  CHECK_HOLDS(failure([&] { plan().prepare_weights(at(0), {at(512), 128}); }), "nothing to prepare");
+  script.candidates[0].w_format = 7;
+  script.candidates[0].prepared_bytes = 128;
+  const Plan preparer = plan();
+  const auto refused = [&](const void* weights, Workspace prepared) {
+    return failure([&] { preparer.prepare_weights(weights, prepared); });
+  };
+  CHECK_HOLDS(refused(nullptr, {at(512), 128}), "weights: must be an address");
+  CHECK_HOLDS(refused(at(4), {at(512), 128}), "weights: must be an address aligned to 16");
+  CHECK_HOLDS(refused(at(0), {nullptr, 128}), "prepared: must be an address");
+  CHECK_HOLDS(refused(at(0), {at(520), 128}), "prepared: must be an address aligned to 16");
+  CHECK(refused(at(0), {at(512), 127}) == "prepared: has 127 bytes, but the plan needs 128");
+  CHECK(refused(at(0), {at(48), 128}) == "prepared: overlaps weights");
+  CHECK(refused(at(112), {at(0), 128}) == "prepared: overlaps weights");
+  CHECK(script.runs == 0);
+  CHECK(preparer.prepare_weights(at(0), {at(64), 128}) == 7);
+  CHECK(script.runs == 1);
+}
+
 TEST_CASE_FIXTURE(Bench, "views that interleave without meeting are accepted") {
   CHECK_NOTHROW(plan("lda=8 ldo=8").run(with(&Operands::out, at(16))));
   CHECK_NOTHROW(plan("batch=2 out_batch_stride=128").run(with(&Operands::a, at(2048 + 64))));

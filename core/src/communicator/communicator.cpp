@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "cuda/context.hpp"
 #include "src/communicator/binding.hpp"
 #include "src/communicator/call.hpp"
 
@@ -53,14 +52,15 @@ Communicator::Communicator(const Registry& registry, const kreg_communicator_id&
                            const kreg_device& device, kreg_communicator_options options)
     : provider_(bind_provider(registry, device, plugin_of(id))),
       recorder_(registry.recorder()),
-      kind_(device.kind),
       rank_(rank),
       size_(size) {
   if (size < 1) fail(KREG_INVALID, "size: must be at least 1, not ", size);
   if (rank < 0 || rank >= size) fail(KREG_INVALID, "rank: must be from 0 to ", size - 1, ", not ", rank);
   settle_options(options);
 
-  const cuda::ContextScope scope(kind_ == KREG_DEVICE_CUDA ? &cuda::gpu(device.ordinal) : nullptr);
+  if (device.kind == KREG_DEVICE_CUDA) gpu_ = &cuda::gpu(device.ordinal);
+  const cuda::ContextScope scope(gpu_);
+  if (gpu_ != nullptr) context_ = cuda::current_context();
   const kreg_membership membership{sizeof(kreg_membership), &id, rank, size, &device, &options};
   invoke(provider_, provider_.communicator.join, &membership, &member_);
   if (logging()) log_line(concat("rank ", rank, " of ", size, " -> plugin=", provider_.name));
@@ -83,11 +83,12 @@ void Communicator::submit(std::span<Part> group) {
   for (Part& part : group) {
     const Communicator& owner = *part.communicator;
     const kreg_problem problem = settle_call(part.call, owner.rank_, owner.size_, owner.provider_);
+    if (owner.gpu_ != nullptr) owner.require_reach(part.call);
     if (owner.recorder_) owner.recorder_->add(problem);
   }
   // The CPU's calls go last, since they block.
   const auto order = [](const Part& part) {
-    return std::pair(part.communicator->kind_ == KREG_DEVICE_CPU,
+    return std::pair(part.communicator->gpu_ == nullptr,
                      reinterpret_cast<uintptr_t>(part.communicator->provider_.communicator.submit));
   };
   const auto before = [&](const Part& left, const Part& right) { return order(left) < order(right); };
@@ -97,6 +98,17 @@ void Communicator::submit(std::span<Part> group) {
     submit_to_one_provider({first, last});
     first = last;
   }
+}
+
+// A kernel that faulted would take the host's context with it, and leave the peers to time out.
+void Communicator::require_reach(const kreg_call& call) const {
+  const cuda::ContextScope scope(context_);
+  const auto require = [&](const char* name, const void* pointer) {
+    if (pointer != nullptr) gpu_->require_reach(name, reinterpret_cast<uintptr_t>(pointer), call.stream);
+  };
+  require("send", call.send);
+  require("recv", call.recv);
+  if (call.scalar_on_device != 0) require("scalar", call.scalar);
 }
 
 void Communicator::submit_to_one_provider(std::span<const Part> parts) {

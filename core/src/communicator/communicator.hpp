@@ -1,6 +1,7 @@
 // One rank of a communicator, bound to its provider.
 #pragma once
 
+#include "cuda/context.hpp"
 #include "src/registry/registry.hpp"
 
 namespace kreg::core {
@@ -32,11 +33,13 @@ class Communicator {
   static void submit(std::span<Part> group);
 
  private:
+  void require_reach(const kreg_call& call) const;
   static void submit_to_one_provider(std::span<const Part> parts);
 
   Provider provider_;  // a copy, since the registry may go first
   std::shared_ptr<Recorder> recorder_;
-  kreg_device_kind kind_;
+  cuda::Gpu* gpu_ = nullptr;         // null on the CPU
+  cuda::Context context_ = nullptr;  // the one that it joined in
   int rank_;
   int size_;
   void* member_ = nullptr;

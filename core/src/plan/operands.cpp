@@ -99,10 +99,7 @@ void OperandRules::enforce_reach(const kreg_operands& operands, Workspace worksp
   Addresses at = addresses_of(operands);
   at[workspace_index] = reinterpret_cast<uintptr_t>(workspace.data);
   for (size_t i = 0; i < at.size(); ++i) {
-    if (footprints_[i].bytes != 0 && gpu.cannot_reach(at[i], stream)) {
-      fail(KREG_INVALID, names[i], ": is not memory that cuda:", gpu.description().ordinal,
-           " can reach: its own, or managed, pinned or peer memory");
-    }
+    if (footprints_[i].bytes != 0) gpu.require_reach(names[i], at[i], stream);
   }
 }
 

@@ -73,6 +73,10 @@ void Plan::prepare_weights(const void* weights, Workspace prepared, void* stream
   rules_.enforce_preparation(weights, prepared, candidate_.prepared_bytes);
 
   const cuda::ContextScope scope(gpu_);
+  if (gpu_ != nullptr) {
+    gpu_->require_reach("weights", reinterpret_cast<uintptr_t>(weights), stream);
+    gpu_->require_reach("prepared", reinterpret_cast<uintptr_t>(prepared.data), stream);
+  }
   clear_plugin_error();
   const kreg_status status = compute_.prepare_weights(state_, weights, prepared.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
