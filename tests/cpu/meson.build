@@ -4,6 +4,6 @@ endif
 
 test_suites += {
   'name': 'cpu',
-  'sources': files('kernels_test.cpp', 'plugin_test.cpp'),
+  'sources': files('kernels_test.cpp', 'plugin_test.cpp', 'scratch_test.cpp'),
   'dependencies': harness_dep,
 }

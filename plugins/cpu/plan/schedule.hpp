@@ -58,9 +58,13 @@ template <class Job>
 class ScheduledPlan final : public Plan {
  public:
   ScheduledPlan(Schedule<Job> schedule, void (*kernel)(const Task<Job>&))
-      : schedule_(std::move(schedule)), kernel_(kernel) {}
+      : schedule_(std::move(schedule)), kernel_(kernel) {
+    for (const Stage<Job>& stage : schedule_.stages) scratch_bytes_ = std::max(scratch_bytes_, stage.job.scratch.bytes);
+  }
 
   void run(const kreg_operands& operands, std::byte* workspace, void* /*stream*/) const override {
+    // A later stage must not run out of memory once an earlier one has written.
+    if (schedule_.stages.size() > 1) reserve_scratch(scratch_bytes_);
     for (const Stage<Job>& stage : schedule_.stages) {
       const auto work = [&](int64_t index, std::byte* scratch) {
         kernel_({stage.job, operands, workspace, scratch, index});
@@ -72,6 +76,7 @@ class ScheduledPlan final : public Plan {
  private:
   Schedule<Job> schedule_;
   void (*kernel_)(const Task<Job>&);
+  size_t scratch_bytes_ = 0;  // of the stage that needs most
 };
 
 }  // namespace kreg::cpu

@@ -62,6 +62,10 @@ thread_local Scratch scratch;
 
 }  // namespace
 
+void reserve_scratch(size_t bytes) {
+  if (scratch.reserve(bytes) == nullptr) throw std::bad_alloc();
+}
+
 void run_tasks(int64_t tasks, int threads, size_t scratch_bytes, const std::function<void(int64_t, std::byte*)>& work) {
   if (threads > 1) threads = is_forked_child ? 1 : std::min(threads, omp_get_max_threads());
   constexpr int64_t most_turns = 64;
