@@ -1,6 +1,8 @@
 """Checked reading of TOML, and writing that leaves an unchanged file alone."""
 
 import codecs
+import contextlib
+import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,6 +17,12 @@ else:
 SOURCE_ROOT = Path(__file__).resolve().parent.parent
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 4 << 20
+MAX_DEPTH = 8
+
+# Each ends at the end of the text too, so that none is tried twice.
+STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^\\]|\\.?)*?(?:"{3,5}|\Z)|"(?:[^"\\]|\\.)*"?' r"|'''.*?(?:'{3,5}|\Z)|'[^']*'?|#[^\n]*", re.DOTALL
+)
 
 T = TypeVar("T")
 KIND_NAMES: dict[type, str] = {
@@ -76,21 +84,35 @@ class Table:
         return [Table(self.path, f"{self.key_of(name)}[{index}]", value) for index, value in enumerate(values)]
 
 
+def _depth(value: object) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return max((1 + _depth(item) for item in (value.values() if isinstance(value, dict) else value)), default=0)
+
+
+def _parse(text: str) -> dict[str, object]:
+    """Dotted keys are measured first, since tomllib takes quadratic time over them."""
+    pieces = re.split(r"[=,\n]", STRING_OR_COMMENT.sub("", text))
+    if all(piece.count(".") <= MAX_DEPTH for piece in pieces):
+        with contextlib.suppress(RecursionError):
+            if _depth(items := tomllib.loads(text)) <= MAX_DEPTH:
+                return items
+    raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}")
+
+
 def read_toml(path: Path, default_version: int | None = None) -> Table:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
-            raise GenError(f"{path}: larger than the limit of {MAX_FILE_BYTES} bytes")
+            raise GenError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise GenError(f"{path}: is UTF-16; save it as UTF-8")
-        table = Table(path, "", tomllib.loads(data.decode("utf-8-sig")))
+        table = Table(path, "", _parse(data.decode("utf-8-sig")))
     except OSError as error:
         raise GenError(f"{path}: {error.strerror}") from error
     except ValueError as error:
         raise GenError(f"{path}: {error}") from error
-    except RecursionError as error:
-        raise GenError(f"{path}: nested too deeply") from error
     version = table.get("version", int, default_version)
     if version != FORMAT_VERSION:
         raise table.error(f"is {version}, but this kreg reads version {FORMAT_VERSION}", "version")

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gen.archs import Code, Target, code_for
-from gen.files import GenError, Table, read_toml
+from gen.files import FORMAT_VERSION, GenError, Table, read_toml
 from gen.rows import Kernel, Plugin
 
 
@@ -86,7 +86,7 @@ class HostShard:
 
 
 def read_kernel_set(path: Path) -> KernelSet:
-    top = read_toml(path)
+    top = read_toml(path, default_version=FORMAT_VERSION)
     top.allow_only(("version", "kernels", "problem", "defaults"))  # the last two are the workload that it was made for
     if not isinstance(top.items.get("kernels"), dict):
         return KernelSet({0: _names(top, "kernels")})

@@ -101,10 +101,27 @@ class TrimTest(ToyCase):
             "version = 2\nkernels = []": "is 2, but this kreg reads version 1",
             "version = 1\nkernel = []": "kernel: unknown key",
             "version = 1\nkernels.hopper = []": "kernels.hopper: must be an architecture",
-            "#" * (5 << 20): "larger than the limit",
+            "#" * (5 << 20): "larger than the limit of 4 MiB",
+            "kernels = []\nproblem = " + "[" * 9 + "]" * 9: "nested deeper than the limit of 8",
+            "kernels = " + "[" * 100_000: "nested deeper",
+            "kernels = ['''\n''', {a" + ".a" * 1_000_000 + " = 1}]": "nested deeper",
         }.items():
             with self.subTest(message), self.assertRaisesRegex(GenError, message):
                 read_kernel_set(self.write("set.toml", text))
+
+    def test_dots_in_strings_and_comments_are_no_nesting(self) -> None:
+        dots = "." * 20
+        path = self.write("set.toml", f'kernels = ["a\\"{dots}", \'{dots}\']  # {dots}')
+        self.assertEqual(read_kernel_set(path).lists, {0: {f'a"{dots}', dots}})
+
+    def test_the_first_releases_set_keeps_its_meaning(self) -> None:
+        self.assertEqual(
+            read_kernel_set(SOURCE_ROOT / "tests/formats/v1/kernel_set.toml").lists,
+            {
+                80: {"gemm_sm80_mma_bf16_tn_128x128x32_st4"},
+                90: {"gemm_sm90_wgmma_bf16_tn_128x256x64_st4", "gemm_sm90_wgmma_bf16_tn_128x128x64_st6"},
+            },
+        )
 
     def test_the_table_marks_the_any_shape_kernels(self) -> None:
         table = emit.host_table(self.plugin(ROWS, top='any_shape = ["toy_s8_8"]'), [])
