@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::string_view opening =
     "# Recorded by kreg: the problems planned, and how often.\nversion = 1\nproblem = [\n";
+constexpr int record_version = 1;
+constexpr std::string_view title = opening.substr(0, opening.find(':'));
 constexpr std::string_view closing = "]\n";
 constexpr std::string_view before_count = "  { count = ";
 constexpr size_t count_width = 12;  // lasts for years, at the rate that recording allows
@@ -23,6 +25,14 @@ std::optional<int64_t> count_in(std::string_view line) {
   if (!line.starts_with(before_count) || line.size() <= keys_column || line[keys_column] != ',') return std::nullopt;
   const std::string_view field = line.substr(before_count.size(), count_width);
   return parse_number<int64_t>(field.substr(std::min(field.find_first_not_of(' '), count_width)));
+}
+
+void require_record(const LockedFile& file, const std::string& path) {
+  const std::string start = file.read(0, opening.size());
+  if (start == opening && file.size() <= Document::max_bytes) return;
+  // Reading it whole names the cause, if that is a newer version or its size.
+  if (start.starts_with(title)) static_cast<void>(Document(path, record_version, {"problem"}));
+  fail(KREG_INVALID, path, ": exists, and was not made by recording, or has been edited; record into another file");
 }
 
 }  // namespace
@@ -56,9 +66,7 @@ bool Recorder::raise_count(const LockedFile& file, const std::string& keys) cons
 void Recorder::read_new_lines(const LockedFile& file) {
   if (file.size() == 0) file.write(0, concat(opening, closing));
   if (last_line_.empty() || file.read(end_of_lines_ - last_line_.size(), last_line_.size()) != last_line_) {
-    if (file.read(0, opening.size()) != opening) {
-      fail(KREG_INVALID, path_, ": exists, and was not made by recording; record into another file");
-    }
+    require_record(file, path_);
     line_offsets_.clear();
     last_line_ = opening;
     end_of_lines_ = opening.size();
