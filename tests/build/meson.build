@@ -5,7 +5,7 @@ build_test_env = {
   'PLUGINS': ' '.join(plugins.keys()),
   'NVCC': have_cuda ? nvcc.full_path() : '',
 }
-foreach name : ['options', 'install', 'hosts', 'guide', 'families']
+foreach name : ['abi', 'options', 'install', 'hosts', 'guide', 'families']
   test(f'build-@name@', python, args: [unittest_args, f'tests.build.test_@name@'], suite: 'build', timeout: 1200,
     env: build_test_env, depends: [kreg_cli, plugin_targets])
 endforeach
