@@ -46,6 +46,7 @@ kreg_cli = executable('kreg',
   'cli/supervisor.cpp',
   'cli/trim.cpp',
   'cli/tune.cpp',
+  'cli/workbench.cpp',
   dependencies: [harness_dep, cli11_dep],
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',

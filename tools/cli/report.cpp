@@ -68,6 +68,10 @@ Row failed_row(const Item& item, const harness::KernelName& kernel, const std::s
   return row;
 }
 
+Row uncontested_row(const Item& item, const harness::Lineup& lineup) {
+  return plain_row(item, lineup.unsupported.empty() ? Status::ok : Status::unsupported, lineup.unsupported);
+}
+
 Row untestable_row(const Item& item, const Error& error) {
   return plain_row(item, Status::unsupported, std::string("it cannot be checked or timed: ") + error.what());
 }

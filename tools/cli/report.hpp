@@ -1,4 +1,4 @@
-// What `run` and `bench` print: each row as it finishes, then a summary.
+// What `run`, `bench` and `tune` print: each row as it finishes, then a summary.
 #pragma once
 
 #include <cmath>
@@ -23,6 +23,8 @@ struct Row {
 Row plain_row(const Item& item, Status status, const std::string& detail);
 // Of a kernel that is wrong, faults or hangs.
 Row failed_row(const Item& item, const harness::KernelName& kernel, const std::string& what);
+// Of a problem whose lineup has no contender: it is empty, or nothing serves it.
+Row uncontested_row(const Item& item, const harness::Lineup& lineup);
 Row untestable_row(const Item& item, const Error& error);
 
 class Report {

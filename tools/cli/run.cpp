@@ -2,11 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cli/collectives.hpp"
-#include "cli/report.hpp"
-#include "cli/supervisor.hpp"
-#include "harness/checker.hpp"
-#include "harness/timer.hpp"
+#include "cli/workbench.hpp"
 
 namespace kreg::cli {
 namespace {
@@ -18,33 +14,12 @@ using harness::Lineup;
 class Runner {
  public:
   Runner(const Options& options, bool timed)
-      : options_(options),
-        timed_(timed),
-        selection_(options),
-        report_(options, selection_, timed),
-        collectives_(options, selection_, timed),
-        supervisor_(options, open_registry(options),
-                    [this](const harness::KernelName& kernel, const std::string& what) {
-                      report_.add(failed_row(*item_, kernel, what));
-                    }),
-        rig_(supervisor_.rig()),
-        checker_(rig_),
-        timer_(rig_) {}
+      : options_(options), timed_(timed), workbench_(options, open_registry(options), timed), rig_(workbench_.rig()) {}
 
   ExitCode run() {
-    const std::vector<Item>& items = selection_.items();
     if (!options_.peer.empty()) harness::require_plugin(rig_.registry, rig_.device, options_.peer);
-    if (!supervisor_.resumed()) {
-      record_if_asked();
-      report_.begin(rig_.device);
-    }
-    supervisor_.for_each_row(items.size(), [&](size_t index) {
-      item_ = &items[index];
-      show_progress(index, items.size(), item_->label);
-      for (const Row& row : rows_of_item()) report_.add(row);
-    });
-    report_.summarize();
-    return report_.all_ok() && !supervisor_.resumed() ? exit_ok : exit_not_ok;
+    if (!workbench_.resumed()) record_if_asked();
+    return workbench_.report([this](const Item& item) { return rows_of(item); });
   }
 
  private:
@@ -54,32 +29,31 @@ class Runner {
     recording.record = std::getenv("KREG_RECORD");
     if (recording.record == nullptr) return;
     const Registry registry = Registry::open(options_.paths, recording);
-    for (const Item& item : selection_.items()) {
+    for (const Item& item : workbench_.items()) {
       kreg_plan* plan = nullptr;
       kreg_plan_create(registry.handle(), &item.problem, &rig_.device, &plan);  // the item's row will report a failure
       kreg_plan_destroy(plan);
     }
   }
 
-  std::vector<Row> rows_of_item() {
-    const Problem& problem = item_->problem;
-    if (harness::is_collective(problem)) return {collectives_.run(rig_, *item_)};
+  std::vector<Row> rows_of(const Item& item) {
+    const Problem& problem = item.problem;
+    if (harness::is_collective(problem)) return {workbench_.collectives().run(rig_, item)};
     Lineup ours =
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
-    if (ours.contenders.empty())
-      return {plain_row(*item_, ours.unsupported.empty() ? Status::ok : Status::unsupported, ours.unsupported)};
+    if (ours.contenders.empty()) return {uncontested_row(item, ours)};
     Lineup theirs;
     if (!options_.peer.empty()) {
       theirs =
           line_up(rig_.registry, harness::for_plugin(problem, options_.peer.c_str()), rig_.device, Field::all_kernels);
     }
 
-    std::vector<Row> rows(ours.contenders.size(), plain_row(*item_, Status::ok, ""));
+    std::vector<Row> rows(ours.contenders.size(), plain_row(item, Status::ok, ""));
     try {
-      checker_.check(problem, ours.contenders);
-      if (timed_) time(ours, theirs, rows);
+      workbench_.checker().check(problem, ours.contenders);
+      if (timed_) time(problem, ours, theirs, rows);
     } catch (const Error& error) {
-      return {untestable_row(*item_, error)};
+      return {untestable_row(item, error)};
     }
     for (size_t i = 0; i < rows.size(); ++i) {
       const Contender& contender = ours.contenders[i];
@@ -93,15 +67,16 @@ class Runner {
     return rows;
   }
 
-  void time(Lineup& ours, Lineup& theirs, std::vector<Row>& rows) {
+  void time(const Problem& problem, Lineup& ours, Lineup& theirs, std::vector<Row>& rows) {
     std::vector<Contender*> sides;
     for (Contender& contender : ours.contenders) sides.push_back(&contender);
     if (std::none_of(sides.begin(), sides.end(), [](const Contender* side) { return side->failure.empty(); })) return;
 
-    timer_.load(item_->problem);
-    Contender* peer = timer_.fastest(theirs.contenders);
+    harness::Timer& timer = workbench_.timer();
+    timer.load(problem);
+    Contender* peer = timer.fastest(theirs.contenders);
     if (peer != nullptr) sides.push_back(peer);
-    const std::vector<double> times = timer_.measure(sides, options_.seconds);
+    const std::vector<double> times = timer.measure(sides, options_.seconds);
     for (size_t i = 0; i < rows.size(); ++i) {
       rows[i].us = times[i];
       if (peer == nullptr) continue;
@@ -117,14 +92,8 @@ class Runner {
 
   const Options& options_;
   bool timed_;
-  Selection selection_;
-  Report report_;
-  CollectiveRunner collectives_;
-  Supervisor supervisor_;
+  Workbench workbench_;
   harness::Rig& rig_;
-  harness::Checker checker_;
-  harness::Timer timer_;
-  const Item* item_ = nullptr;
 };
 
 }  // namespace

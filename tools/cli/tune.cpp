@@ -4,11 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cli/collectives.hpp"
-#include "cli/report.hpp"
-#include "cli/supervisor.hpp"
-#include "harness/checker.hpp"
-#include "harness/timer.hpp"
+#include "cli/workbench.hpp"
 
 namespace kreg::cli {
 namespace {
@@ -36,63 +32,46 @@ class Tuner {
  public:
   explicit Tuner(const Options& options)
       : options_(against_untuned(options)),
-        selection_(options_),
-        report_(options_, selection_, true),
-        supervisor_(options_, open_untuned(options_),
-                    [this](const harness::KernelName& kernel, const std::string& what) {
-                      report_.add(failed_row(*item_, kernel, what));
-                    }),
-        rig_(supervisor_.rig()),
-        checker_(rig_),
-        timer_(rig_) {}
+        workbench_(options_, open_untuned(options_), true),
+        rig_(workbench_.rig()) {}
 
   ExitCode run() {
-    const std::vector<Item>& items = selection_.items();
     kreg::check(kreg_tuning_store(options_.output.c_str(), nullptr));
-    if (!supervisor_.resumed()) report_.begin(rig_.device);
-    supervisor_.for_each_row(items.size(), [&](size_t index) {
-      item_ = &items[index];
-      show_progress(index, items.size(), item_->label);
-      tune_item();
-    });
-    report_.summarize();
-    return report_.all_ok() && !supervisor_.resumed() ? exit_ok : exit_not_ok;
+    return workbench_.report([this](const Item& item) { return rows_of(item); });
   }
 
  private:
-  void tune_item() {
-    const Problem& problem = item_->problem;
-    if (harness::is_collective(problem)) return report_.add(plain_row(*item_, Status::ok, "a collective is not tuned"));
-    auto [contenders, unsupported] = line_up(rig_.registry, problem, rig_.device, harness::Field::all_kernels);
-    if (contenders.empty()) {
-      return report_.add(plain_row(*item_, unsupported.empty() ? Status::ok : Status::unsupported, unsupported));
-    }
+  // Those of the candidates that are wrong, then the winner's.
+  std::vector<Row> rows_of(const Item& item) {
+    if (harness::is_collective(item.problem)) return {plain_row(item, Status::ok, "a collective is not tuned")};
+    harness::Lineup lineup = line_up(rig_.registry, item.problem, rig_.device, harness::Field::all_kernels);
+    if (lineup.contenders.empty()) return {uncontested_row(item, lineup)};
     std::optional<Row> winner;
     try {
-      checker_.check(problem, contenders);
-      winner = race(contenders);
+      workbench_.checker().check(item.problem, lineup.contenders);
+      winner = race(item, lineup.contenders);
     } catch (const Error& error) {
-      return report_.add(untestable_row(*item_, error));
+      return {untestable_row(item, error)};
     }
-    for (const Contender& loser : contenders) {
-      if (!loser.failure.empty()) report_.add(failed_row(*item_, loser.name, loser.failure));
+    std::vector<Row> rows;
+    for (const Contender& loser : lineup.contenders) {
+      if (!loser.failure.empty()) rows.push_back(failed_row(item, loser.name, loser.failure));
     }
-    if (!winner) return;
-    store(*winner);
-    report_.add(*winner);
+    if (winner) store(rows.emplace_back(*winner));
+    return rows;
   }
 
   // All are timed briefly, and the best few again with the cost model's choice, which comes first and wins a tie.
-  std::optional<Row> race(std::vector<Contender>& contenders) {
+  std::optional<Row> race(const Item& item, std::vector<Contender>& contenders) {
     std::vector<Contender*> sides;
     for (Contender& contender : contenders) sides.push_back(&contender);
-    timer_.load(item_->problem);
+    workbench_.timer().load(item.problem);
     if (sides.size() > 1 + finalists) sides = best_few(sides);
 
-    const std::vector<double> times = timer_.measure(sides, options_.seconds);
+    const std::vector<double> times = workbench_.timer().measure(sides, options_.seconds);
     const size_t best = std::min_element(times.begin(), times.end(), is_faster) - times.begin();
     if (std::isnan(times[best])) return std::nullopt;
-    Row row = plain_row(*item_, Status::ok, "");
+    Row row = plain_row(item, Status::ok, "");
     row.name = sides[best]->name;
     row.estimated_us = sides[best]->estimated_us;
     row.us = times[best];
@@ -102,7 +81,7 @@ class Tuner {
   }
 
   std::vector<Contender*> best_few(const std::vector<Contender*>& sides) {
-    const std::vector<double> times = timer_.measure(sides, 0);
+    const std::vector<double> times = workbench_.timer().measure(sides, 0);
     std::vector<size_t> order(sides.size());
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin() + 1, order.end(), [&](size_t a, size_t b) { return is_faster(times[a], times[b]); });
@@ -113,7 +92,7 @@ class Tuner {
 
   void store(const Row& winner) const {
     const kreg_tuning_entry entry{.device = &rig_.device,
-                                  .problem = &item_->problem,
+                                  .problem = &winner.item->problem,
                                   .plugin = winner.name.plugin.c_str(),
                                   .kernel = winner.name.kernel.c_str(),
                                   .variant = winner.name.variant,
@@ -122,13 +101,8 @@ class Tuner {
   }
 
   Options options_;
-  Selection selection_;
-  Report report_;
-  Supervisor supervisor_;
+  Workbench workbench_;
   harness::Rig& rig_;
-  harness::Checker checker_;
-  harness::Timer timer_;
-  const Item* item_ = nullptr;
 };
 
 }  // namespace
