@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <kreg/kreg.hpp>
 #include <string>
 
@@ -10,9 +12,10 @@
 namespace kreg::harness::cuda {
 namespace {
 
-// Illegal addresses and instructions, traps and their like: cuda.h says of each that the process must be relaunched.
+// Illegal addresses and instructions, traps and their like: cuda.h says of each that the context is lost.
 bool is_sticky(Result result) {
-  return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
+  constexpr std::array sticky{226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  return std::find(sticky.begin(), sticky.end(), result) != sticky.end();
 }
 
 }  // namespace
