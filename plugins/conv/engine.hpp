@@ -4,11 +4,9 @@
 //   static bool takes(const Config&, const kreg_problem&);  // its types
 //   static Abilities abilities(const Config&);
 //   static const char* objection(const Config&, const Lowering&, const Part&);
-//   static double extra_us(const Config&, const Lowering&, const Part&, const kreg_device&);  // beyond the Tiling's
 //   static Tiling tiling(const Config&, const kreg_problem&, const Lowering&, const Part&, const kreg_device&);
-//   static LoweredPlan::Product product(const Row<Config>&, const Lowering&, const Part&, const Tiling&, const
-//   Variant&,
-//                                       const kreg_device&);
+//   static LoweredPlan::Product product(const Row<Config>&, const Lowering&, const Part&, const Tiling&,
+//                                       const Variant&, const kreg_device&);
 #pragma once
 
 #include "common/host/tiling.hpp"
@@ -64,8 +62,7 @@ void offer_rows(Rows<typename Engine::Config> rows, const kreg_problem& problem,
     announce_weights(problem, *lowering, offers);
     const HelperCosts costs(problem, *lowering, largest, device);
     const kreg_problem product = lowering->problem_of(largest);
-    const double us = costs.us + Engine::extra_us(row.config, *lowering, largest, device);
-    Engine::tiling(row.config, product, *lowering, largest, device).offer(*row.kernel, costs.layout, us, offers);
+    Engine::tiling(row.config, product, *lowering, largest, device).offer(*row.kernel, costs.layout, costs.us, offers);
   }
 }
 

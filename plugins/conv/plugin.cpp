@@ -26,14 +26,14 @@ struct Conv {
     if (const char* objection = lowering_objection(problem)) return offers.decline(objection);
     if (!has_product(problem)) return offer_no_product(problem, whole_output(problem), device, offers);
     if (problem.w_format != 0) offers.decline("no kernel for this problem takes weights of this w_format");
-    offer_stem(problem, device, offers);
     try {
       offer_wgmma(problem, device, offers);
-      offer_portable(problem, device, offers);
+      if (needs_fallbacks(problem, offers)) offer_portable(problem, device, offers);
       offer_patch(problem, device, offers);
     } catch (const std::length_error&) {
       offers.decline("an input that must be rearranged has to be under 32 GiB, and each of its images under 2 GiB");
     }
+    offer_stem(problem, device, offers);
   }
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,

@@ -15,7 +15,7 @@ from kreg._view import TYPES, Shape, View
 Value = bool | int | float | str | Sequence[int]
 Keys = dict[str, Value]
 
-_Settings = tuple[tuple[str, Value], ...]
+Settings = tuple[tuple[str, Value], ...]
 
 _CACHED_PLANS = 1024
 
@@ -62,15 +62,19 @@ _Prepared = tuple["_native.Plan", int | None, int, Shape, Shape, Any]
 
 def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Array:
     """`arrays` follow `Operands`."""
+    if not keys:
+        return call_settled(operation, arrays, ())
+    if list in map(type, keys.values()):
+        keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
+    return call_settled(operation, arrays, tuple(keys.items()))
+
+
+def call_settled(operation: Operation, arrays: Sequence[Array | None], settings: Settings) -> Array:
+    """The same with the keys as pairs, none of which holds a list."""
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]
     export = framework.export
     capsules = [None if array is None else export(array) for array in arrays]
-    settings: _Settings = ()
-    if keys:
-        if list in map(type, keys.values()):
-            keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
-        settings = tuple(keys.items())
     plan, gpu, workspace_bytes, shape, strides, dtype = _prepare(
         operation, framework, _native.layouts(*capsules), settings
     )
@@ -88,7 +92,7 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
 
 @functools.lru_cache(_CACHED_PLANS)
 def _prepare(
-    operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...], settings: _Settings
+    operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...], settings: Settings
 ) -> _Prepared:
     given = {name.lower(): value for name, value in settings}
     operands = _decode(operation, framework, layouts)

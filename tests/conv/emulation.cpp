@@ -55,11 +55,13 @@ Numbers regrouped(const CopyJob& job, kreg_type type, const Numbers& source) {
 
 Numbers transposed(const CopyJob& job, kreg_type type, const Numbers& source) {
   const Transposition& shape = job.transposition;
+  const int64_t taken = int64_t{shape.vectors_per_row.value()} * shape.vector;
   const int64_t numbers = job.element_bits / kreg_type_bits(type);
   Numbers copy;
   for (int64_t line = 0; line < int64_t{job.items} * shape.vector; ++line) {
     for (int row = 0; row < shape.units_per_line * unit_bytes * 8 / job.element_bits; ++row) {
-      const int64_t element = (line / shape.columns * shape.rows + row) * shape.columns + line % shape.columns;
+      const int64_t element = (line / taken * shape.rows + row) * shape.columns +
+                              shape.sampling.source_pixel(static_cast<int>(line % taken));
       for (int64_t i = 0; i < numbers; ++i) copy.push_back(row < shape.rows ? source.at(element * numbers + i) : 0);
     }
   }

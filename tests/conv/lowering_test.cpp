@@ -108,6 +108,13 @@ TEST_CASE("blocked layouts and 4-bit types are unpacked") {
   check_each("size=5,6 filter=3 stride=2 pad=1 pass=fprop,dgrad type=s8,u4 c=4,12 k=4 layout=nchw4,nhwc,nchw");
 }
 
+TEST_CASE("a copy for a strided pointwise layer takes the pixels that it sees") {
+  for (const char* shape : {"size=4,6 stride=2", "size=5,7 stride=3,2", "size=2,3 stride=4", "size=9 stride=2"}) {
+    check_each(std::string(shape) + " filter=1 type=s8,s4 c=64 k=32 groups=1,2 layout=nchw4,nchw32,nhwc,nchw");
+    check_each_pass(std::string(shape) + " filter=1 type=f16 c=5,16 k=8 layout=nchw pad_end=0,2");
+  }
+}
+
 TEST_CASE("padding holds the input's zero point") {
   const std::string common = " pass=fprop,dgrad type=u8 in_zero=0,9 w_zero=0,3 layout=nhwc,nchw k=4";
   check_each("size=4,5 filter=3 pad=1 c=3,40" + common);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "../cases/trial.hpp"
+#include "harness/checker.hpp"
 
 namespace kreg::test {
 namespace {
@@ -38,6 +39,22 @@ TEST_SUITE("gpu") {
       trial.set(KREG_OPERAND_A, [](At at) { return at[2] == 1 && at[3] == 1 ? INFINITY : 0; });
       trial.expect([](At at) { return at[2] >= 2 && at[2] <= 4 && at[3] >= 2 && at[3] <= 4 ? NAN : 0; });
     });
+  }
+
+  TEST_CASE("blocked layouts and 4-bit types are right through each kind of copy and store") {
+    harness::Rig& rig = gpu_rig();
+    harness::Checker checker(rig);
+    for (const Workload::Entry& entry : Workload::open(
+             {"op=conv plugin=conv n=5 c=128 k=320 size=9,14 type=s8,s4 out_type=s8,s4 layout=nchw4,nchw32,nchw64 "
+              "bias=none,f32 filter=1 stride=2"})) {
+      INFO(to_words(*entry.problem));
+      harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
+      REQUIRE(!lineup.contenders.empty());
+      checker.check(*entry.problem, lineup.contenders);
+      for (const harness::Contender& contender : lineup.contenders) {
+        CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+      }
+    }
   }
 
   TEST_CASE("prepared weights give the results of plain ones, at another batch size") {

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BURSTS = 60
+BURSTS = 200
 CALLS = 50  # few enough that the GPU's queue never fills
 
 

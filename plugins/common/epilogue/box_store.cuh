@@ -42,8 +42,7 @@ class BoxStore {
   }
 
  private:
-  static constexpr int chunk_bytes = strip_rows * Chunk::row_bytes;
-  static constexpr int buffers = Config.buffers() * staging_buffer_bytes / chunk_bytes;
+  static constexpr int buffers = FastStore<Tile, Config>::chunk_buffers;
   static constexpr int held_chunks = std::min({Chunk::count, 2 * buffers, Config.spare_registers / Chunk::registers});
   static constexpr int first_held = Chunk::count - held_chunks;
   // Where store() has just filled the buffers, as many as can wait for end_flush().
@@ -59,7 +58,7 @@ class BoxStore {
 
   // TMA leaves out what lies past the output's edge.
   KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) const {
-    const uint32_t buffer = staging_ + chunk % buffers * chunk_bytes;
+    const uint32_t buffer = staging_ + chunk % buffers * Chunk::bytes;
     // Such a tile starts on a buffer that the last one ended on.
     if (chunk == 0 && Chunk::count % buffers != 0) wait_for_box_stores<0>();
     wait_for_box_stores<buffers - 1>();

@@ -12,6 +12,7 @@ struct Chunks {
   static constexpr int element_bytes = kreg_type_bits(Out) / 8;
   static constexpr int row_bytes = fast_chunk_bytes(Out, Tile::columns);
   static constexpr int columns = row_bytes / element_bytes;
+  static constexpr int bytes = strip_rows * row_bytes;
   static constexpr int per_strip = Tile::columns / columns;
   static constexpr int count = Tile::strips * per_strip;
   static constexpr int per_lane = strip_rows * columns / warp_size;

@@ -23,21 +23,18 @@ class ChunkOutlet {
   }
 
   KREG_DEVICE void copy() const {
-    if (moves_in_units(params_.store)) return copy_units();
+    if (moves_in_units(params_.store)) return with_unit_copy(params_, [this](auto copy) { copy(*this); });
     return params_.store == StoreMode::elements ? copy_elements() : copy_planes();
   }
 
-  KREG_DEVICE void copy_units() const {
+  // Where moves_in_units(), branches once, and calls `body` with a function that copies an outlet's chunk.
+  template <class Body>
+  static KREG_DEVICE void with_unit_copy(const EpilogueParams& params, Body body) {
     if constexpr (Chunk::element_bytes == 1) {
-      if (params_.store == StoreMode::nibbles) return copy_nibbles();
-      if (params_.store == StoreMode::quads) return copy_quads();
+      if (params.store == StoreMode::nibbles) return body([](const ChunkOutlet& outlet) { outlet.copy_nibbles(); });
+      if (params.store == StoreMode::quads) return body([](const ChunkOutlet& outlet) { outlet.copy_quads(); });
     }
-    const int column = unit_cell(lane_index(), 0, units_per_row).column * per_unit;
-    Element* start = out() + column_offset(column);
-#pragma unroll
-    for (int pass = 0; pass < units_per_row / 2; ++pass) {
-      copy_across<uint4>({unit_cell(lane_index(), pass, units_per_row).row, column}, start);
-    }
+    body([](const ChunkOutlet& outlet) { outlet.copy_vectors(); });
   }
 
  private:
@@ -54,6 +51,15 @@ class ChunkOutlet {
   KREG_DEVICE void copy_across(Cell cell, Element* column_start) const {
     Element* to = column_start + __shfl_sync(all_lanes, row_offset_, cell.row);
     store_if(exists(cell), to, shared_at<Unit>(staged(buffer_, cell)));
+  }
+
+  KREG_DEVICE void copy_vectors() const {
+    const int column = unit_cell(lane_index(), 0, units_per_row).column * per_unit;
+    Element* start = out() + column_offset(column);
+#pragma unroll
+    for (int pass = 0; pass < units_per_row / 2; ++pass) {
+      copy_across<uint4>({unit_cell(lane_index(), pass, units_per_row).row, column}, start);
+    }
   }
 
   KREG_DEVICE void copy_elements() const {

@@ -21,10 +21,17 @@ class Epilogue {
   struct Absent {
     KREG_DEVICE explicit Absent(uint32_t = 0) {}
   };
+  using Math = std::conditional_t<has_fast_path, FastMath<Tile, Config.type>, Absent>;
+  using Store = std::conditional_t<has_fast_path, FastStore<Tile, Config>, Absent>;
+  // It takes registers, and pays only where prepare() runs under the products.
+  static constexpr bool prepares_rows = Config.tma && Config.unrolls_units;
 
  public:
   // What prepare() has fetched for finish().
-  using Prepared = std::conditional_t<has_fast_path, FastMath<Tile, Config.type>, Absent>;
+  struct Prepared {
+    Math math;
+    int64_t row_offsets[Tile::strips];  // only if prepares_rows
+  };
 
   // `staging` is Config.buffers() * staging_buffer_bytes of shared memory for this warp alone, aligned to 1024.
   KREG_DEVICE Epilogue(const EpilogueParams& params, uint32_t staging)
@@ -33,21 +40,29 @@ class Epilogue {
   KREG_DEVICE void resume() { boxes_.start_flush(params_); }
 
   KREG_DEVICE Prepared prepare(const WarpPlace& place) {
-    Prepared math{};
+    Prepared prepared{Math{}, {}};
     if constexpr (Config.tma) boxes_.end_flush(params_);
     if constexpr (has_fast_path) {
-      if (params_.store != StoreMode::general) math.prepare(params_, place);
+      if (params_.store != StoreMode::general) prepared.math.prepare(params_, place);
     }
-    return math;
-  }
-
-  KREG_DEVICE void finish(const WarpPlace& place, const Prepared& math, const Tile& tile) {
-    if constexpr (Config.tma) {
-      if (params_.store == StoreMode::boxes && params_.fast.biased) {
-        return finish_unrolled(math, tile, [&](auto convert) { boxes_.store(params_, place, convert); });
+    if constexpr (prepares_rows) {
+      if (moves_in_units(params_.store)) {
+#pragma unroll
+        for (int strip = 0; strip < Tile::strips; ++strip) {
+          prepared.row_offsets[strip] = Store::lane_row_offset(params_, place, strip);
+        }
       }
     }
-    if (has_output(params_, place)) finish_by_lanes(place, math, tile);
+    return prepared;
+  }
+
+  KREG_DEVICE void finish(const WarpPlace& place, const Prepared& prepared, const Tile& tile) {
+    if constexpr (Config.tma) {
+      if (params_.store == StoreMode::boxes && params_.fast.biased) {
+        return finish_unrolled(prepared.math, tile, [&](auto convert) { boxes_.store(params_, place, convert); });
+      }
+    }
+    if (has_output(params_, place)) finish_by_lanes(place, prepared, tile);
     skip();
   }
 
@@ -64,22 +79,28 @@ class Epilogue {
 
  private:
   // `store` takes a function that gives a chunk by its number, which is to be a constant.
-  template <class Store>
-  KREG_DEVICE void finish_unrolled(const Prepared& math, const Tile& tile, Store store) {
+  template <class StoreAll>
+  KREG_DEVICE void finish_unrolled(const Math& math, const Tile& tile, StoreAll store) {
     using Chunk = Chunks<Tile, Config.type>;
     const Quantizer& quantizer = params_.quantizer;
-    if (Config.tma && params_.fast.plain) {
+    // A second copy of the code pays where no other block hides the first one's time, or where it is short.
+    if ((Config.tma || Chunk::count == 1) && params_.fast.plain) {
       store([&](int chunk) { return Chunk::convert_fitting(quantizer, Chunk::values(tile, chunk)); });
     } else {
       store([&](int chunk) { return Chunk::convert_fitting(quantizer, math.apply_bias(params_, tile, chunk)); });
     }
   }
 
-  KREG_DEVICE void finish_by_lanes(const WarpPlace& place, const Prepared& math, const Tile& tile) {
+  KREG_DEVICE void finish_by_lanes(const WarpPlace& place, const Prepared& prepared, const Tile& tile) {
     if constexpr (has_fast_path) {
+      const Math& math = prepared.math;
       if constexpr (Config.unrolls_units) {
         if (moves_in_units(params_.store) && params_.fast.biased) {
-          return finish_unrolled(math, tile, [&](auto convert) { store_.store_units(params_, place, convert); });
+          const auto row_offset = [&](int strip) {
+            return prepares_rows ? prepared.row_offsets[strip] : Store::lane_row_offset(params_, place, strip);
+          };
+          return finish_unrolled(math, tile,
+                                 [&](auto convert) { store_.store_units(params_, place, row_offset, convert); });
         }
       }
       if (params_.store != StoreMode::general) {
@@ -93,7 +114,7 @@ class Epilogue {
 
   const EpilogueParams& params_;
   uint32_t staging_;
-  std::conditional_t<has_fast_path, FastStore<Tile, Config>, Absent> store_;
+  Store store_;
   std::conditional_t<Config.tma, BoxStore<Tile, Config>, Absent> boxes_;
 };
 

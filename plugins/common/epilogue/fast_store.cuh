@@ -24,6 +24,8 @@ class FastStore {
   using Outlet = ChunkOutlet<Chunk>;
 
  public:
+  static constexpr int chunk_buffers = Config.buffers() * staging_buffer_bytes / Chunk::bytes;
+
   KREG_DEVICE explicit FastStore(uint32_t staging) : staging_(staging) {}
 
   // `convert` gives a chunk by its number.
@@ -33,21 +35,33 @@ class FastStore {
     for (int chunk = 0; chunk < Chunk::count; ++chunk) emit(params, place, chunk, convert(chunk));
   }
 
-  // The same where moves_in_units(), unrolled, so that `convert` sees a constant and one chunk's latencies hide the
-  // next.
-  template <class Convert>
-  KREG_DEVICE void store_units(const EpilogueParams& params, const WarpPlace& place, Convert convert) const {
-    int64_t row_offset = 0;
+  // The same where moves_in_units(), unrolled, so that `convert` sees a constant. It stages as many chunks at once as
+  // fit, so that their latencies overlap. `row_offset` gives lane_row_offset() for a strip.
+  template <class RowOffset, class Convert>
+  KREG_DEVICE void store_units(const EpilogueParams& params, const WarpPlace& place, RowOffset row_offset,
+                               Convert convert) const {
 #pragma unroll
-    for (int chunk = 0; chunk < Chunk::count; ++chunk) {
-      const Cell origin = Chunk::origin(place, chunk);
-      if (chunk % Chunk::per_strip == 0) row_offset = lane_row_offset(params, place.batch, origin);
-      const Pairs pairs = convert(chunk);
+    for (int first = 0; first < Chunk::count; first += chunk_buffers) {
+      const auto for_each_chunk = [&](auto visit) {
+#pragma unroll
+        for (int i = 0; i < chunk_buffers; ++i) {
+          if (first + i < Chunk::count) visit(first + i, staging_ + i * Chunk::bytes);
+        }
+      };
       __syncwarp();
-      stage(staging_, pairs);
+      for_each_chunk([&](int chunk, uint32_t buffer) { stage(buffer, convert(chunk)); });
       __syncwarp();
-      Outlet(params, place.batch, origin, row_offset, staging_).copy_units();
+      Outlet::with_unit_copy(params, [&](auto copy) {
+        for_each_chunk([&](int chunk, uint32_t buffer) {
+          copy(Outlet(params, place.batch, Chunk::origin(place, chunk), row_offset(chunk / Chunk::per_strip), buffer));
+        });
+      });
     }
+  }
+
+  static KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, const WarpPlace& place, int strip) {
+    const int row = place.row + strip * Tile::pitch + lane_index() % strip_rows;
+    return params.out.view.row_offset(place.batch, params.row_radix.split(row));
   }
 
   static KREG_DEVICE void stage(uint32_t buffer, const Pairs& pairs) {
@@ -78,10 +92,6 @@ class FastStore {
   }
 
  private:
-  static KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, BatchIndex batch, Cell origin) {
-    return params.out.view.row_offset(batch, params.row_radix.split(origin.row + lane_index() % strip_rows));
-  }
-
   KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) {
     const Cell origin = Chunk::origin(place, chunk);
     if (origin.row >= params.rows || origin.column >= params.columns) return;
@@ -95,7 +105,7 @@ class FastStore {
       if (params.store == StoreMode::boxes) return send_box(params, place.batch, origin, buffer);
     }
     __syncwarp();
-    Outlet(params, place.batch, origin, lane_row_offset(params, place.batch, origin), buffer).copy();
+    Outlet(params, place.batch, origin, lane_row_offset(params, place, chunk / Chunk::per_strip), buffer).copy();
   }
 
   uint32_t staging_;

@@ -24,7 +24,8 @@ class Tiling {
     int64_t steps;         // of the mainloop, for one tile
     double operand_bytes;  // that must come from memory, once
     bool may_share_a = true;
-    bool even = true;  // every tile takes exactly `steps`
+    bool even = true;                             // every tile takes exactly `steps`
+    double a_line_cycles = 0, b_line_cycles = 0;  // what TMA takes for a line beyond the usual
   };
 
   Tiling(const Tiling&) = delete;

@@ -1,5 +1,5 @@
-// How long a wgmma kernel takes. Times are in cycles; the constants are a least-squares fit to every variant of every
-// tile on 130 products on an H100, with an error of 8% that mostly moves all of a product's candidates alike.
+// How long a wgmma kernel takes. Times are in cycles; the constants are a least-squares fit to every candidate of 400
+// products and convolutions on an H200, with an error of 9% that mostly moves all of a problem's candidates alike.
 #include "common/host/cost.hpp"
 
 #include <algorithm>
@@ -14,34 +14,43 @@ constexpr double busy_clock = 0.885;  // of the nominal one
 // One step.
 constexpr double product_bytes_per_cycle = 4096;
 constexpr double promotion_slowdown = 1.17;
-constexpr double bytes_into_processor_per_cycle = 66;
-constexpr double bytes_from_l2_per_cycle = 9100;  // above its bandwidth: neighbours' requests for a line are merged
-constexpr double load_latency = 1090, pairing_latency = 190, latency_of_prefetched = 460;
-constexpr double step_overhead = 180;
+constexpr double bytes_into_processor_per_cycle = 76;
+constexpr double cycles_per_line = 1.29;          // that TMA is asked for
+constexpr double bytes_from_l2_per_cycle = 8990;  // above its bandwidth: neighbours' requests for a line are merged
+constexpr double load_latency = 1140, pairing_latency = 284, latency_of_prefetched = 553;
+constexpr double step_overhead = 133;
 
 // The power limit, as cycles that the whole chip is slowed by.
-constexpr double power_per_product_cycle = 1.07;
-constexpr double power_per_fetched_byte = 0.0029;
+constexpr double power_per_product_cycle = 0.936;
+constexpr double power_per_fetched_byte = 0.005;
 
 // One launch.
-constexpr double start = 2640, early_start = 1950, pairing_start = 210;
-constexpr double first_fill_per_byte = 0.026;
-constexpr double finish = 430;
-constexpr double cluster_join_per_slice = 670, cluster_join_per_byte = 0.021;
-constexpr double partials_per_byte = 0.039;
+constexpr double start = 2700, early_start = 1960, pairing_start = 205;
+constexpr double first_fill_per_byte = 0.043;
+constexpr double finish = 660;
+constexpr double cluster_join_per_slice = 353, cluster_join_per_byte = 0.033;
+constexpr double partials_per_byte = 0.0065, serial_join_per_byte = 0.078;
 
-// One share of a tail's tile.
-constexpr double give = 1200, give_per_byte = 0.02;
-constexpr double take = 700, take_per_byte = 0.016;
+// A shared tail, and each share of a tile. It takes a workspace, so it must win by a margin.
+constexpr double tail_start = 970, tail_margin = 1.015;
+constexpr double give = 1070, give_per_byte = 0.036, take_per_byte = 0.012;
 
 double finish_per_byte(StoreMode store, bool unrolled) {
-  if (unrolled && moves_in_units(store)) return 0.045;
+  if (unrolled && moves_in_units(store)) return 0.061;
   switch (store) {
-    case StoreMode::boxes: return 0.032;
-    case StoreMode::vectors: return 0.06;
+    case StoreMode::boxes: return 0.027;
+    case StoreMode::vectors: return 0.093;
     case StoreMode::general: return 0.25;
     default: return 0.12;
   }
+}
+
+// How much longer than at full speed the operands take over the bus. That is reached by the same load on every
+// processor, with many bytes in flight, where each element of the larger input has one reader.
+double bus_waste(double blocks_per_processor, bool doubled, bool crowded, double bytes_in_flight, bool reread) {
+  return 0.31 * std::max(1 - blocks_per_processor, 0.0) +
+         (doubled ? 0.26 * std::clamp(2 - blocks_per_processor, 0.0, 1.0) : 0) + (crowded ? 0.075 : 0) +
+         4060 / bytes_in_flight + (reread ? 0.21 : 0);
 }
 
 double product_cycles(const WgmmaConfig& config) {
@@ -74,7 +83,7 @@ WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
   const double sum_bytes = tile.m * tile.n * 4;
   const double step = std::max(product_cycles(config_), config_.stage_bytes() / bytes_into_processor_per_cycle);
   const double giving = (give + sum_bytes * give_per_byte) / step;
-  const double taking = (take + sum_bytes * take_per_byte) / step;
+  const double taking = sum_bytes * take_per_byte / step;
   const auto steps = static_cast<int>(load_.steps);
 
   SharedTail best;
@@ -101,20 +110,26 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
   const double all_steps = (waves - 1) * steps + (variant.shares_tail() ? shared_tail(variant).steps : steps);
   const double running = all_turns * steps / all_steps;
-  const double per_processor = blocks_per_processor_ > 1 && running > processors ? 2 : 1;
+  const int usable = resident_blocks(variant) / blocks_per_processor_;
+  const bool doubled = blocks_per_processor_ > 1 && running > usable;
+  const double per_processor = doubled ? 2 : 1;
 
   const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
   const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
   const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
   const double stage_bytes = (rows + columns) * line_bytes;
-  const double shared_lines = !paired ? 0 : variant.pairing == Pairing::share_a ? rows : columns;
-  const double fetched_bytes = stage_bytes - shared_lines / 2 * line_bytes;
+  const double fetched_rows = variant.pairing == Pairing::share_a ? rows / 2 : rows;
+  const double fetched_columns = variant.pairing == Pairing::share_b ? columns / 2 : columns;
+  const double fetched_bytes = (fetched_rows + fetched_columns) * line_bytes;
+  const double requests = line_bytes / config_.line_bytes *
+                          (fetched_rows * (cycles_per_line + load_.a_line_cycles) +
+                           fetched_columns * (cycles_per_line + load_.b_line_cycles));
   const double products = product_cycles(config_);
   const bool prefetched =
       blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
   const double latency = (prefetched ? latency_of_prefetched : load_latency) + (paired ? pairing_latency : 0);
   const double step = slowest(per_processor * products,
-                              std::max(per_processor * stage_bytes / bytes_into_processor_per_cycle,
+                              std::max(per_processor * std::max(stage_bytes / bytes_into_processor_per_cycle, requests),
                                        running * fetched_bytes / bytes_from_l2_per_cycle),
                               latency / (config_.stages - 1) + step_overhead);
 
@@ -124,22 +139,24 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 
-  // The bus is kept fullest by one block on every processor, in which each element of the larger input has one reader.
   const double cycles_per_us = busy_clock * device_.clock_mhz;
-  const double waste = 0.1 * std::max(1 - running / processors, 0.0) + (waves > 1 ? 0.06 : 0) +
-                       (per_processor > 1 ? 0.08 : 0) + (std::min(tile_rows_, tile_columns_) > 1 ? 0.1 : 0);
+  const bool crowded = doubled && variant.splits(SplitMode::cluster) && variant.slices > 2 && all_turns <= processors;
+  const double waste = bus_waste(running / processors, doubled, crowded, per_processor * config_.stages * stage_bytes,
+                                 std::min(tile_rows_, tile_columns_) > 1);
   const double memory =
-      1.05 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
+      1.09 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
 
-  const bool starts_early = blocks_per_processor_ > 1 && all_turns <= processors;
+  const bool starts_early = blocks_per_processor_ > 1 && all_turns <= usable;
   double once = (starts_early ? early_start : start) + (paired ? pairing_start : 0) + stage_bytes * first_fill_per_byte;
   const double sum_bytes = round_up(static_cast<int>(rows), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
     once += variant.slices * cluster_join_per_slice + sum_bytes * cluster_join_per_byte;
   } else if (variant.slices > 1) {
-    once += sum_bytes * partials_per_byte * (variant.mode == SplitMode::serial ? 2 * variant.slices : 1);
+    once += sum_bytes * (variant.mode == SplitMode::serial ? serial_join_per_byte * variant.slices : partials_per_byte);
   }
-  return (once + slowest(busy, power, memory)) / cycles_per_us + output_stage_us(problem_, output_, variant, device_);
+  double cycles = once + slowest(busy, power, memory);
+  if (variant.shares_tail()) cycles = (cycles + tail_start) * tail_margin;
+  return cycles / cycles_per_us + output_stage_us(problem_, output_, variant, device_);
 }
 
 }  // namespace kreg

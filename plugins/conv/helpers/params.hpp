@@ -103,20 +103,34 @@ struct Gathering {
   }
 };
 
+// Which of an image's pixels a fast copy takes: all, or those that a strided pointwise layer sees.
+struct Sampling {
+  Divisor width;  // of the copy
+  int row_step = 1, column_step = 1;
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int source_pixel(int pixel) const {
+    const Divisor::Result place = width.divide(pixel);
+    return place.quotient * row_step + place.remainder * column_step;
+  }
+};
+
 // The fast way for blocks of channels that fill whole units, which only change places.
 struct Regrouping {
   Divisor units_per_pixel, units_per_block, pixels;
+  int source_pixels = 1;
+  Sampling sampling;
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int source_unit(int unit) const {
     const Divisor::Result line = units_per_pixel.divide(unit);
     const Divisor::Result block = units_per_block.divide(line.remainder);
-    const int pixel = pixels.divide(line.quotient).remainder;
-    return (line.quotient - pixel) * units_per_pixel.value() +
-           (block.quotient * pixels.value() + pixel) * units_per_block.value() + block.remainder;
+    const Divisor::Result image = pixels.divide(line.quotient);
+    return (image.quotient * units_per_pixel.value() + line.remainder - block.remainder) * source_pixels +
+           sampling.source_pixel(image.remainder) * units_per_block.value() + block.remainder;
   }
 };
 
-// The fast way for planes: matrices of `rows` by `columns` become `columns` lines each, padded with zeros.
+// The fast way for planes: matrices of `rows` by `columns` become a line for each column that is taken, padded with
+// zeros.
 struct Transposition {
   // A block makes this many neighbouring units of each of its lines.
   static constexpr int block_units = 4;
@@ -126,6 +140,7 @@ struct Transposition {
   int units_per_line = 0;
   int vector = 1;  // the columns that a thread takes
   Divisor vectors_per_row, blocks_per_line;
+  Sampling sampling;  // only with a `vector` of 1
 };
 
 enum class CopyMethod : int32_t { gather, regroup, transpose };

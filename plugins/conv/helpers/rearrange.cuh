@@ -61,6 +61,17 @@ class Rearrange {
     return vector == 4 ? transpose<uint16_t, 4>(job, block) : transpose<uint16_t, 1>(job, block);
   }
 
+  // The source's lines are the first to leave L2, which is better spent on the copy.
+  template <class T>
+  static KREG_DEVICE T load_once(const T* address) {
+    using Bits =
+        std::conditional_t<sizeof(T) == 16, uint4, std::conditional_t<sizeof(T) == 8, uint2, Unsigned<sizeof(T) * 8>>>;
+    const Bits bits = __ldcs(reinterpret_cast<const Bits*>(address));
+    T value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+
   // `fetch` gives a unit of the copy by its number.
   template <int Count, class Fetch>
   static KREG_DEVICE void copy_units(const CopyJob& job, int block, Fetch fetch) {
@@ -78,7 +89,7 @@ class Rearrange {
   static KREG_DEVICE void regroup(const CopyJob& job, int block) {
     using Piece = Vector<uint32_t, Widen ? 2 : 4>;
     copy_units<CopyJob::whole_units_per_thread>(job, block, [&](int number) {
-      const Piece piece = static_cast<const Piece*>(job.from)[job.regrouping.source_unit(number)];
+      const Piece piece = load_once(static_cast<const Piece*>(job.from) + job.regrouping.source_unit(number));
       if constexpr (Widen) {
         return widen({{piece[0], piece[1]}}, job.is_signed);
       } else {
@@ -188,16 +199,16 @@ class Rearrange {
     if (unit >= shape.units_per_line || vector >= job.items) return;
 
     const Divisor::Result matrix = shape.vectors_per_row.divide(vector);
-    const Element* from = static_cast<const Element*>(job.from) +
-                          (times(matrix.quotient, shape.rows) + unit * rows) * shape.columns +
-                          matrix.remainder * Columns;
+    const Element* from =
+        static_cast<const Element*>(job.from) + (times(matrix.quotient, shape.rows) + unit * rows) * shape.columns +
+        (Columns == 1 ? shape.sampling.source_pixel(matrix.remainder) : times(matrix.remainder, Columns));
     constexpr int bits = sizeof(Element) * 8;
     using Row = Vector<Unsigned<(bits * Columns < 32 ? bits : 32)>, ceil_div(bits * Columns, 32)>;
     Row loaded[rows];
 #pragma unroll
     for (int row = 0; row < rows; ++row, from += shape.columns) {
       loaded[row] = {};
-      if (unit * rows + row < shape.rows) loaded[row] = *reinterpret_cast<const Row*>(from);
+      if (unit * rows + row < shape.rows) loaded[row] = load_once(reinterpret_cast<const Row*>(from));
     }
 
     Unit* to = static_cast<Unit*>(job.to) + times(vector, Columns) * shape.units_per_line + unit;

@@ -4,19 +4,10 @@
 #include <bit>
 #include <numeric>
 
+#include "common/layouts.hpp"
+
 namespace kreg {
 namespace {
-
-int64_t channel_block(kreg_layout layout, int64_t channels) {
-  if (channels <= 1) return channels;
-  switch (layout) {
-    case KREG_LAYOUT_NHWC: return channels;
-    case KREG_LAYOUT_NCHW4: return 4;
-    case KREG_LAYOUT_NCHW32: return 32;
-    case KREG_LAYOUT_NCHW64: return 64;
-    default: return 1;
-  }
-}
 
 int64_t floor_div(int64_t value, int64_t divisor) { return value / divisor - (value % divisor < 0 ? 1 : 0); }
 
@@ -27,7 +18,7 @@ Stored::Stored(kreg_type element, kreg_layout layout, int64_t image_count, int64
       images(image_count),
       channels(channel_count),
       extents(sizes),
-      block(pixels() == 1 ? channels : channel_block(layout, channels)) {}
+      block(pixels() == 1 || channels <= 1 ? channels : channel_block(layout, channels)) {}
 
 Stored Stored::in_parts() const {
   Stored parts = *this;

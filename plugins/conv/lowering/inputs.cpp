@@ -74,15 +74,30 @@ void mark_if_regular(Gathering& gathering, int unit_elements) {
   gathering.regular = true;
 }
 
+// For a fast copy that takes `pixels` of each image.
+void count_items(CopyJob& job, int64_t images, int64_t pixels) {
+  if (job.method == CopyMethod::regroup) {
+    job.regrouping.pixels = Divisor(pixels);
+    job.items = narrowed(images * pixels * job.regrouping.units_per_pixel.value());
+    job.blocks = ceil_div(job.items, helper_threads * CopyJob::whole_units_per_thread);
+    return;
+  }
+  Transposition& shape = job.transposition;
+  shape.vectors_per_row = Divisor(narrowed(pixels / shape.vector));
+  job.items = narrowed(images * pixels / shape.vector);
+  job.blocks = narrowed(ceil_div(int64_t{job.items}, helper_threads / Transposition::block_units) *
+                        shape.blocks_per_line.value());
+}
+
 CopyJob regrouped(const Stored& source) {
   const int64_t unit = per_unit(source.type);
   CopyJob job;
   job.method = CopyMethod::regroup;
   job.element_bits = kreg_type_bits(source.type);
   job.is_signed = is_signed_integer(source.type);
-  job.items = narrowed(source.images * source.image_stride() / unit);
-  job.blocks = ceil_div(job.items, helper_threads * CopyJob::whole_units_per_thread);
-  job.regrouping = {Divisor(source.channels / unit), Divisor(source.block / unit), Divisor(source.pixels())};
+  job.regrouping = {
+      Divisor(source.channels / unit), Divisor(source.block / unit), {}, static_cast<int>(source.pixels()), {}};
+  count_items(job, source.images, source.pixels());
   return job;
 }
 
@@ -150,11 +165,8 @@ CopyJob InputRouter::transpose(int element_bits, int64_t matrices, int64_t rows,
   for (const int vector : {4, element_bits == 16 ? 8 : 4}) {
     if (columns % vector == 0 && vector * element_bits <= align_ * 8) shape.vector = vector;
   }
-  shape.vectors_per_row = Divisor(narrowed(columns / shape.vector));
   shape.blocks_per_line = Divisor(ceil_div(shape.units_per_line, Transposition::block_units));
-  job.items = narrowed(matrices * columns / shape.vector);
-  job.blocks = narrowed(ceil_div(int64_t{job.items}, helper_threads / Transposition::block_units) *
-                        shape.blocks_per_line.value());
+  count_items(job, matrices, columns);
   return job;
 }
 
@@ -178,6 +190,24 @@ Images InputRouter::channels_last(const Stored& source, int64_t groups) const {
         gather(source, {channel_axis(line, channels), channel_axis(groups, groups, channels),
                         plain_axis(source.pixels(), source.block), plain_axis(source.images, source.image_stride())});
   }
+  return images;
+}
+
+std::optional<Images> InputRouter::sampled(const Stored& source, int64_t groups, const Extents& extents,
+                                           const Extents& stride) const {
+  const Images whole = channels_last(source, groups);
+  if (!whole.copy || whole.copy->method == CopyMethod::gather || source.extents[2] > 1) return {};
+  CopyJob job = *whole.copy;
+  // A stride past the image's side is never taken.
+  const Sampling sampling{Divisor(extents[0]),
+                          static_cast<int>(std::min(stride[1], source.extents[1]) * source.extents[0]),
+                          static_cast<int>(stride[0])};
+  job.regrouping.sampling = job.transposition.sampling = sampling;
+  job.transposition.vector = 1;
+  count_items(job, source.images, volume(extents));
+
+  Images images = packed_images(source, groups, whole.group_stride / parts_of(source.type), extents);
+  images.copy = job;
   return images;
 }
 

@@ -59,6 +59,10 @@ class InputRouter {
   explicit InputRouter(int align) : align_(align) {}
 
   [[nodiscard]] Images channels_last(const Stored& source, int64_t groups) const;
+  // Only the first `extents` of the pixels that lie `stride` apart. Null unless the source needs a copy anyway, and one
+  // of the fast kinds.
+  [[nodiscard]] std::optional<Images> sampled(const Stored& source, int64_t groups, const Extents& extents,
+                                              const Extents& stride) const;
   [[nodiscard]] Images padded(const Stored& source, int64_t groups, const Margins& margins) const;
 
   // For fprop, whose depth is the filter's channels. With the extent contiguous instead, the same serves dgrad.

@@ -281,8 +281,26 @@ void Lowering::lower_wgrad(const InputRouter& router, const Abilities& abilities
                .flipped = filter_flipped};
 }
 
+// A copy for a strided pointwise layer takes only the pixels that it sees, and leaves a layer of stride 1.
+bool Lowering::route_seen_pixels(const InputRouter& router, const Stored& source) {
+  if (problem_.pass == KREG_PASS_DGRAD || geometry_.taps() > 1 || volume(geometry_.stride) == 1 ||
+      std::any_of(sweeps_.begin(), sweeps_.end(), [](const Sweep& sweep) { return sweep.meets_padding(); })) {
+    return false;
+  }
+  const std::optional<Images> seen = router.sampled(source, groups, geometry_.out, geometry_.stride);
+  if (!seen) return false;
+  images = *seen;
+  geometry_.size = geometry_.out;
+  geometry_.stride = {1, 1, 1};
+  for (int axis = 0; axis < spatial_axes; ++axis) sweeps_.at(axis) = Sweep::forwards(geometry_, axis);
+  return true;
+}
+
 // Padding that is not zeros must be written out, as must the padding within a folded row of taps.
 void Lowering::route_windows(const InputRouter& router, const Stored& source, int64_t folded_channels) {
+  terms_per_tap = source.channels / groups;
+  if (route_seen_pixels(router, source)) return;
+
   Margins margins{.before = {}, .extents = source.extents, .channels = folded_channels};
   bool padded = false;
   for (int axis = 0; axis < spatial_axes; ++axis) {
@@ -296,7 +314,6 @@ void Lowering::route_windows(const InputRouter& router, const Stored& source, in
   int64_t width = geometry_.filter[0];
   if (folded_channels > 0) margins.extents[0] += readable_width(source.type, width, folded_channels) - width;
   images = padded ? router.padded(source, groups, margins) : router.channels_last(source, groups);
-  terms_per_tap = source.channels / groups;
 
   if (folded_channels > 0) {
     images.folded = true;

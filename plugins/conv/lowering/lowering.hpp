@@ -91,6 +91,7 @@ class Lowering {
   void lower_dgrad(const InputRouter& router, const Abilities& abilities);
   void lower_wgrad(const InputRouter& router, const Abilities& abilities);
   void route_windows(const InputRouter& router, const Stored& source, int64_t folded_channels);
+  bool route_seen_pixels(const InputRouter& router, const Stored& source);
   void flatten_pixels();
   void name_weights(const Matrices& filters, int64_t filter_groups);
   void place_pixels(Part& part, const Extents& first_phase) const;

@@ -66,11 +66,6 @@ struct PortableEngine {
     return offsets_fit(lowering, part) ? nullptr : "each input, with its padding, must be under 16 GiB";
   }
 
-  static double extra_us(const Config& /*config*/, const Lowering& /*lowering*/, const Part& /*part*/,
-                         const kreg_device& /*device*/) {
-    return 0;
-  }
-
   static PortableTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
                                const Part& part, const kreg_device& device) {
     return {config, problem, part.output, device, load_of(ProductForm, lowering, part, config.tile.k)};

@@ -126,11 +126,11 @@ struct StemLayout {
     // Cycles of a processor for one tile.
     const double per_step = device.arch == 80 || device.arch == 90 ? 115 : 375;
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
-    const double finish = moves_in_units(store) ? 650 : store == StoreMode::general ? 4000 : 1800;
-    const double tile = params.steps * per_step + 0.3 * params.patch_pixels + finish;
+    const double finish = moves_in_units(store) ? 1400 : store == StoreMode::general ? 5000 : 2600;
+    const double tile = params.steps * per_step + 1.4 * params.patch_pixels + finish;
     const double tiles = std::ceil(1.0 * params.tile_count * params.sets.value() / device.processors);
     const double alone = blocks_per_processor(device) == 1 ? 1.4 : 1;
-    const double once = 4500 + 500.0 * params.steps;
+    const double once = 4500 + 1000.0 * params.steps;
     return once / device.clock_mhz +
            overlapped(tiles * tile * alone / device.clock_mhz, bytes / memory_bytes_per_us(device));
   }
@@ -165,6 +165,7 @@ void offer_stem(const kreg_problem& problem, const kreg_device& device, Offers& 
     if (row.config.type != problem.type || !row.kernel->serves(device)) continue;
     const std::optional<StemLayout> layout = StemLayout::of(problem, device);
     if (!layout) return;
+    offers.set_weights(0, 0);
     offers.add(make_candidate(*row.kernel, device, Variant{}.number(), layout->launch, {},
                               layout->estimated_us(problem, device)));
   }

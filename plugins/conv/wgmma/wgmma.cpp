@@ -173,17 +173,13 @@ struct WgmmaEngine {
     return im2col_objection(part);
   }
 
-  // The im2col mode takes about a cycle longer over each half line than its bytes would.
-  static double extra_us(const Config& config, const Lowering& lowering, const Part& part, const kreg_device& device) {
-    if (!gathers || lowering.plain_rows || config.line_bytes == 128 || is_integer(config.a_type)) return 0;
-    const int64_t windows = part.output.rows * part.output.batches() * ceil_div(part.output.columns, config.tile.n);
-    const int64_t steps = load_of(ProductForm, lowering, part, config.tile.k).steps;
-    return static_cast<double>(windows) * static_cast<double>(steps) / device.processors / device.clock_mhz;
-  }
-
   static WgmmaTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
                             const Part& part, const kreg_device& device) {
-    return {config, problem, part.output, device, load_of(ProductForm, lowering, part, config.tile.k)};
+    Tiling::Load load = load_of(ProductForm, lowering, part, config.tile.k);
+    // A folded row of taps straddles cache lines, and a wgrad's boxes of windows are short.
+    const double window_cycles = lowering.images.folded ? 3.2 : gathers || lowering.plain_rows ? 0 : 1.2;
+    (gathers ? load.a_line_cycles : load.b_line_cycles) = window_cycles;
+    return {config, problem, part.output, device, load};
   }
 
   static LoweredPlan::Product product(const Row<Config>& row, const Lowering& lowering, const Part& part,

@@ -71,16 +71,6 @@ Filter Geometry::filter(bool as_fprop) const {
           turned != (problem.mode == KREG_MODE_CONVOLUTION)};
 }
 
-int channel_block(kreg_layout layout, int channels) {
-  switch (layout) {
-    case KREG_LAYOUT_NHWC: return channels;
-    case KREG_LAYOUT_NCHW4: return 4;
-    case KREG_LAYOUT_NCHW32: return 32;
-    case KREG_LAYOUT_NCHW64: return 64;
-    default: return 1;
-  }
-}
-
 Images images_of(const Side& side, kreg_layout layout) {
   const int block = channel_block(layout, side.channels);
   return {.image_stride = int64_t{side.channels} * side.pixels(),

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/epilogue/output.hpp"
+#include "common/layouts.hpp"
 #include "dwconv/params.hpp"
 
 namespace kreg::dwconv {
@@ -51,9 +52,6 @@ struct Geometry {
   // The filter as the pass applies it. With `as_fprop`, a dgrad becomes the fprop that equals it at stride 1.
   [[nodiscard]] Filter filter(bool as_fprop) const;
 };
-
-// The channels that lie side by side in a layout.
-int channel_block(kreg_layout layout, int channels);
 
 // For a blocked layout, only channels that start a block have the offset that this gives.
 Images images_of(const Side& side, kreg_layout layout);

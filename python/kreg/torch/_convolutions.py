@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kreg._call import Keys, Operation, call
+from kreg._call import Operation, Settings, call_settled
 from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
 from kreg.torch._operator import Gradients, Operator
-from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_keys
+from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_settings
 
 PerAxis = int | Sequence[int]
 Sizes = Sequence[int]
@@ -95,13 +95,17 @@ def _empty(a: Tensor, b: Tensor, shape: Sizes) -> Tensor:
     return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=_memory_format(a, b))
 
 
-def _run(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, geometry: Geometry, keys: Keys) -> Tensor:
+def _run(
+    operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, geometry: Geometry, more: Settings = ()
+) -> Tensor:
     memory_format = _memory_format(a, b)
     a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
-    keys["stride"], keys["pad"], keys["pad_end"], keys["dilation"], keys["groups"] = geometry
-    keys |= type_keys(a, convolutions_allow_tf32 if keys["groups"] == 1 else never)
-    return call(
-        operation, (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None), keys
+    stride, pad, pad_end, dilation, groups = geometry
+    more += type_settings(a, convolutions_allow_tf32 if groups == 1 else never)
+    return call_settled(
+        operation,
+        (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None),
+        (("stride", stride), ("pad", pad), ("pad_end", pad_end), ("dilation", dilation), ("groups", groups), *more),
     )
 
 
@@ -110,7 +114,7 @@ def _bias_grad(grad: Tensor) -> Tensor:
 
 
 def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    return _run(CONV, x, w, bias, geometry, {})
+    return _run(CONV, x, w, bias, geometry)
 
 
 def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -130,7 +134,7 @@ def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, *g
 
 
 def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
-    return _run(TRANSPOSE, y, w, bias, geometry, {"size": size})
+    return _run(TRANSPOSE, y, w, bias, geometry, (("size", size),))
 
 
 def _fake_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
@@ -148,7 +152,7 @@ def _transpose_backward(
 
 
 def _run_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
-    return _run(WEIGHT_GRAD, x, dy, None, geometry, {"filter": filter})
+    return _run(WEIGHT_GRAD, x, dy, None, geometry, (("filter", filter),))
 
 
 def _fake_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:

@@ -34,7 +34,7 @@ class Operator:
 
         def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             ctx.save_for_backward(*inputs[:2])
-            ctx.numbers = inputs[tensors:]
+            ctx.numbers = _with_tuples(inputs[tensors:])
 
         def differentiate(ctx: Any, grad: Tensor) -> Gradients:
             needs = ctx.needs_input_grad
@@ -47,8 +47,11 @@ class Operator:
             ctx.numbers = numbers = inputs[-1]
             return run(*inputs[:-1], *numbers)
 
+        def dispatched(*inputs: Any) -> Tensor:
+            return run(*_with_tuples(inputs))
+
         schema = f"{signature.removeprefix(name)} -> Tensor"
-        definition = torch.library.custom_op(f"kreg::{name}", run, mutates_args=(), schema=schema)
+        definition = torch.library.custom_op(f"kreg::{name}", dispatched, mutates_args=(), schema=schema)
         definition.register_fake(fake)
         definition.register_autograd(differentiate, setup_context=save)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
@@ -74,6 +77,11 @@ class Operator:
         if (needs_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
             return self._run_with_autograd(*tensors, arguments[self._tensors :])
         return self._dispatch(*arguments) if arguments[0].is_meta else self._run(*arguments)
+
+
+def _with_tuples(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The dispatcher turns tuples into lists, which cannot be part of a plan's key."""
+    return tuple(tuple(value) if isinstance(value, list) else value for value in values)
 
 
 def _is_watched() -> bool:

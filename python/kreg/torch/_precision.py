@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kreg._call import Settings
+
 FLOAT_TYPES = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
 
 
@@ -22,11 +24,11 @@ def _lowered(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
 
 
-def type_keys(x: Tensor, allows_tf32: Callable[[], bool]) -> dict[str, Any]:
+def type_settings(x: Tensor, allows_tf32: Callable[[], bool]) -> Settings:
     dtype = x.dtype
     if dtype not in FLOAT_TYPES:
         raise TypeError(f"kreg.torch takes real floating-point tensors of 16 bits or more, not {dtype}")
-    return {"type": "tf32"} if dtype is torch.float32 and x.is_cuda and allows_tf32() else {}
+    return (("type", "tf32"),) if dtype is torch.float32 and x.is_cuda and allows_tf32() else ()
 
 
 # Since PyTorch 2.9, reading `allow_tf32` is an error once `fp32_precision` has been set.

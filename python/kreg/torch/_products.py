@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kreg._call import Operation, call
+from kreg._call import Operation, call_settled
 from kreg._matmul import LINEAR, MATMUL
 from kreg._view import LayoutError
 from kreg.torch._operator import Gradients, Operator
-from kreg.torch._precision import autocast, products_allow_tf32, type_keys
+from kreg.torch._precision import autocast, products_allow_tf32, type_settings
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -29,15 +29,15 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    keys = type_keys(a, products_allow_tf32)
+    settings = type_settings(a, products_allow_tf32)
     try:
-        return call(operation, (a, b, None, None, bias, None, None, None, None), keys)
+        return call_settled(operation, (a, b, None, None, bias, None, None, None, None), settings)
     except LayoutError:
         if a.ndim > 2 and b.ndim > 2:
             batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
     bias = None if bias is None else _usable(bias)
-    return call(operation, (_usable(a), _usable(b), None, None, bias, None, None, None, None), keys)
+    return call_settled(operation, (_usable(a), _usable(b), None, None, bias, None, None, None, None), settings)
 
 
 def _usable(tensor: Tensor) -> Tensor:
