@@ -15,7 +15,7 @@
 namespace kreg {
 
 inline bool takes_types(kreg_type a_type, kreg_type b_type, const kreg_problem& problem) {
-  return a_type == widened_type(part_type(problem.type)) && b_type == widened_type(part_type(problem.b_type));
+  return a_type == loaded_type(problem.type) && b_type == loaded_type(problem.b_type);
 }
 
 // Of an average tile. A gather deals out its own steps, so these only steer the choice: parts run one after another,

@@ -16,24 +16,28 @@ Conformance conformance_of(Rig& rig, const KernelInfo& kernel) {
   return result;
 }
 
+void check_conformance(Rig& rig, const KernelInfo& kernel) {
+  Checker checker(rig);
+  Conformance result;
+  try {
+    check_kernel(rig, checker, kernel, Thoroughness::full, result);
+  } catch (const DeviceFault& fault) {
+    FAIL(rig.watchdog.suspect().kernel, " faults on ", result.under_way, ": ", std::string(fault.what()));
+  }
+  CHECK(result.served > 0);
+  for (const Breach& breach : result.breaches) {
+    FAIL_CHECK(breach.name.kernel, " variant=", breach.name.variant, " on ", breach.problem, ": ", breach.what);
+  }
+}
+
+// Each kernel is a subcase, so that --subcase=GLOB can spread them over processes.
 ON_EACH_DEVICE("every kernel conforms") {
   std::vector<KernelInfo> kernels = kernels_to_check(rig.registry, rig.device);
   // Against itself, reference still has to keep within its memory and repeat its bits.
   for (const KernelInfo& kernel : kernels_to_check(rig.registry, rig.device, "reference")) kernels.push_back(kernel);
   REQUIRE_FALSE(kernels.empty());
-
-  Checker checker(rig);
-  Conformance result;
   for (const KernelInfo& kernel : kernels) {
-    try {
-      check_kernel(rig, checker, kernel, Thoroughness::full, result);
-    } catch (const DeviceFault& fault) {
-      FAIL(rig.watchdog.suspect().kernel, " faults on ", result.under_way, ": ", std::string(fault.what()));
-    }
-    CHECK(result.served > 0);
-    for (const Breach& breach : result.breaches) {
-      FAIL_CHECK(breach.name.kernel, " variant=", breach.name.variant, " on ", breach.problem, ": ", breach.what);
-    }
+    SUBCASE(kernel.name) { check_conformance(rig, kernel); }
   }
 }
 

@@ -44,15 +44,18 @@ TEST_SUITE("gpu") {
   TEST_CASE("blocked layouts and 4-bit types are right through each kind of copy and store") {
     harness::Rig& rig = gpu_rig();
     harness::Checker checker(rig);
-    for (const Workload::Entry& entry : Workload::open(
-             {"op=conv plugin=conv n=5 c=128 k=320 size=9,14 type=s8,s4 out_type=s8,s4 layout=nchw4,nchw32,nchw64 "
-              "bias=none,f32 filter=1 stride=2"})) {
-      INFO(to_words(*entry.problem));
-      harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
-      REQUIRE(!lineup.contenders.empty());
-      checker.check(*entry.problem, lineup.contenders);
-      for (const harness::Contender& contender : lineup.contenders) {
-        CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+    // Only with a stride of 1 are an image's pixels whole strips, which TMA can store.
+    const std::string words =
+        "op=conv plugin=conv n=5 c=128 k=320 size=12,12 filter=1 type=s8,u4 out_type=s8,u4 layout=nchw4,nchw32,nchw64 ";
+    for (const char* more : {"stride=1 bias=none,f32 activation=none,hswish", "stride=2 bias=f32"}) {
+      for (const Workload::Entry& entry : Workload::open({words + more})) {
+        INFO(to_words(*entry.problem));
+        harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
+        REQUIRE(!lineup.contenders.empty());
+        checker.check(*entry.problem, lineup.contenders);
+        for (const harness::Contender& contender : lineup.contenders) {
+          CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+        }
       }
     }
   }

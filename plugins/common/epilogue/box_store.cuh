@@ -63,7 +63,7 @@ class BoxStore {
     if (chunk == 0 && Chunk::count % buffers != 0) wait_for_box_stores<0>();
     wait_for_box_stores<buffers - 1>();
     __syncwarp();
-    FastStore<Tile, Config>::stage(buffer, pairs);
+    FastStore<Tile, Config>::stage_box(params, buffer, pairs);
     FastStore<Tile, Config>::send_box(params, place.batch, Chunk::origin(place, chunk), buffer);
   }
 

@@ -23,6 +23,7 @@ struct Chunks {
   using Pair = Unsigned<element_bytes * 16>;
 
   // A lane's share of a chunk, in accumulator order, before and after conversion.
+  using Sums = Vector<typename Tile::Sum, per_lane>;
   using Values = Vector<Value, per_lane>;
   using Pairs = Vector<Pair, per_lane / 2>;
   static constexpr int registers = per_lane / 2 * ceil_div(element_bytes, 2);  // of Pairs
@@ -31,13 +32,18 @@ struct Chunks {
     return {place.row + chunk / per_strip * Tile::pitch, place.column + chunk % per_strip * columns};
   }
 
-  static KREG_DEVICE Values values(const Tile& tile, int chunk) {
-    Values values;
+  static KREG_DEVICE Sums sums(const Tile& tile, int chunk) {
+    Sums sums;
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i)
-      values[i] = static_cast<Value>(tile.sums[chunk / per_strip][chunk % per_strip * per_lane + i]);
-    return values;
+    for (int i = 0; i < per_lane; ++i) sums[i] = tile.sums[chunk / per_strip][chunk % per_strip * per_lane + i];
+    return sums;
   }
+
+  static KREG_DEVICE Values values(const Sums& sums) {
+    return transformed<Value>(sums, [](typename Tile::Sum sum) { return static_cast<Value>(sum); });
+  }
+
+  static KREG_DEVICE Values values(const Tile& tile, int chunk) { return values(sums(tile, chunk)); }
 
   static KREG_DEVICE Pairs convert(const Quantizer& quantizer, const Values& values) {
     if constexpr (element_bytes == 1) {

@@ -30,11 +30,11 @@ class FastMath {
   }
 
   KREG_DEVICE Values apply(const EpilogueParams& params, const WarpPlace& place, const Tile& tile, int chunk) const {
-    Values values;
+    typename Chunk::Sums sums;
     ChunkColumns column_scales, column_addends;
     Value row_scales, row_addends;
     with_constant<Chunk::count>(chunk, [&](int known) {
-      values = Chunk::values(tile, known);
+      sums = Chunk::sums(tile, known);
 #pragma unroll
       for (int i = 0; i < chunk_columns_per_lane; ++i) {
         column_scales[i] = column_scales_[known % Chunk::per_strip * chunk_columns_per_lane + i];
@@ -44,6 +44,8 @@ class FastMath {
       row_addends = row_addends_[known / Chunk::per_strip / 2];
     });
 
+    // Converted only now, so that the code for it stands here once.
+    Values values = Chunk::values(sums);
     const FastTerms& fast = params.fast;
     if (fast.plain) return values;
     if (scalable && fast.column_scale != FastTerms::absent) {

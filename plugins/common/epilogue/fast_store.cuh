@@ -40,11 +40,12 @@ class FastStore {
   template <class RowOffset, class Convert>
   KREG_DEVICE void store_units(const EpilogueParams& params, const WarpPlace& place, RowOffset row_offset,
                                Convert convert) const {
+    constexpr int at_once = Config.tma ? chunk_buffers : 1;  // the other kernels have no registers to spare
 #pragma unroll
-    for (int first = 0; first < Chunk::count; first += chunk_buffers) {
+    for (int first = 0; first < Chunk::count; first += at_once) {
       const auto for_each_chunk = [&](auto visit) {
 #pragma unroll
-        for (int i = 0; i < chunk_buffers; ++i) {
+        for (int i = 0; i < at_once; ++i) {
           if (first + i < Chunk::count) visit(first + i, staging_ + i * Chunk::bytes);
         }
       };
@@ -85,13 +86,42 @@ class FastStore {
     }
   }
 
+  // A chunk that leaves by TMA is staged, and then sent.
+  static KREG_DEVICE void stage_box(const EpilogueParams& params, uint32_t buffer, const Pairs& pairs) {
+    if constexpr (boxes_hold_blocks) {
+      if (params.out.view.block_shift == 2) return stage_blocks<4>(buffer, pairs);
+      if (params.out.view.block_shift == 5) return stage_blocks<32>(buffer, pairs);
+    }
+    stage(buffer, pairs);
+  }
+
   static KREG_DEVICE void send_box(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer) {
+    BoxOrigin at{origin.column, origin.row, batch.inner, batch.outer};
+    if (const int shift = params.out.view.block_shift; boxes_hold_blocks && shift != View::unblocked) {
+      const Divisor::Result image = params.box_rows.divide(origin.row);
+      at = {image.remainder << (shift - 2), origin.column >> shift, image.quotient, 0};
+    }
     publish_to_async_proxy();
     __syncwarp();
-    if (elect_one()) store_box(params.out_map, {origin.column, origin.row, batch.inner, batch.outer}, buffer);
+    if (elect_one()) store_box(params.out_map, at, buffer);
   }
 
  private:
+  static constexpr bool boxes_hold_blocks = Chunk::element_bytes == 1 && Chunk::row_bytes == blocked_box_bytes;
+
+  // Block by block, as they lie in the output.
+  template <int Block>
+  static KREG_DEVICE void stage_blocks(uint32_t buffer, const Pairs& pairs) {
+    const auto offset = [](Cell cell) {
+      return (cell.column / Block * strip_rows + cell.row) * Block + cell.column % Block;
+    };
+    const uint32_t first = buffer + offset(accumulator_cell(lane_index(), 0));
+#pragma unroll
+    for (int i = 0; i < Chunk::per_lane / 2; ++i) {
+      shared_at<typename Chunk::Pair>(first + offset(accumulator_cell(0, 2 * i))) = pairs[i];
+    }
+  }
+
   KREG_DEVICE void emit(const EpilogueParams& params, const WarpPlace& place, int chunk, const Pairs& pairs) {
     const Cell origin = Chunk::origin(place, chunk);
     if (origin.row >= params.rows || origin.column >= params.columns) return;
@@ -100,10 +130,13 @@ class FastStore {
     next_buffer_ = (next_buffer_ + 1) % Config.buffers();
     if constexpr (Config.tma) wait_for_box_stores<Config.buffers() - 1>();
     __syncwarp();
-    stage(buffer, pairs);
     if constexpr (Config.tma) {
-      if (params.store == StoreMode::boxes) return send_box(params, place.batch, origin, buffer);
+      if (params.store == StoreMode::boxes) {
+        stage_box(params, buffer, pairs);
+        return send_box(params, place.batch, origin, buffer);
+      }
     }
+    stage(buffer, pairs);
     __syncwarp();
     Outlet(params, place.batch, origin, lane_row_offset(params, place, chunk / Chunk::per_strip), buffer).copy();
   }

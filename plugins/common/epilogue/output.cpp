@@ -58,7 +58,35 @@ StoreMode narrow_mode(const kreg_problem& problem, const OutputShape& shape) {
   return in_quads && moves_in_groups(problem, shape, view, 4) ? StoreMode::quads : StoreMode::elements;
 }
 
+int64_t rows_per_image(const OutputShape& shape) {
+  return shape.row_radix.divisors == 0 ? shape.rows : shape.row_radix.sizes[0].value();
+}
+
+// A block's rows must lie side by side, and no strip may reach into a second image.
+bool suits_blocked_boxes(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
+  const View& view = shape.out;
+  if (!fast.tma || kreg_type_bits(problem.out_type) != 8 || (view.block_shift != 2 && view.block_shift != 5) ||
+      fast_chunk_bytes(fast.type, fast.warp_columns) != blocked_box_bytes) {
+    return false;
+  }
+  const int block = 1 << view.block_shift;
+  return view.row_strides[0] == block && shape.columns % block == 0 && shape.batches() == 1 &&
+         shape.row_radix.divisors <= 1 && rows_per_image(shape) % strip_rows == 0 &&
+         rows_per_image(shape) * block <= INT32_MAX && problem.align >= tma_alignment &&
+         (view.block_stride | view.row_strides[1]) % tma_alignment == 0 &&
+         std::max(view.block_stride, view.row_strides[1]) <= tma_max_stride_bytes;
+}
+
 TiledShape box_shape(const OutputShape& shape, const FastPath& fast) {
+  if (const View& view = shape.out; view.block_shift != View::unblocked) {
+    const int block = 1 << view.block_shift;
+    const int64_t rows = rows_per_image(shape);
+    return {.type = KREG_TYPE_U32,
+            .sizes = {rows * block / 4, shape.columns / block, shape.rows / rows, 1},
+            .stride_bytes = {view.block_stride, view.row_strides[1], 0},
+            .box = {strip_rows * block / 4, blocked_box_bytes / block},
+            .swizzled = false};
+  }
   const int64_t bytes = bytes_of(fast.type, 1);
   return {.type = fast.type,
           .sizes = {shape.columns, shape.rows, shape.inner_batches, shape.outer_batches},
@@ -147,6 +175,7 @@ StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, cons
     return moves_in_groups(problem, shape, shape.out, per_lane) ? StoreMode::nibbles : StoreMode::general;
   }
   if (fast.type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
+  if (suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
   if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return narrow_mode(problem, shape);
   if (!fast.tma || shape.row_radix.divisors > 0 || shape.out.block_shift != View::unblocked) return StoreMode::vectors;
   const auto strides = box_shape(shape, fast).stride_bytes;
@@ -165,7 +194,10 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.columns_per_inner_batch = static_cast<int>(shape.columns_per_inner_batch);
   params.row_radix = shape.row_radix;
   params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
-  if (params.store == StoreMode::boxes) params.out_map = encode(box_shape(shape, fast), operands.out);
+  if (params.store == StoreMode::boxes) {
+    params.out_map = encode(box_shape(shape, fast), operands.out);
+    params.box_rows = Divisor(rows_per_image(shape));
+  }
   params.exact = is_exact(problem, scalars);
   params.activation = problem.activation;
   params.quantizer = quantizer(params.out.type, scalars.out_zero);

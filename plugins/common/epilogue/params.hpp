@@ -111,6 +111,7 @@ struct EpilogueParams {
   static constexpr int max_terms = 7;
 
   TensorMap out_map;  // for StoreMode::boxes
+  Divisor box_rows;   // of one image, if the boxes hold blocks
   Tensor out;
   int rows = 0, columns = 0;
   int inner_batches = 1;
@@ -142,6 +143,10 @@ inline constexpr int strip_rows = 16;
 inline constexpr int piece_bytes = 128;
 inline constexpr int run_bytes = 32;
 inline constexpr int staging_buffer_bytes = strip_rows * piece_bytes;
+
+// TMA stores bytes in blocks of 4 or 32 columns from chunks of this width. Its map then counts words along a block's
+// rows, then blocks, then images.
+inline constexpr int blocked_box_bytes = 64;
 
 // The bytes of a row in one chunk of the fast path: the widest swizzle that divides the warp's tile, up to the 64
 // columns whose values fit in registers beside the sums.

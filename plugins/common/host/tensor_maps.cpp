@@ -49,7 +49,8 @@ TensorMap encode(const TiledShape& shape, const void* data) {
   CUtensorMap map;
   KREG_DRIVER(cuTensorMapEncodeTiled, &map, data_type(shape.type), 4, const_cast<void*>(data), axes.sizes.data(),
               axes.strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              swizzle(shape.type, shape.box[0]), CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+              shape.swizzled ? swizzle(shape.type, shape.box[0]) : CU_TENSOR_MAP_SWIZZLE_NONE,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return std::bit_cast<TensorMap>(map);
 }
 

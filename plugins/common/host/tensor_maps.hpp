@@ -19,6 +19,7 @@ struct TiledShape {
   std::array<int64_t, 4> sizes;
   std::array<int64_t, 3> stride_bytes;  // of the later axes; ignored where the size is 1
   std::array<int, 2> box;
+  bool swizzled = true;
 };
 
 // Channels, two or three spatial axes, images.

@@ -23,7 +23,7 @@ class Tiling {
   struct Load {
     int64_t steps;         // of the mainloop, for one tile
     double operand_bytes;  // that must come from memory, once
-    bool may_share_a = true;
+    bool may_share_a = true, may_share_b = true;
     bool even = true;                             // every tile takes exactly `steps`
     double a_line_cycles = 0, b_line_cycles = 0;  // what TMA takes for a line beyond the usual
   };

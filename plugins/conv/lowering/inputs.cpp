@@ -7,7 +7,6 @@ namespace kreg {
 namespace {
 
 int64_t per_unit(kreg_type type) { return unit_bytes / bytes_of(type, 1); }
-kreg_type loaded_type(kreg_type type) { return widened_type(part_type(type)); }
 
 int narrowed(int64_t count) {
   if (count > INT32_MAX - INT16_MAX) throw std::length_error("an input is too large to rearrange");

@@ -12,6 +12,9 @@ namespace kreg {
 // TMA is slow on a line that ends early, so a folded row of taps can be read on to a multiple of this.
 inline constexpr int folded_line_bytes = 64;
 
+// What kernels see of a type. u4 fits s8, which has the most kernels.
+inline kreg_type loaded_type(kreg_type type) { return kreg_type_bits(type) == 4 ? KREG_TYPE_S8 : part_type(type); }
+
 // The operand that windows move over.
 struct Images {
   kreg_type type = KREG_TYPE_NONE;

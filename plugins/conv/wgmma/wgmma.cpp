@@ -173,12 +173,20 @@ struct WgmmaEngine {
     return im2col_objection(part);
   }
 
+  // A folded row of taps straddles cache lines, and a wgrad's boxes of windows are short.
+  static double window_line_cycles(const Config& config, const Lowering& lowering) {
+    if (lowering.plain_rows) return 0;
+    if (lowering.images.folded) return 3.2;
+    return !gathers ? 1.2 : config.line_bytes < 128 ? 1.0 : 0;
+  }
+
   static WgmmaTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
                             const Part& part, const kreg_device& device) {
     Tiling::Load load = load_of(ProductForm, lowering, part, config.tile.k);
-    // A folded row of taps straddles cache lines, and a wgrad's boxes of windows are short.
-    const double window_cycles = lowering.images.folded ? 3.2 : gathers || lowering.plain_rows ? 0 : 1.2;
-    (gathers ? load.a_line_cycles : load.b_line_cycles) = window_cycles;
+    (gathers ? load.a_line_cycles : load.b_line_cycles) = window_line_cycles(config, lowering);
+    // A shared operand gets no short box, and TMA is slow to fill the rest with zeros.
+    load.may_share_a = !gathers || part.output.rows >= config.tile.m;
+    load.may_share_b = !gathers || part.output.columns >= config.tile.n;
     return {config, problem, part.output, device, load};
   }
 

@@ -1,0 +1,74 @@
+"""Reads what the measurements left."""
+
+import json
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    problem: str
+    us: float
+    peer_us: float
+    count: int
+    fields: dict[str, Any]
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_us / self.us
+
+    def word(self, key: str, default: str = "") -> str:
+        return dict(word.split("=", 1) for word in self.problem.split()).get(key, default)
+
+    @property
+    def which_pass(self) -> str:
+        return self.word("pass", "fprop")
+
+
+class Results:
+    """Raises FileNotFoundError for a measurement that is not there, and remembers the others that were asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.used: list[str] = []
+
+    def text(self, name: str) -> str:
+        text = (self._folder / name).read_text(encoding="utf-8")
+        if name not in self.used:
+            self.used.append(name)
+        return text
+
+    def rows(self, name: str) -> list[Row]:
+        def number(fields: dict[str, Any], key: str) -> float:
+            return float(fields.get(key) or "nan")
+
+        return [
+            Row(row["name"], row["problem"], number(row, "us"), number(row, "peer_us"), row.get("count", 1), row)
+            for row in map(json.loads, self.text(name).splitlines())
+        ]
+
+    def depthwise(self, name: str) -> list[Row]:
+        """Each row with the faster of its two peers."""
+        rows = self.rows(f"depthwise_{name}")
+        pytorch = {row.problem: row.us for row in self.rows(f"pytorch_{name}")}
+        return [replace(row, peer_us=min(pytorch[row.problem], row.peer_us)) for row in rows]
+
+
+def mean_ratio(rows: Iterable[Row]) -> float:
+    return statistics.geometric_mean(row.ratio for row in rows)
+
+
+def total_us(rows: Iterable[Row]) -> float:
+    return sum(row.us * row.count for row in rows)
+
+
+def total_ratio(rows: list[Row]) -> float:
+    return sum(row.peer_us * row.count for row in rows) / total_us(rows)
+
+
+def of_pass(rows: Iterable[Row], which: str) -> list[Row]:
+    return [row for row in rows if row.which_pass == which]
