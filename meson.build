@@ -37,8 +37,11 @@ if tomlplusplus.type_name() == 'pkgconfig'
 endif
 tomlplusplus_dep = declare_dependency(
   dependencies: tomlplusplus.partial_dependency(includes: true), compile_args: tomlplusplus_args)
+# Meson finds Boost only in some folders, and the compiler may know of others.
+boost_is_in_reach = cpp.compiles('#include <boost/version.hpp>\nstatic_assert(BOOST_VERSION >= 107400);',
+  name: 'Boost 1.74 on the include path')
 boost_dep = declare_dependency(
-  dependencies: [dependency('boost', version: '>=1.74', include_type: 'system'), dl_dep],
+  dependencies: [dependency('boost', version: '>=1.74', include_type: 'system', required: not boost_is_in_reach), dl_dep],
   compile_args: '-DBOOST_DLL_USE_STD_FS',
 )
 cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system')

@@ -12,7 +12,7 @@ import math
 import random
 from collections.abc import Callable
 
-Problem = dict[str, str | int | list[int]]
+Problem = dict[str, object]
 
 FEWEST_OPERATIONS = 1e8
 MOST_OPERATIONS = 2e11

@@ -109,7 +109,8 @@ Context current_context() {
 ContextScope::ContextScope(Gpu* gpu) {
   if (gpu == nullptr) return;
   DeviceHandle current = 0;
-  if (driver().current_device(&current) == success && current == gpu->handle()) return;
+  // Asking for the device with no context is an error, which tools such as compute-sanitizer report.
+  if (current_context() != nullptr && driver().current_device(&current) == success && current == gpu->handle()) return;
   check(driver().push_context(gpu->primary_context()), "switch to the GPU");
   pushed_ = true;
 }

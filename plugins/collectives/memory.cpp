@@ -1,5 +1,6 @@
 #include "collectives/memory.hpp"
 
+#include <list>
 #include <map>
 #include <mutex>
 
@@ -16,9 +17,17 @@ Mapping own(CUdeviceptr address, Release release) {
           }};
 }
 
+// Unique for the life of the process; 0 if nothing is allocated there.
+uint64_t allocation_id(CUdeviceptr address) {
+  uint64_t id = 0;
+  KREG_DRIVER_FUNCTION(cuPointerGetAttribute)(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+  return id;
+}
+
 struct Loans {
   std::mutex mutex;
   std::map<const std::byte*, std::weak_ptr<std::byte>> windows;
+  std::list<std::pair<Mapping, std::function<bool()>>> retired;
 };
 
 // Never destroyed: a host may make communicators from its own static destructors.
@@ -34,7 +43,10 @@ Mapping allocate_zeros(size_t bytes) {
   constexpr size_t page_bytes = size_t{2} << 20;
   CUdeviceptr address = 0;
   KREG_DRIVER(cuMemAlloc, &address, bytes < page_bytes / 32 ? bytes : round_up(bytes, page_bytes));
-  Mapping memory = own(address, [address] { KREG_DRIVER_FUNCTION(cuMemFree)(address); });
+  // A retired window may outlive a reset of the device, after which its address can be another allocation's.
+  Mapping memory = own(address, [address, id = allocation_id(address)] {
+    if (allocation_id(address) == id) KREG_DRIVER_FUNCTION(cuMemFree)(address);
+  });
   KREG_DRIVER(cuMemsetD8Async, address, 0, bytes, nullptr);
   KREG_DRIVER(cuStreamSynchronize, nullptr);
   return memory;
@@ -58,6 +70,12 @@ Mapping borrow(const std::byte* window) {
   const std::scoped_lock lock(loans().mutex);
   const auto loan = loans().windows.find(window);
   return loan != loans().windows.end() ? loan->second.lock() : nullptr;
+}
+
+void retire(Mapping window, std::function<bool()> is_unused) {
+  const std::scoped_lock lock(loans().mutex);
+  loans().retired.emplace_back(std::move(window), std::move(is_unused));
+  loans().retired.remove_if([](const auto& retired) { return retired.second(); });
 }
 
 std::optional<Export> export_memory(const std::byte* address) {

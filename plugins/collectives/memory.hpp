@@ -1,6 +1,7 @@
 // Memory as the current context addresses it. Each Mapping is released in that context.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "common/collectives/context.hpp"
@@ -18,6 +19,10 @@ Mapping pin(const Mapping& host, size_t bytes);
 void lend(const Mapping& window);
 // Null once every holder has left.
 Mapping borrow(const std::byte* window);
+
+// CUDA forbids freeing memory that another process has open, and a rank that leaves waits for nobody. So its window
+// stays until this or a later call finds it unused.
+void retire(Mapping window, std::function<bool()> is_unused);
 
 // A device address, as another process can open it.
 struct Export {

@@ -26,6 +26,14 @@ Reach::Reach(Board& board, const Geometry& geometry, kreg_transport transport)
   if (through_host_) share_host_windows(geometry.window_bytes());
 }
 
+Reach::~Reach() {
+  if (through_host_ || board_.is_one_process()) return;
+  Mapping own = std::move(windows_[board_.rank()]);
+  windows_ = {};
+  registrations_.clear();
+  retire(std::move(own), board_.leave());
+}
+
 bool Reach::share_device_windows(size_t bytes) {
   const Mapping own = allocate_zeros(bytes);
   lend(own);

@@ -13,6 +13,9 @@ class Reach {
  public:
   // Puts the windows in device memory if every GPU can reach every other's, and else in pinned host memory.
   Reach(Board& board, const Geometry& geometry, kreg_transport transport);
+  Reach(const Reach&) = delete;
+  Reach& operator=(const Reach&) = delete;
+  ~Reach();
 
   [[nodiscard]] std::byte* window(int rank) const { return windows_[rank].get(); }
   // The address by which a peer reaches one of this rank's buffers; 0 if it cannot.

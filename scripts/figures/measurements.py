@@ -31,6 +31,7 @@ SIMT_TYPES = ("f32", "f64", "cf32", "cf64")
 CUBES = {
     "bf16": "type=bf16 b_layout=col",
     "bf16_relu": "type=bf16 b_layout=col bias=bf16 activation=relu",
+    "bf16_gelu": "type=bf16 b_layout=col bias=bf16 activation=gelu_tanh",
     "s8": "type=s8 b_layout=col",
     "s8_interleaved": "type=s8 a_layout=col32 b_layout=row32 out_layout=col32",
     "s4": "type=s4 b_layout=col",

@@ -2,8 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cerrno>
+#include <csignal>
 #include <cstdio>
+#include <span>
 #include <thread>
 
 #include "common/collectives/fault.hpp"
@@ -38,9 +42,10 @@ struct Board::Seat {
     std::byte card[card_bytes];
   };
 
-  std::atomic<bool> taken;
+  std::atomic<bool> taken, left;
   std::atomic<uint64_t> meetings;
   uint64_t process;
+  pid_t pid;
   double timeout_seconds;
   Note notes[2];
   kreg_status failure;
@@ -94,6 +99,7 @@ void Board::take_seat() {
                              rank_text(rank_) + " passed size=" + std::to_string(ranks_)});
   }
   seat.process = process_identity();
+  seat.pid = getpid();
   seat.timeout_seconds = seconds_of(timeout_);
   seat.meetings = meetings_;
 }
@@ -180,6 +186,16 @@ void Board::fail(const PluginError& error) {
 }
 
 void Board::abort() { announce({KREG_ABORTED, rank_text(rank_) + " aborted the communicator"}); }
+
+std::function<bool()> Board::leave() {
+  Seat& ours = contents().seats[rank_];
+  ours.left = true;
+  return [kept = mapping_, seats = std::span(contents().seats, ranks_), process = ours.process] {
+    return std::all_of(seats.begin(), seats.end(), [&](const Seat& seat) {
+      return seat.process == process || seat.left || (kill(seat.pid, 0) != 0 && errno == ESRCH);
+    });
+  };
+}
 
 void Board::blame_self(const PluginError& error) {
   fail({error.status(), rank_text(rank_) + " failed: " + error.what()});

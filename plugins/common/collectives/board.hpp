@@ -5,6 +5,7 @@
 #include <kreg/communicator_plugin.h>
 
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -49,6 +50,10 @@ class Board {
   void announce(const PluginError& error);
   [[noreturn]] void fail(const PluginError& error);
   void abort();
+
+  // Says that this rank has let go of its peers' memory. The result tells, even once the board is gone, whether the
+  // ranks of all other processes have too, or have died.
+  std::function<bool()> leave();
 
   // Runs a step for which the peers wait. If it fails they learn why, instead of timing out.
   template <class Step>

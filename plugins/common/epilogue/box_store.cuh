@@ -11,6 +11,7 @@ namespace kreg {
 template <class Tile, StoreConfig Config>
 class BoxStore {
   using Chunk = Chunks<Tile, Config.type>;
+  using Store = FastStore<Tile, Config>;
   using Pairs = typename Chunk::Pairs;
 
  public:
@@ -19,12 +20,16 @@ class BoxStore {
   // `convert` gives a chunk by its number. The last chunks leave only with the two flushes.
   template <class Convert>
   KREG_DEVICE void store(const EpilogueParams& params, const WarpPlace& place, Convert convert) {
+    if constexpr (Chunk::element_bytes == 1) {
+      store_at_once(params, place, convert);
+    } else {
 #pragma unroll
-    for (int chunk = 0; chunk < first_held; ++chunk) emit(params, place, chunk, convert(chunk));
+      for (int chunk = 0; chunk < first_held; ++chunk) emit(params, place, chunk, convert(chunk));
 #pragma unroll
-    for (int chunk = first_held; chunk < Chunk::count; ++chunk) held_[chunk - first_held] = convert(chunk);
-    held_place_ = place;
-    holding_ = held_chunks > 0;
+      for (int chunk = first_held; chunk < Chunk::count; ++chunk) held_[chunk - first_held] = convert(chunk);
+      held_place_ = place;
+      holding_ = held_chunks > 0;
+    }
   }
 
   // Each fills the staging buffers once, so they are best called a few steps apart.
@@ -42,12 +47,24 @@ class BoxStore {
   }
 
  private:
-  static constexpr int buffers = FastStore<Tile, Config>::chunk_buffers;
+  static constexpr int buffers = Store::chunk_buffers;
   static constexpr int held_chunks = std::min({Chunk::count, 2 * buffers, Config.spare_registers / Chunk::registers});
   static constexpr int first_held = Chunk::count - held_chunks;
   // Where store() has just filled the buffers, as many as can wait for end_flush().
   static constexpr int early_chunks = first_held > 0 ? std::max(held_chunks - buffers, 0)
                                                      : std::min(held_chunks, buffers);
+
+  // A tile of bytes fits the staging, and so needs but one branch on its layout and one fence.
+  template <class Convert>
+  KREG_DEVICE void store_at_once(const EpilogueParams& params, const WarpPlace& place, Convert convert) const {
+    static_assert(Chunk::count <= buffers && held_chunks == 0);
+    Pairs all[Chunk::count];
+#pragma unroll
+    for (int chunk = 0; chunk < Chunk::count; ++chunk) all[chunk] = convert(chunk);
+    wait_for_box_stores<0>();
+    __syncwarp();
+    Store::template send_boxes<Chunk::count>(params, place, 0, staging_, [&](int chunk) { return all[chunk]; });
+  }
 
   template <int Begin, int End>
   KREG_DEVICE void flush(const EpilogueParams& params) const {
@@ -63,8 +80,7 @@ class BoxStore {
     if (chunk == 0 && Chunk::count % buffers != 0) wait_for_box_stores<0>();
     wait_for_box_stores<buffers - 1>();
     __syncwarp();
-    FastStore<Tile, Config>::stage_box(params, buffer, pairs);
-    FastStore<Tile, Config>::send_box(params, place.batch, Chunk::origin(place, chunk), buffer);
+    Store::template send_boxes<1>(params, place, chunk, buffer, [&](int) { return pairs; });
   }
 
   uint32_t staging_;

@@ -86,24 +86,35 @@ class FastStore {
     }
   }
 
-  // A chunk that leaves by TMA is staged, and then sent.
-  static KREG_DEVICE void stage_box(const EpilogueParams& params, uint32_t buffer, const Pairs& pairs) {
-    if constexpr (boxes_hold_blocks) {
-      if (params.out.view.block_shift == 2) return stage_blocks<4>(buffer, pairs);
-      if (params.out.view.block_shift == 5) return stage_blocks<32>(buffer, pairs);
-    }
-    stage(buffer, pairs);
-  }
-
-  static KREG_DEVICE void send_box(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t buffer) {
-    BoxOrigin at{origin.column, origin.row, batch.inner, batch.outer};
-    if (const int shift = params.out.view.block_shift; boxes_hold_blocks && shift != View::unblocked) {
-      const Divisor::Result image = params.box_rows.divide(origin.row);
-      at = {image.remainder << (shift - 2), origin.column >> shift, image.quotient, 0};
+  // Stages `Count` chunks from number `first` on, side by side from `buffer` on, and sends them by TMA. `pairs` gives
+  // each by its number.
+  template <int Count, class PairsOf>
+  static KREG_DEVICE void send_boxes(const EpilogueParams& params, const WarpPlace& place, int first, uint32_t buffer,
+                                     PairsOf pairs) {
+    const auto stage_all = [&](auto stage_one) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) stage_one(buffer + i * Chunk::bytes, pairs(first + i));
+    };
+    const int shift = boxes_hold_blocks ? params.out.view.block_shift : View::unblocked;
+    if (shift == View::unblocked) {
+      stage_all(stage);
+    } else if (shift == 2) {
+      stage_all(stage_blocks<4>);
+    } else {
+      stage_all(stage_blocks<32>);
     }
     publish_to_async_proxy();
     __syncwarp();
-    if (elect_one()) store_box(params.out_map, at, buffer);
+    if (!elect_one()) return;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const Cell origin = Chunk::origin(place, first + i);
+      const Divisor::Result image = params.box_rows.divide(origin.row);
+      const BoxOrigin at = shift == View::unblocked
+                               ? BoxOrigin{origin.column, origin.row, place.batch.inner, place.batch.outer}
+                               : BoxOrigin{image.remainder << (shift - 2), origin.column >> shift, image.quotient, 0};
+      store_box(params.out_map, at, buffer + i * Chunk::bytes);
+    }
   }
 
  private:
@@ -131,10 +142,8 @@ class FastStore {
     if constexpr (Config.tma) wait_for_box_stores<Config.buffers() - 1>();
     __syncwarp();
     if constexpr (Config.tma) {
-      if (params.store == StoreMode::boxes) {
-        stage_box(params, buffer, pairs);
-        return send_box(params, place.batch, origin, buffer);
-      }
+      if (params.store == StoreMode::boxes)
+        return send_boxes<1>(params, place, chunk, buffer, [&](int) { return pairs; });
     }
     stage(buffer, pairs);
     __syncwarp();

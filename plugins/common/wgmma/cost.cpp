@@ -35,8 +35,9 @@ constexpr double partials_per_byte = 0.0065, serial_join_per_byte = 0.078;
 constexpr double tail_start = 970, tail_margin = 1.015;
 constexpr double give = 1070, give_per_byte = 0.036, take_per_byte = 0.012;
 
-double finish_per_byte(StoreMode store, bool unrolled) {
-  if (unrolled && moves_in_units(store)) return 0.061;
+// An element of one byte counts as two.
+double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
+  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.061;
   switch (store) {
     case StoreMode::boxes: return 0.027;
     case StoreMode::vectors: return 0.093;
@@ -134,8 +135,7 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
                               latency / (config_.stages - 1) + step_overhead);
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
-  const double busy =
-      all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_.unrolls_units()));
+  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_));
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 

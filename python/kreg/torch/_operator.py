@@ -60,7 +60,8 @@ class Operator:
         self._tensors = tensors
         self._run = run
         # Function.apply adds only what function transforms need, and those go through the dispatcher.
-        self._run_with_autograd: Callable[..., Tensor] = super(torch.autograd.Function, function).apply
+        base: Any = super(torch.autograd.Function, function)
+        self._run_with_autograd: Callable[..., Tensor] = base.apply
         self._dispatch: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
 
     def __call__(self, *arguments: Any) -> Tensor:
