@@ -12,7 +12,6 @@ from gen.files import SOURCE_ROOT
 
 WORKLOADS = "configs/workloads"
 LARGE, RESNET = f"{WORKLOADS}/gemm_large.toml", f"{WORKLOADS}/conv_resnet50.toml"
-# Alone on a card, a product needs a second to reach the power limit.
 CUBE = "op=gemm m=4096 n=4096 k=4096"
 BRIEFLY = "--seconds 0.01"
 
@@ -29,9 +28,9 @@ GEMM_TYPES = {
 }
 SIMT_TYPES = ("f32", "f64", "cf32", "cf64")
 CUBES = {
-    "bf16": "type=bf16 b_layout=col",
-    "bf16_relu": "type=bf16 b_layout=col bias=bf16 activation=relu",
-    "bf16_gelu": "type=bf16 b_layout=col bias=bf16 activation=gelu_tanh",
+    # These two are close, so each runs until the card's power limit has set its clock.
+    "bf16": "type=bf16 b_layout=col --seconds 1",
+    "bf16_relu": "type=bf16 b_layout=col bias=bf16 activation=relu --seconds 1",
     "s8": "type=s8 b_layout=col",
     "s8_interleaved": "type=s8 a_layout=col32 b_layout=row32 out_layout=col32",
     "s4": "type=s4 b_layout=col",
@@ -63,7 +62,7 @@ _BENCH = {
     **{f"large_{name}": f"{LARGE} {words} --vs cublas" for name, words in GEMM_TYPES.items()},
     "decode": f"{WORKLOADS}/gemm_decode.toml --vs cublas",
     "awkward": f"{WORKLOADS}/gemm_awkward.toml --vs cublas",
-    **{f"cube_{name}": f"{CUBE} {words} --seconds 1" for name, words in CUBES.items()},
+    **{f"cube_{name}": f"{CUBE} {words}" for name, words in CUBES.items()},
     **{f"simt_{type}": f"{WORKLOADS}/gemm_simt.toml type={type} --vs cublas" for type in SIMT_TYPES},
     "mma": f"{LARGE} 'kernel=*_mma_*' --vs cublas",
     **{f"conv_{name}": f"{words} --vs cudnn {BRIEFLY}" for name, words in CONVOLUTIONS.items()},

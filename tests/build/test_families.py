@@ -1,9 +1,10 @@
 """What holds between the families, their kernels and the ready sets."""
 
+import json
 import re
 import unittest
 
-from gen.files import SOURCE_ROOT
+from gen.files import SOURCE_ROOT, read_toml
 from scripts.sample import read_families
 from tests.build.commands import BUILD_ROOT, PLUGINS, run
 
@@ -29,3 +30,14 @@ class FamiliesTest(unittest.TestCase):
         report = run(SOURCE_ROOT / "scripts/make-sets", BUILD_ROOT / "tools/kreg", "--check")
         checked = set(re.findall(r"(?m)^(\w+), sm_90", report))
         self.assertEqual(checked, {path.stem for path in (SOURCE_ROOT / "configs/sets").glob("*.toml")})
+
+    @unittest.skipUnless({"gemm_simt", "gemm_tensorop"} <= PLUGINS, "needs the GEMM families")
+    def test_the_demonstration_runs_on_the_set_that_it_builds(self) -> None:
+        script = (SOURCE_ROOT / "scripts/run").read_text(encoding="utf-8")
+        (path,) = re.findall(r"-Dkernel_set=([\w/.]+)", script)
+        (product,) = re.findall(r"llama_product=\((.*)\)", script)
+        kernels = read_toml(SOURCE_ROOT / path).table("kernels")
+        for device in ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120"):
+            report = run(BUILD_ROOT / "tools/kreg", "explain", "--json", "--device", device, *product.split())
+            serving = {candidate["kernel"] for candidate in json.loads(report)["candidates"]}
+            self.assertTrue(serving & set(kernels.strings(device)), device)
