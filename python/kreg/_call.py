@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from kreg import _native
 from kreg._frameworks import FRAMEWORKS, Array, Framework
-from kreg._view import TYPES, Shape, View
+from kreg._view import TYPES, LayoutError, Shape, View
 
 Value = bool | int | float | str | Sequence[int]
 Keys = dict[str, Value]
 
 Settings = tuple[tuple[str, Value], ...]
+_Layouts = tuple[bytes | None, ...]
 
 _CACHED_PLANS = 1024
 
@@ -73,27 +74,33 @@ def call_settled(operation: Operation, arrays: Sequence[Array | None], settings:
     """The same with the keys as pairs, none of which holds a list."""
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]
-    export = framework.export
-    capsules = [None if array is None else export(array) for array in arrays]
-    plan, gpu, workspace_bytes, shape, strides, dtype = _prepare(
-        operation, framework, _native.layouts(*capsules), settings
-    )
+    exports = framework.lend(arrays)
+    prepared = _prepare_once(operation, framework, _native.layouts(*exports), settings)
+    if isinstance(prepared, str):
+        raise LayoutError(prepared)
+    plan, gpu, workspace_bytes, shape, strides, dtype = prepared
 
     if out is None:
         out = framework.empty(first, shape, strides, dtype)
-        capsules[_OUT] = framework.export_own(out)
+        exports[_OUT] = framework.lend_own(out)
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
-        workspace = framework.export_own(framework.empty(first, (workspace_bytes,), (1,), framework.module.uint8))
-    _native.run(plan, 0 if gpu is None else framework.stream(gpu), workspace, *capsules)
+        workspace = framework.lend_own(framework.empty(first, (workspace_bytes,), (1,), framework.module.uint8))
+    _native.run(plan, 0 if gpu is None else framework.stream(gpu), workspace, *exports)
     return out
 
 
 @functools.lru_cache(_CACHED_PLANS)
-def _prepare(
-    operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...], settings: Settings
-) -> _Prepared:
+def _prepare_once(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> _Prepared | str:
+    """The message of a LayoutError is kept too, since kreg.torch meets it on every call that has to copy."""
+    try:
+        return _prepare(operation, framework, layouts, settings)
+    except LayoutError as error:
+        return str(error)
+
+
+def _prepare(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> _Prepared:
     given = {name.lower(): value for name, value in settings}
     operands = _decode(operation, framework, layouts)
     description = operation.describe(operands, given)
@@ -117,7 +124,7 @@ def _prepare(
     )
 
 
-def _decode(operation: Operation, framework: Framework, layouts: tuple[bytes | None, ...]) -> Operands:
+def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Operands:
     names = operation.input_names + Operands._fields[2:]
     a, b, *rest = (View.decode(name, data) if data else None for name, data in zip(names, layouts, strict=True))
     if a is None or b is None:

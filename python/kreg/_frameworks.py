@@ -2,14 +2,15 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from kreg import _native
 from kreg._view import LayoutError, Shape
 
 if TYPE_CHECKING:
-    from kreg._native import Capsule
+    from kreg._native import Capsule, Export
 
 
 class SupportsDLPack(Protocol):
@@ -23,11 +24,15 @@ class Framework(ABC):
     def __init__(self, module: ModuleType, array_type: type) -> None:
         self.module = module
         self.array_type = array_type
-        self.export_own: Callable[[Any], Capsule] = self.export  # for a result of `empty`, which needs no checks
+        self.lend_own: Callable[[Any], Export] = self.export  # for a result of `empty`, which needs no checks
 
     @abstractmethod
     def export(self, array: Any) -> "Capsule":
         """A DLPack capsule, without a copy or any waiting."""
+
+    def lend(self, arrays: Sequence[Any]) -> "list[Export | None]":
+        """Exports that need last only for one call."""
+        return [None if array is None else self.export(array) for array in arrays]
 
     @abstractmethod
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
@@ -71,19 +76,33 @@ class _Torch(Framework):
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module, module.Tensor)
         # Tensor.__dlpack__ and cuda.current_stream each cost as much as a kernel's launch.
-        self.export_own = module.utils.dlpack.to_dlpack
+        self._to_capsule: Callable[[Any], Capsule] = module.utils.dlpack.to_dlpack
         self._raw_stream = getattr(
             module._C, "_cuda_getCurrentRawStream", lambda ordinal: module.cuda.current_stream(ordinal).cuda_stream
         )
+        self._needs_capsules = not _native.has_exchange_table(module.Tensor)  # before PyTorch 2.10
+        self.lend_own = self._to_capsule if self._needs_capsules else lambda array: array
+
+    def _check(self, arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            if array is None:
+                continue
+            if not isinstance(array, self.module.Tensor):
+                raise self.stranger(array)
+            if array.requires_grad and self.module.is_grad_enabled():
+                raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
+            if array.is_conj() or array.is_neg():
+                raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
 
     def export(self, array: Any) -> "Capsule":
-        if not isinstance(array, self.module.Tensor):
-            raise self.stranger(array)
-        if array.requires_grad and self.module.is_grad_enabled():
-            raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
-        if array.is_conj() or array.is_neg():
-            raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
-        return self.export_own(array)
+        self._check((array,))
+        return self._to_capsule(array)
+
+    def lend(self, arrays: Sequence[Any]) -> "list[Export | None]":
+        if self._needs_capsules:
+            return super().lend(arrays)
+        self._check(arrays)
+        return list(arrays)
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
         if dtype is beside.dtype:  # PyTorch is slow to parse keywords

@@ -1,15 +1,17 @@
 from typing import NewType
 
 Capsule = NewType("Capsule", object)
+Export = Capsule | object  # or an array whose type has an exchange table
 Plan = NewType("Plan", object)
 Rank = NewType("Rank", object)
 
 def version() -> str: ...
-def layouts(*capsules: Capsule | None) -> tuple[bytes | None, ...]: ...
+def has_exchange_table(array_type: type, /) -> bool: ...
+def layouts(*exports: Export | None) -> tuple[bytes | None, ...]: ...
 def plan(words: str, device: str, /) -> tuple[Plan, int, int]:
     """The plan, the bytes of its workspace and its output's kreg_type."""
 
-def run(plan: Plan, stream: int, workspace: Capsule | None, /, *operands: Capsule | None) -> None:
+def run(plan: Plan, stream: int, workspace: Export | None, /, *operands: Export | None) -> None:
     """`operands` are those of kreg_operands, in order."""
 
 def new_id(device: str, plugin: str | None, /) -> bytes: ...

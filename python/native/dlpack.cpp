@@ -33,16 +33,46 @@ struct VersionedTensor {
   Tensor tensor;
 };
 
+// The C functions that an array type may offer. Only `describe`, which is optional, is used.
+struct ExchangeTable {
+  uint32_t major_version;
+  uint32_t minor_version;
+  const ExchangeTable* older;
+  void (*allocate)();
+  void (*export_owned)();
+  void (*import_owned)();
+  int (*describe)(PyObject* array, Tensor* tensor);  // valid while the array is unchanged
+};
+
 constexpr uint64_t read_only_flag = 1;
 constexpr int max_axes = 64;
 constexpr uintptr_t full_alignment = Problem().align;
 
 struct Borrowed {
-  const Tensor& tensor;
+  Tensor tensor;
   bool read_only;
 };
 
-Borrowed borrow(PyObject* capsule) {
+// Null if the type has none that serves. A table lives as long as the process.
+const ExchangeTable* exchange_table(PyObject* type) {
+  static PyObject* const attribute = checked(PyUnicode_InternFromString("__dlpack_c_exchange_api__"));
+  const Reference capsule(PyObject_GetAttr(type, attribute));
+  const auto* table =
+      static_cast<const ExchangeTable*>(capsule ? PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api") : nullptr);
+  if (table == nullptr) PyErr_Clear();
+  while (table != nullptr && table->major_version != 1) table = table->older;
+  return table != nullptr && table->describe != nullptr ? table : nullptr;
+}
+
+Borrowed borrow_array(PyObject* array) {
+  const ExchangeTable* table = exchange_table(reinterpret_cast<PyObject*>(Py_TYPE(array)));
+  if (table == nullptr) throw Error(KREG_INVALID, "an array has neither a DLPack capsule nor an exchange table");
+  Borrowed borrowed{};
+  if (table->describe(array, &borrowed.tensor) != 0) throw PythonError();
+  return borrowed;
+}
+
+Borrowed borrow_capsule(PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
     return {*static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")), false};
   }
@@ -52,9 +82,13 @@ Borrowed borrow(PyObject* capsule) {
   return {versioned->tensor, (versioned->flags & read_only_flag) != 0};
 }
 
-PyObject* layout_of(PyObject* capsule) {
-  if (capsule == Py_None) return none();
-  const auto [tensor, read_only] = borrow(capsule);
+Borrowed borrow(PyObject* exported) {
+  return PyCapsule_CheckExact(exported) ? borrow_capsule(exported) : borrow_array(exported);
+}
+
+PyObject* layout_of(PyObject* exported) {
+  if (exported == Py_None) return none();
+  const auto [tensor, read_only] = borrow(exported);
   if (tensor.axes > max_axes) throw Error(KREG_INVALID, "an array has more than 64 axes");
 
   const int align = 1 << std::countr_zero(reinterpret_cast<uintptr_t>(tensor.first_element()) | full_alignment);
@@ -73,7 +107,13 @@ PyObject* layout_of(PyObject* capsule) {
 
 }  // namespace
 
-void* address_of(PyObject* capsule) { return capsule == Py_None ? nullptr : borrow(capsule).tensor.first_element(); }
+void* address_of(PyObject* exported) { return exported == Py_None ? nullptr : borrow(exported).tensor.first_element(); }
+
+PyObject* has_exchange_table(PyObject* arguments) {
+  PyObject* type = nullptr;
+  parse(arguments, "O", &type);
+  return PyBool_FromLong(static_cast<long>(exchange_table(type) != nullptr));
+}
 
 PyObject* layouts(PyObject* arguments) {
   const Py_ssize_t count = PyTuple_Size(arguments);

@@ -1,4 +1,5 @@
-// Reads DLPack capsules. They are borrowed, never consumed, so each one's own destructor releases its array.
+// Reads an export: a DLPack capsule, or an array whose type has DLPack's exchange table. Capsules are borrowed, never
+// consumed, so each one's own destructor releases its array.
 #pragma once
 
 #include "interpreter.hpp"
@@ -6,9 +7,12 @@
 namespace kreg::python {
 
 // The address of the first element; null for None.
-void* address_of(PyObject* capsule);
+void* address_of(PyObject* exported);
 
-// layouts(*capsules): for each, all that a plan may depend on, as the bytes that kreg/_view.py decodes.
+// layouts(*exports): for each, all that a plan may depend on, as the bytes that kreg/_view.py decodes.
 PyObject* layouts(PyObject* arguments);
+
+// has_exchange_table(type): whether its arrays are their own exports.
+PyObject* has_exchange_table(PyObject* arguments);
 
 }  // namespace kreg::python

@@ -16,6 +16,7 @@ constexpr PyMethodDef method(const char* name) {
 PyMethodDef methods[] = {
     method<version>("version"),
     method<layouts>("layouts"),
+    method<has_exchange_table>("has_exchange_table"),
     method<plan>("plan"),
     method<run>("run"),
     method<new_id>("new_id"),

@@ -39,11 +39,10 @@ PyObject* run(PyObject* arguments) {
   PyObject* handle = nullptr;
   unsigned long long stream = 0;
   PyObject* workspace = nullptr;
-  std::array<PyObject*, KREG_OPERAND_COLUMN_SUMS + 1> capsules{};
-  std::apply([&](auto&... each) { parse(arguments, "OKOOOOOOOOOO", &handle, &stream, &workspace, &each...); },
-             capsules);
+  std::array<PyObject*, KREG_OPERAND_COLUMN_SUMS + 1> exports{};
+  std::apply([&](auto&... each) { parse(arguments, "OKOOOOOOOOOO", &handle, &stream, &workspace, &each...); }, exports);
 
-  const auto at = [&](kreg_operand operand) { return address_of(capsules[operand]); };
+  const auto at = [&](kreg_operand operand) { return address_of(exports[operand]); };
   const Operands operands{.a = at(KREG_OPERAND_A),
                           .b = at(KREG_OPERAND_B),
                           .c = at(KREG_OPERAND_C),

@@ -1,4 +1,4 @@
-// Plans, made from a problem's words and run on DLPack capsules. kreg/_native.pyi has the signatures.
+// Plans, made from a problem's words and run on DLPack exports. kreg/_native.pyi has the signatures.
 #pragma once
 
 #include "interpreter.hpp"

@@ -58,7 +58,9 @@ def awkward(results: Results) -> str:
 
 
 def cubes(results: Results) -> str:
-    lines = [[f"`{words.partition(' --')[0]}`", time(results.rows(f"cube_{name}")[0].us)] for name, words in CUBES.items()]
+    lines = [
+        [f"`{words.partition(' --')[0]}`", time(results.rows(f"cube_{name}")[0].us)] for name, words in CUBES.items()
+    ]
     return table(["m = n = k = 4096", "µs"], lines)
 
 

@@ -5,12 +5,14 @@ import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import pytest
 
 pytest.importorskip("torch")
 import kreg.torch
 import torch
+from kreg._frameworks import FRAMEWORKS
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -183,3 +185,29 @@ def test_narrow_tensors(name: str, device: str) -> None:
     a, b = torch.randint(-3, 4, (2, 32, 32), device=device).float()
     dtype = getattr(torch, name)
     assert_close(kreg.matmul(a.to(dtype), b.to(dtype).t(), out_type="f32"), a @ b.t(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("with_table", [True, False])
+def test_tensors_pass_by_exchange_table_or_by_capsule(
+    with_table: bool, device: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    if not with_table:
+        monkeypatch.delattr(Tensor, "__dlpack_c_exchange_api__", raising=False)
+    elif not hasattr(Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch has no exchange table")
+    frameworks = type(FRAMEWORKS)()
+    monkeypatch.setattr("kreg._call.FRAMEWORKS", frameworks)
+
+    a, b = torch.randint(-3, 4, (2, 40, 300), device=device).float()[:, 7:, 1:]
+    assert (frameworks[Tensor].lend([a])[0] is a) == with_table
+    assert_close(kreg.matmul(a, b.t(), split_k=3), a @ b.t(), rtol=0, atol=0)
+    with pytest.raises(kreg.LayoutError, match="negation"):
+        kreg.matmul(a.cfloat().conj().imag, b.t())
+
+
+def test_a_layout_that_needs_a_copy_is_judged_once(device: str) -> None:
+    x, w = torch.randint(-3, 4, (2, 6, 22), device=device).float()
+    x, w = x[:, ::2], w[:, :11]
+    assert_close(kreg.torch.linear(x, w), x @ w.t(), rtol=0, atol=0)
+    with mock.patch("kreg._call._prepare", side_effect=AssertionError):
+        assert_close(kreg.torch.linear(x, w), x @ w.t(), rtol=0, atol=0)

@@ -1,19 +1,20 @@
 """The operators `conv`, `conv_transpose` and `conv_weight_grad`. The gradients of each are the other two."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from kreg._call import Operation, Settings, call_settled
 from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
-from kreg.torch._operator import Gradients, Operator
+from kreg.torch._operator import Gradients, Numbers, Operator
 from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_settings
 
 PerAxis = int | Sequence[int]
 Sizes = Sequence[int]
-Geometry = tuple[Any, ...]  # stride, pad, pad_end, dilation and groups: the last arguments of each operator
+Geometry = Numbers  # stride, pad, pad_end, dilation and groups
+SizedGeometry = Numbers  # the size of the result's spatial axes, then the same
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -36,7 +37,8 @@ def conv(
         pad, pad_end = _named_padding(padding, weight.shape[2:], stride, dilation)
     else:
         pad = pad_end = _each(padding, axes)
-    return _CONV(*autocast(input, weight, bias), stride, pad, pad_end, dilation, groups)
+    input, weight, bias = autocast(input, weight, bias)
+    return _CONV.apply(input, weight, bias, (stride, pad, pad_end, dilation, groups))
 
 
 def conv_transpose(
@@ -65,7 +67,7 @@ def conv_transpose(
         filler[-1 - 2 * axis] = extra // max(step, 1)
     if any(filler):
         input = torch.nn.functional.pad(input, filler)
-    return _TRANSPOSE(*autocast(input, weight, bias), tuple(size), stride, pad, pad, dilation, groups)
+    return _TRANSPOSE.apply(*autocast(input, weight, bias), (tuple(size), stride, pad, pad, dilation, groups))
 
 
 def _each(value: PerAxis, axes: int) -> tuple[int, ...]:
@@ -85,9 +87,9 @@ def _memory_format(a: Tensor, b: Tensor) -> torch.memory_format:
     """Of both inputs and the result. As in PyTorch, channels lie last if they do in either input."""
     for tensor in (a, b):
         if not tensor.is_contiguous():
-            last = _CHANNELS_LAST.get(tensor.ndim)
-            if last is not None and tensor.is_contiguous(memory_format=last) and a.ndim == b.ndim:
-                return last
+            axes = a.ndim
+            if axes in _CHANNELS_LAST and b.ndim == axes and tensor.is_contiguous(memory_format=_CHANNELS_LAST[axes]):
+                return _CHANNELS_LAST[axes]
     return torch.contiguous_format
 
 
@@ -101,11 +103,11 @@ def _run(
     memory_format = _memory_format(a, b)
     a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
     stride, pad, pad_end, dilation, groups = geometry
-    more += type_settings(a, convolutions_allow_tf32 if groups == 1 else never)
+    settings = (("stride", stride), ("pad", pad), ("pad_end", pad_end), ("dilation", dilation), ("groups", groups))
     return call_settled(
         operation,
         (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None),
-        (("stride", stride), ("pad", pad), ("pad_end", pad_end), ("dilation", dilation), ("groups", groups), *more),
+        settings + more + type_settings(a, convolutions_allow_tf32 if groups == 1 else never),
     )
 
 
@@ -113,11 +115,7 @@ def _bias_grad(grad: Tensor) -> Tensor:
     return grad.sum([0, *range(2, grad.ndim)])
 
 
-def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    return _run(CONV, x, w, bias, geometry)
-
-
-def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+def _fake_conv(x: Tensor, w: Tensor, geometry: Geometry) -> Tensor:
     size = [
         (length + before + after - spacing * (taps - 1) - 1) // step + 1
         for length, taps, step, before, after, spacing in zip(x.shape[2:], w.shape[2:], *geometry[:-1], strict=True)
@@ -125,52 +123,56 @@ def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Ten
     return _empty(x, w, (x.shape[0], w.shape[0], *size))
 
 
-def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, *geometry: Any) -> Gradients:
+def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, geometry: Geometry) -> Gradients:
     return (
-        _TRANSPOSE(grad, w, None, x.shape[2:], *geometry) if needs[0] else None,
-        _WEIGHT_GRAD(x, grad, w.shape[2:], *geometry) if needs[1] else None,
+        _TRANSPOSE.apply(grad, w, None, (x.shape[2:], *geometry)) if needs[0] else None,
+        _WEIGHT_GRAD.apply(x, grad, None, (w.shape[2:], *geometry)) if needs[1] else None,
         _bias_grad(grad) if needs[2] else None,
     )
 
 
-def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
-    return _run(TRANSPOSE, y, w, bias, geometry, (("size", size),))
+def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, sized: SizedGeometry) -> Tensor:
+    return _run(TRANSPOSE, y, w, bias, sized[1:], (("size", sized[0]),))
 
 
-def _fake_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Sizes, *geometry: Any) -> Tensor:
-    return _empty(y, w, (y.shape[0], w.shape[1] * geometry[-1], *size))
+def _fake_transpose(y: Tensor, w: Tensor, sized: SizedGeometry) -> Tensor:
+    size, *_, groups = sized
+    return _empty(y, w, (y.shape[0], w.shape[1] * groups, *size))
 
 
-def _transpose_backward(
-    needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tensor, size: Sizes, *geometry: Any
-) -> Gradients:
+def _transpose_backward(needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tensor, sized: SizedGeometry) -> Gradients:
+    geometry = sized[1:]
     return (
-        _CONV(grad, w, None, *geometry) if needs[0] else None,
-        _WEIGHT_GRAD(grad, y, w.shape[2:], *geometry) if needs[1] else None,
+        _CONV.apply(grad, w, None, geometry) if needs[0] else None,
+        _WEIGHT_GRAD.apply(grad, y, None, (w.shape[2:], *geometry)) if needs[1] else None,
         _bias_grad(grad) if needs[2] else None,
     )
 
 
-def _run_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
-    return _run(WEIGHT_GRAD, x, dy, None, geometry, (("filter", filter),))
+def _run_weight_grad(x: Tensor, dy: Tensor, _: Tensor | None, sized: SizedGeometry) -> Tensor:
+    return _run(WEIGHT_GRAD, x, dy, None, sized[1:], (("filter", sized[0]),))
 
 
-def _fake_weight_grad(x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any) -> Tensor:
-    return _empty(x, dy, (dy.shape[1], x.shape[1] // geometry[-1], *filter))
+def _fake_weight_grad(x: Tensor, dy: Tensor, sized: SizedGeometry) -> Tensor:
+    filter, *_, groups = sized
+    return _empty(x, dy, (dy.shape[1], x.shape[1] // groups, *filter))
 
 
 def _weight_grad_backward(
-    needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Tensor, filter: Sizes, *geometry: Any
+    needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Tensor, sized: SizedGeometry
 ) -> Gradients:
+    geometry = sized[1:]
     return (
-        _TRANSPOSE(dy, grad, None, x.shape[2:], *geometry) if needs[0] else None,
-        _CONV(x, grad, None, *geometry) if needs[1] else None,
+        _TRANSPOSE.apply(dy, grad, None, (x.shape[2:], *geometry)) if needs[0] else None,
+        _CONV.apply(x, grad, None, geometry) if needs[1] else None,
     )
 
 
 _GEOMETRY = "SymInt[] stride, SymInt[] pad, SymInt[] pad_end, SymInt[] dilation, SymInt groups"
 
-_CONV = Operator(f"conv(Tensor x, Tensor w, Tensor? bias, {_GEOMETRY})", _run_conv, _fake_conv, _conv_backward)
+_CONV = Operator(
+    f"conv(Tensor x, Tensor w, Tensor? bias, {_GEOMETRY})", partial(_run, CONV), _fake_conv, _conv_backward
+)
 _TRANSPOSE = Operator(
     f"conv_transpose(Tensor x, Tensor w, Tensor? bias, SymInt[] size, {_GEOMETRY})",
     _run_transpose,

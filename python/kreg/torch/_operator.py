@@ -1,59 +1,64 @@
 """Registers an operator with PyTorch, and goes around the dispatcher where nothing is watching."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 if not hasattr(torch.library, "custom_op"):
     raise ImportError(f"kreg.torch needs PyTorch 2.4 or later, not {torch.__version__}")
 
 Gradients = tuple[Tensor | None, ...]
+Numbers = tuple[Any, ...]
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 
 class Operator:
-    """An operator of `torch.ops.kreg`, whose arguments are two factors, perhaps a bias, then numbers.
+    """An operator of `torch.ops.kreg`, whose signature has two factors, perhaps a bias, then numbers.
 
-    `backward` takes which arguments need a gradient, the result's gradient, the factors and the numbers. It returns the
-    tensors' gradients.
+    Here there is always a bias, which may be None, and the numbers are one tuple: autograd inspects each argument.
+    `backward` takes which tensors need a gradient, the result's gradient, the factors and the numbers.
     """
 
     def __init__(
         self,
         signature: str,
-        run: Callable[..., Tensor],
-        fake: Callable[..., Tensor],
-        backward: Callable[..., Gradients],
+        run: Callable[[Tensor, Tensor, Tensor | None, Numbers], Tensor],
+        fake: Callable[[Tensor, Tensor, Numbers], Tensor],
+        backward: Callable[[Sequence[bool], Tensor, Tensor, Tensor, Numbers], Gradients],
     ) -> None:
         name = signature.partition("(")[0]
         tensors = signature.count("Tensor")
 
-        def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        def numbers_of(inputs: tuple[Any, ...]) -> Numbers:
+            # The dispatcher turns tuples into lists, which cannot be part of a plan's key.
+            return tuple(tuple(value) if isinstance(value, list) else value for value in inputs[tensors:])
+
+        def run_dispatched(*inputs: Any) -> Tensor:
+            return run(inputs[0], inputs[1], inputs[2] if tensors == 3 else None, numbers_of(inputs))
+
+        def save_dispatched(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             ctx.save_for_backward(*inputs[:2])
-            ctx.numbers = _with_tuples(inputs[tensors:])
+            ctx.numbers = numbers_of(inputs)
+
+        def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, numbers: Numbers) -> Tensor:
+            ctx.save_for_backward(a, b)
+            ctx.numbers = numbers
+            return run(a, b, bias, numbers)
 
         def differentiate(ctx: Any, grad: Tensor) -> Gradients:
-            needs = ctx.needs_input_grad
-            grads = backward(needs, grad, *ctx.saved_tensors, *ctx.numbers)
+            needs, (a, b) = ctx.needs_input_grad, ctx.saved_tensors
+            grads = backward(needs, grad, a, b, ctx.numbers)
             return (*grads, *[None] * (len(needs) - len(grads)))
 
-        # Autograd inspects each argument, so the numbers come as one.
-        def forward(ctx: Any, *inputs: Any) -> Tensor:
-            ctx.save_for_backward(inputs[0], inputs[1])
-            ctx.numbers = numbers = inputs[-1]
-            return run(*inputs[:-1], *numbers)
-
-        def dispatched(*inputs: Any) -> Tensor:
-            return run(*_with_tuples(inputs))
-
         schema = f"{signature.removeprefix(name)} -> Tensor"
-        definition = torch.library.custom_op(f"kreg::{name}", dispatched, mutates_args=(), schema=schema)
-        definition.register_fake(fake)
-        definition.register_autograd(differentiate, setup_context=save)
+        definition = torch.library.custom_op(f"kreg::{name}", run_dispatched, mutates_args=(), schema=schema)
+        definition.register_fake(lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
+        definition.register_autograd(differentiate, setup_context=save_dispatched)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
         function: Any = type(f"Kreg{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
@@ -64,28 +69,22 @@ class Operator:
         self._run_with_autograd: Callable[..., Tensor] = base.apply
         self._dispatch: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
 
-    def __call__(self, *arguments: Any) -> Tensor:
-        # A trip through the dispatcher and back into Python costs several times all the rest of a call.
-        if torch.compiler.is_compiling() or _is_watched():
-            return self._dispatch(*arguments)
-        needs_grad = False
-        tensors = arguments[: self._tensors]
-        for tensor in tensors:
-            if type(tensor) not in _PLAIN_TYPES:
-                return self._dispatch(*arguments)
-            needs_grad = needs_grad or (tensor is not None and tensor.requires_grad)
+    def apply(self, a: Tensor, b: Tensor, bias: Tensor | None = None, numbers: Numbers = ()) -> Tensor:
+        # A trip through the dispatcher and back into Python costs several times all the rest of a call. Only the
+        # compiler, tracers, dispatch modes, function transforms, subclasses and meta tensors need it.
+        if (
+            torch.compiler.is_compiling()
+            or _is_tracing()
+            or _len_torch_dispatch_stack()
+            or _are_functorch_transforms_active()
+            or type(a) not in _PLAIN_TYPES
+            or type(b) not in _PLAIN_TYPES
+            or type(bias) not in _PLAIN_TYPES
+            or a.is_meta
+        ):
+            return self._dispatch(*(a, b, bias)[: self._tensors], *numbers)
+        needs_grad = b.requires_grad or a.requires_grad or (bias is not None and bias.requires_grad)
         # Under forward-mode differentiation, autograd raises an error where a bare run would drop the tangent.
         if (needs_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
-            return self._run_with_autograd(*tensors, arguments[self._tensors :])
-        return self._dispatch(*arguments) if arguments[0].is_meta else self._run(*arguments)
-
-
-def _with_tuples(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The dispatcher turns tuples into lists, which cannot be part of a plan's key."""
-    return tuple(tuple(value) if isinstance(value, list) else value for value in values)
-
-
-def _is_watched() -> bool:
-    """Whether a tracer, a dispatch mode or a function transform must see each operator."""
-    state = torch._C
-    return bool(state._len_torch_dispatch_stack() or state._is_tracing() or state._are_functorch_transforms_active())
+            return self._run_with_autograd(a, b, bias, numbers)
+        return self._run(a, b, bias, numbers)

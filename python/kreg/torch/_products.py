@@ -10,13 +10,13 @@ from torch import Tensor
 from kreg._call import Operation, call_settled
 from kreg._matmul import LINEAR, MATMUL
 from kreg._view import LayoutError
-from kreg.torch._operator import Gradients, Operator
+from kreg.torch._operator import Gradients, Numbers, Operator
 from kreg.torch._precision import autocast, products_allow_tf32, type_settings
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`, with a matrix for `weight`."""
-    return _LINEAR(*autocast(input, weight, bias))
+    return _LINEAR.apply(*autocast(input, weight, bias))
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
@@ -25,10 +25,10 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return matmul(input, other.unsqueeze(-1)).squeeze(-1)
     if input.ndim == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
-    return _MATMUL(*autocast(input, other, None)[:2])
+    return _MATMUL.apply(*autocast(input, other, None))
 
 
-def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, _: Numbers) -> Tensor:
     settings = type_settings(a, products_allow_tf32)
     try:
         return call_settled(operation, (a, b, None, None, bias, None, None, None, None), settings)
@@ -49,28 +49,28 @@ def _as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
-def _fake_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _fake_linear(x: Tensor, weight: Tensor, _: Numbers) -> Tensor:
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
 
 
-def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
+def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor, _: Numbers) -> Gradients:
     rows = _as_rows(grad)
     return (
-        _MATMUL(rows, weight).view(x.shape) if needs[0] else None,
-        _MATMUL(rows.t(), _as_rows(x)) if needs[1] else None,
+        _MATMUL.apply(rows, weight).view(x.shape) if needs[0] else None,
+        _MATMUL.apply(rows.t(), _as_rows(x)) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
     )
 
 
-def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
+def _fake_matmul(a: Tensor, b: Tensor, _: Numbers) -> Tensor:
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
-def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor) -> Gradients:
-    grad_a = _MATMUL(grad, b.mT).sum_to_size(a.shape) if needs[0] else None
+def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, _: Numbers) -> Gradients:
+    grad_a = _MATMUL.apply(grad, b.mT).sum_to_size(a.shape) if needs[0] else None
     if b.ndim == 2:  # one long sum, instead of a product for each batch
-        return grad_a, _MATMUL(_as_rows(a).t(), _as_rows(grad)) if needs[1] else None
-    return grad_a, _MATMUL(a.mT, grad).sum_to_size(b.shape) if needs[1] else None
+        return grad_a, _MATMUL.apply(_as_rows(a).t(), _as_rows(grad)) if needs[1] else None
+    return grad_a, _MATMUL.apply(a.mT, grad).sum_to_size(b.shape) if needs[1] else None
 
 
 _LINEAR = Operator(
