@@ -52,8 +52,8 @@ Value parse_item(const Key& key, std::string_view spelling, const std::string& i
 std::string format_spatial(const kreg_problem& problem, const Key& key) {
   std::vector<int64_t> values(problem.axes);
   for (int axis = 0; axis < problem.axes; ++axis) values[axis] = key.get<int64_t>(problem, axis);
-  if (key.name != "size" && std::count(values.begin(), values.end(), values[0]) == problem.axes) values.resize(1);
-  return join(values, ",");
+  const bool shrinks = key.name != "size" && std::count(values.begin(), values.end(), values[0]) == problem.axes;
+  return shrinks ? concat(values[0]) : join(values, ",");
 }
 
 std::string format_value(const kreg_problem& problem, const Key& key) {
