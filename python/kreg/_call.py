@@ -19,6 +19,8 @@ Settings = tuple[tuple[str, Value], ...]
 _Layouts = tuple[bytes | None, ...]
 
 _CACHED_PLANS = 1024
+_PLAIN_TYPES = frozenset((bool, int, float, str, tuple))
+_LAYOUT_SYNONYMS = {"ncw": "nchw", "ncdhw": "nchw", "nwc": "nhwc", "ndhwc": "nhwc"}
 
 
 class Operands(NamedTuple):
@@ -42,6 +44,7 @@ class Operands(NamedTuple):
 
 
 _OUT = Operands._fields.index("out")
+_COLUMN_SUMS = Operands._fields.index("column_sums")
 
 
 class Description(NamedTuple):
@@ -65,17 +68,32 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
     """`arrays` follow `Operands`."""
     if not keys:
         return call_settled(operation, arrays, ())
-    if list in map(type, keys.values()):
-        keys = {name: tuple(value) if isinstance(value, list) else value for name, value in keys.items()}
+    if not _PLAIN_TYPES.issuperset(map(type, keys.values())):
+        keys = {name: _plain(name, value) for name, value in keys.items()}
     return call_settled(operation, arrays, tuple(keys.items()))
 
 
+def _plain(name: str, value: Any) -> Value:
+    # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
+    exact = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if isinstance(exact, (list, tuple)):
+        return tuple(exact)
+    if not isinstance(exact, (int, float, str)):
+        raise TypeError(f"{name}: expected a number, a sequence of them or a word such as 'f16', not {value!r}")
+    return exact
+
+
 def call_settled(operation: Operation, arrays: Sequence[Array | None], settings: Settings) -> Array:
-    """The same with the keys as pairs, none of which holds a list."""
+    """The same with the keys as pairs, whose values are plain."""
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]
-    exports = framework.lend(arrays)
-    prepared = _prepare_once(operation, framework, _native.layouts(*exports), settings)
+    try:
+        exports = framework.lend(arrays)
+        layouts = _native.layouts(*exports)
+    except (BufferError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise TypeError(f"an array is not dense memory that DLPack can describe: {cause}") from None
+    prepared = _prepare_once(operation, framework, layouts, settings)
     if isinstance(prepared, str):
         raise LayoutError(prepared)
     plan, gpu, workspace_bytes, shape, strides, dtype = prepared
@@ -83,6 +101,10 @@ def call_settled(operation: Operation, arrays: Sequence[Array | None], settings:
     if out is None:
         out = framework.empty(first, shape, strides, dtype)
         exports[_OUT] = framework.lend_own(out)
+    else:
+        framework.mark_written(out)
+    if arrays[_COLUMN_SUMS] is not None:
+        framework.mark_written(arrays[_COLUMN_SUMS])
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
@@ -101,13 +123,17 @@ def _prepare_once(operation: Operation, framework: Framework, layouts: _Layouts,
 
 
 def _prepare(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> _Prepared:
-    given = {name.lower(): value for name, value in settings}
+    given = {name.lower(): _canonical(name.lower(), value) for name, value in settings}
     operands = _decode(operation, framework, layouts)
     description = operation.describe(operands, given)
     settled = description.keys | _numeric_keys(operands, given)
     for name in given.keys() & settled.keys():
         if given[name] != settled[name]:
             raise ValueError(f"{name}: follows from the arrays, which make it {settled[name]}")
+
+    for name in given.keys() - settled.keys():
+        if isinstance(given[name], tuple):
+            raise ValueError(f"{name}: takes one value, not {given[name]}")
 
     words = " ".join(_word(name, value) for name, value in (given | settled).items())
     plan, workspace_bytes, out_type = _native.plan(words, operands.a.device)
@@ -122,6 +148,12 @@ def _prepare(operation: Operation, framework: Framework, layouts: _Layouts, sett
         description.out_strides,
         framework.dtype(dtype),
     )
+
+
+def _canonical(name: str, value: Value) -> Value:
+    if isinstance(value, str) and (name.endswith(("type", "layout")) or name in ("op", "pass")):
+        return _LAYOUT_SYNONYMS.get(value.lower(), value.lower())
+    return value
 
 
 def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Operands:
@@ -173,9 +205,7 @@ def _numeric_keys(operands: Operands, given: Keys) -> Keys:
 
 
 def _word(name: str, value: Value) -> str:
-    # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
-    exact = value.item() if hasattr(value, "item") else value
-    word = f"{name}={','.join(map(str, exact)) if isinstance(exact, tuple) else exact}"
+    word = f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
     if word.split() != [word]:
         raise ValueError(f"{name}: expected one value without blanks, not {value!r}")
     return word

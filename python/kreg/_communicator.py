@@ -253,6 +253,8 @@ class Communicator:
         stream = 0 if view.gpu is None else FRAMEWORKS[type(counted.array)].stream(view.gpu)
         capsules = (None if send is None else send.capsule, None if recv is None else recv.capsule)
         call = _Call(self._open(), op, _TYPES[view.type], counted.elements, stream, *capsules, **fields)
+        if recv is not None:
+            FRAMEWORKS[type(recv.array)].mark_written(recv.array)
         if _open_group.calls is None:
             _native.communicate_group(call)
         else:

@@ -30,6 +30,7 @@ def conv(
     """Correlates `x` with `w`, as PyTorch's `conv1d` to `conv3d` do, then applies the epilogue of `matmul`.
 
     The keys `stride`, `pad`, `pad_end` and `dilation` take one number, or one for each axis; `groups` takes one.
+    A new output is laid out as the inputs are, or as `out_layout` says.
     """
     return call(CONV, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
 
@@ -138,7 +139,7 @@ def _orders(view: View) -> dict[str, Shape]:
     return {"nchw": (0, 1, *spatial), "nhwc": (0, *spatial, 1)}
 
 
-def _shared_layout(views: Sequence[View], preferred: str) -> str:
+def _shared_layout(views: Sequence[View], preferred: Value) -> str:
     """With one channel or one pixel, an array has both layouts."""
     shared = {"nchw", "nhwc"}
     for view in views:
@@ -148,16 +149,17 @@ def _shared_layout(views: Sequence[View], preferred: str) -> str:
         if not own & shared:
             raise view.misfit(f"must have its channels {'first' if 'nchw' in shared else 'last'}, as {views[0].name}")
         shared &= own
-    return preferred if preferred in shared else shared.pop()
+    return str(preferred) if preferred in shared else min(shared)
 
 
-def _finish(operands: Operands, keys: Keys, shape: Shape) -> Description:
+def _finish(operands: Operands, given: Keys, keys: Keys, shape: Shape) -> Description:
     results = list(filter(None, (operands.out, operands.residual)))
     for view in results:
         view.require_shape(shape)
     operands.require_vectors(shape[0] * math.prod(shape[2:]), shape[1])
-    layout = _shared_layout((operands.a, operands.b), preferred=_shared_layout(results, "nchw"))
-    out_layout = _shared_layout(results, preferred=layout)
+    wanted = given.get("out_layout")
+    layout = _shared_layout((operands.a, operands.b), given.get("layout", _shared_layout(results, wanted or "nchw")))
+    out_layout = _shared_layout(results, wanted or layout)
     strides = packed_strides(shape, _orders(operands.a)[out_layout])
     return Description(keys | {"layout": layout, "out_layout": out_layout}, shape, strides)
 
@@ -167,7 +169,7 @@ def _describe_conv(operands: Operands, given: Keys) -> Description:
     geometry = _Geometry.take(given, operands, w[2:])
     if x[1] != w[1] * geometry.groups:
         raise ValueError(f"x: has {x[1]} channels, but w takes {w[1]} in each of {geometry.groups} group(s)")
-    return _finish(operands, geometry.keys("fprop", x, w[0]), (x[0], w[0], *geometry.y_size(x[2:])))
+    return _finish(operands, given, geometry.keys("fprop", x, w[0]), (x[0], w[0], *geometry.y_size(x[2:])))
 
 
 def _describe_depthwise(operands: Operands, given: Keys) -> Description:
@@ -184,18 +186,20 @@ def _describe_transpose(operands: Operands, given: Keys) -> Description:
     if y[1] != w[0]:
         raise ValueError(f"x: has {y[1]} channels, but w takes {w[0]}")
     least = geometry.least_x_size(y[2:])
+    if min(low + step for low, step in zip(least, geometry.stride, strict=True)) <= 0:
+        raise ValueError(f"pad: {geometry.pad} and {geometry.pad_end} crop more than the whole output")
     size = _per_axis("size", given.pop("size", operands.out.shape[2:] if operands.out else least), len(least), 0)
     if not all(0 <= chosen - low < step for chosen, low, step in zip(size, least, geometry.stride, strict=True)):
         raise ValueError(f"size: must exceed {least} by less than the stride, but is {size}")
     x = (y[0], w[1] * geometry.groups, *size)
-    return _finish(operands, geometry.keys("dgrad", x, w[0]), x)
+    return _finish(operands, given, geometry.keys("dgrad", x, w[0]), x)
 
 
 def _describe_weight_grad(operands: Operands, given: Keys) -> Description:
     x, y = operands.a.shape, operands.b.shape
     geometry = _Geometry.take(given, operands, given.pop("filter"))
     operands.b.require_shape((x[0], y[1], *geometry.y_size(x[2:])))
-    return _finish(operands, geometry.keys("wgrad", x, y[1]), (y[1], x[1] // geometry.groups, *geometry.filter))
+    return _finish(operands, given, geometry.keys("wgrad", x, y[1]), (y[1], x[1] // geometry.groups, *geometry.filter))
 
 
 CONV = Operation(("x", "w"), _describe_conv)

@@ -42,6 +42,9 @@ class Framework(ABC):
     def stream(self, ordinal: int) -> int:
         """The current stream of that GPU."""
 
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tells the framework that the array's contents changed."""
+
     def dtype(self, name: str) -> Any:
         if not hasattr(self.module, name):
             raise TypeError(f"out_type: {self.module.__name__} has no {name}")
@@ -103,6 +106,11 @@ class _Torch(Framework):
             return super().lend(arrays)
         self._check(arrays)
         return list(arrays)
+
+    def mark_written(self, array: Any) -> None:
+        # Autograd then refuses to use the old contents for a gradient.
+        if not array.is_inference():
+            self.module.autograd.graph.increment_version(array)
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
         if dtype is beside.dtype:  # PyTorch is slow to parse keywords

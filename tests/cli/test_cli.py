@@ -196,6 +196,7 @@ class BadInput(CommandTest):
     def test_exits_with_2_and_names_the_cause(self) -> None:
         for words, cause in {
             "": "subcommand",
+            "rnu": "rnu: is not a command; they are list, doctor",
             "run": "PROBLEMS",
             "run m=4 n=4 k=4 tpye=f16": "tpye",
             "run m=4 n=4 k=4 lda=2": "lda",
@@ -209,6 +210,8 @@ class BadInput(CommandTest):
             f"run {SMALL} --timeout soon": "--timeout",
             f"bench {SMALL} --vs absent": "absent",
             f"bench {SMALL} --seconds=-1": "--seconds",
+            f"bench {SMALL} --seconds nan": "--seconds",
+            f"run {SMALL} --timeout NaN": "--timeout",
             "check absent": "absent",
             "check flawed --kernel absent": "no built kernel",
         }.items():

@@ -114,6 +114,16 @@ class Trimming(FileTest):
         self.assertEqual([(row["device"], row["status"]) for row in rows], [("sm_80", "unsupported"), ("sm_90", "ok")])
         self.assertIn(rows[1]["kernel"], read_kernel_set(self.output).lists[90])
 
+    def test_only_a_kernel_set_is_overwritten(self) -> None:
+        for text in ("version = 1\n# kernels to try\n", self.workload.read_text()):
+            self.output.write_text(text)
+            self.trim(LAYER, code=2)
+            self.assertEqual(self.output.read_text(), text)
+        for text in ("", 'version = 1\n  kernels=["gone"]\n', '[kernels]\nsm_90 = ["gone"]\n'):
+            self.output.write_text(text)
+            self.trim(LAYER)
+            self.assertTrue(read_kernel_set(self.output).lists[90])
+
     def test_bad_input_writes_nothing(self) -> None:
         for words in ("--device cpu", "--device sm_91", "--tuning absent.toml"):
             self.trim(f"{LAYER} {words}", code=2)

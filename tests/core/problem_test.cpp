@@ -127,6 +127,7 @@ TEST_CASE("types and epilogues that mean nothing are refused, naming the key") {
                                   {"bit_op=and", "bit_op"},
                                   {"bias=cf32", "bias"},
                                   {"alpha=nan", "alpha"},
+                                  {"beta=-1e39", "beta"},
                                   {"beta_imag=1", "beta_imag"},
                                   {"conj_b=true", "conj_b"},
                                   {"planar=true", "planar"},

@@ -128,6 +128,7 @@ TEST_CASE_FIXTURE(Bench, "a run's scalars must keep the promises made to the plu
   CHECK(accepts("out_scale=2", {.out_scale = 0}));
   CHECK(accepts("type=cf32 alpha=2 alpha_imag=3", {.alpha = 0, .alpha_imag = 1}));
   CHECK(accepts("type=s8 alpha=2", {.alpha = -7}));
+  CHECK(accepts("type=f64 alpha=2", {.alpha = 1e39}));
   CHECK(accepts("type=u8 a_zero=128", {.a_zero = 0}));
 
   CHECK_FALSE(accepts("", {.alpha = 2}));
@@ -135,6 +136,7 @@ TEST_CASE_FIXTURE(Bench, "a run's scalars must keep the promises made to the plu
   CHECK_FALSE(accepts("", {.beta = 1}));
   CHECK_FALSE(accepts("beta=2", {.beta = 0}));
   CHECK_FALSE(accepts("alpha=2", {.alpha = NAN}));
+  CHECK_FALSE(accepts("alpha=2", {.alpha = 1e39}));
   CHECK_FALSE(accepts("type=cf32 alpha=2 alpha_imag=3", {.alpha = 0}));
   CHECK_FALSE(accepts("type=s8 alpha=2", {.alpha = 0.5}));
   CHECK_FALSE(accepts("type=s8 alpha=0.5", {.alpha = 1}));

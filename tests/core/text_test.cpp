@@ -116,6 +116,7 @@ TEST_CASE("a bad file gets its path, line and key") {
   check(row + "name = 'thin'\n[defaults]\nlda = 3",
         ":7: lda: must be at least 4 for this shape and layout, not 3 (in thin)");
   check(row + "[[problem]]\nm = 1", ":5: n: must be given");
+  check(row + "padding = 1", ":5: padding: unknown key; did you mean pad?");
   check(row + "[default]", ":5: default: unknown key; did you mean defaults?");
   check(row + "batch 2", ":5:7: ");
   check("version = 2\nnews = 1\n" + row, ":1: version: 2 is newer");

@@ -172,7 +172,8 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (ValueError, "lda: follows from the arrays", lambda: kreg.matmul(A, B, LDA=600)),
     (ValueError, "type: follows from the arrays", lambda: kreg.matmul(A, B, type="f64")),
     (ValueError, "without blanks", lambda: kreg.matmul(A, B, activation="relu m=900")),
-    (ValueError, "given several", lambda: kreg.matmul(A, B, alpha=[1, 2])),
+    (ValueError, "alpha: takes one value", lambda: kreg.matmul(A, B, alpha=[1, 2])),
+    (ValueError, "given several", lambda: kreg.matmul(A, B, activation="relu,gelu")),
     (ValueError, "beta: scales a residual", lambda: kreg.matmul(A, B, beta=1)),
     (NotImplementedError, "no_such", lambda: kreg.matmul(A, B, kernel="no_such_*")),
     (kreg.LayoutError, "a: must have adjacent", lambda: kreg.matmul(whole(8, 12)[::2, ::2], B)),
@@ -189,6 +190,8 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (ValueError, "stride: expected 1 or 2 numbers", lambda: kreg.conv(X, W, stride=0)),
     (TypeError, "pad: expected whole numbers", lambda: kreg.conv(X, W, pad="same")),
     (ValueError, "reaches past", lambda: kreg.conv(X, W, dilation=3)),
+    (ValueError, "pad: .* crop more", lambda: kreg.conv_transpose(whole(1, 4, 3, 3), W, pad=9)),
+    (TypeError, "out_type: expected", lambda: kreg.matmul(A, B, out_type=np.float16)),
     (ValueError, "size: must exceed", lambda: kreg.conv_transpose(whole(1, 4, 3, 3), W, size=6)),
     (ValueError, "dy: must have shape", lambda: kreg.conv_weight_grad(X, whole(1, 4, 3, 3), filter=2)),
 ]
@@ -203,3 +206,11 @@ def test_a_mistake_is_named(kind: type[Exception], message: str, call: Callable[
 def test_importing_kreg_imports_no_framework() -> None:
     check = "import sys, kreg; sys.exit(bool({'numpy', 'torch', 'cupy'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_keys_take_every_spelling() -> None:
+    x, w = whole(2, 3, 7, 8), whole(4, 3, 2, 2)
+    plain = kreg.conv(x, w, stride=(1, 2))
+    spelt = kreg.conv(x, w, stride=np.array([1, 2]), type="F32", layout="ncw", out_layout="NHWC")
+    assert spelt.strides[1] == spelt.itemsize != plain.strides[1]
+    assert_allclose(spelt, plain, rtol=0)

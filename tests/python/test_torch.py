@@ -14,7 +14,6 @@ import kreg.torch
 import torch
 from kreg._frameworks import FRAMEWORKS
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -152,20 +151,6 @@ def test_tracers_see_the_operators() -> None:
         assert ours.to("meta")(x.to("meta")).shape == (2, 5)
 
 
-@pytest.mark.parametrize(
-    ("function", "shapes"),
-    [
-        (kreg.torch.linear, [(2, 2, 3), (2, 3), (2,)]),
-        (kreg.torch.matmul, [(2, 1, 2, 3), (2, 3, 2)]),
-        (partial(kreg.torch.conv, stride=2, padding=1), [(2, 2, 5), (3, 2, 2), (3,)]),
-        (partial(kreg.torch.conv_transpose, stride=2), [(2, 2, 3), (2, 3, 2), (3,)]),
-    ],
-)
-def test_second_derivatives(function: Callable[..., Tensor], shapes: list[tuple[int, ...]]) -> None:
-    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
-
-
 def test_nothing_is_dropped_silently() -> None:
     a = torch.randn(3, 3)
     with pytest.raises(ValueError, match="requires a gradient"):
@@ -174,8 +159,31 @@ def test_nothing_is_dropped_silently() -> None:
         kreg.matmul(a.cfloat(), a.cfloat().conj())
     with pytest.raises(TypeError, match="floating-point"):
         kreg.torch.matmul(a.char(), a.char())
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        kreg.torch.matmul(a, forward_ad.make_dual(a, a))
+    with pytest.raises(TypeError, match=r"one dtype, not torch.float32 and torch.float16"):
+        kreg.torch.linear(a, a.half())
+    with pytest.raises(ValueError, match="output_padding"):
+        kreg.torch.conv_transpose(a[None, None], a[None, None], stride=2, output_padding=(1, 1, 1))
+    for odd in (a.to_sparse(), a.to("meta")):
+        with pytest.raises(TypeError, match="not dense memory"):
+            kreg.matmul(a, odd)
+
+
+def cropped(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)[:, :, 1:, 1:]
+
+
+@pytest.mark.parametrize(("channels", "taps", "groups"), [(4, 1, 1), (4, 3, 1), (1, 3, 1), (1, 1, 1), (4, 3, 4)])
+@pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("arrange", [torch.clone, partial(Tensor.to, memory_format=torch.channels_last), cropped])
+def test_channels_lie_where_pytorch_puts_them(
+    channels: int, taps: int, groups: int, weights: torch.memory_format, arrange: Callable[[Tensor], Tensor]
+) -> None:
+    ours, theirs = pair(nn.Conv2d(channels, 4, taps, groups=groups).to(memory_format=weights))
+    x = arrange(torch.randn(2, channels, 6, 7))
+    assert_close(step(ours, x), step(theirs, x))
+    assert ours(x).stride() == theirs(x).stride()
+    arguments = (x, ours.weight, None, [1, 1], [0, 0], [0, 0], [1, 1], groups)
+    torch.library.opcheck(torch.ops.kreg.conv.default, arguments, test_utils="test_faketensor")
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int8"])

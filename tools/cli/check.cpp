@@ -63,7 +63,11 @@ ExitCode check(const Options& options) {
 
   const std::vector<KernelInfo> all =
       harness::kernels_to_check(rig.registry, rig.device, options.plugin, options.kernels);
-  if (all.empty()) throw Error(KREG_INVALID, "no built kernel that matches runs on " + describe(rig.device));
+  if (all.empty()) {
+    const bool fell_back = options.device.empty() && rig.device.kind != KREG_DEVICE_CUDA;
+    throw Error(KREG_INVALID, "no built kernel that matches runs on " + describe(rig.device) +
+                                  (fell_back ? ". There is no GPU: kreg doctor says why" : ""));
+  }
   const std::vector<KernelInfo> kernels = shard_of(all, options);
   if (!options.json && !supervisor.resumed()) print(describe(rig.device));
 

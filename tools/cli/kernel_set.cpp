@@ -2,7 +2,9 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
+#include <limits>
 
 #include "harness/words.hpp"
 
@@ -38,9 +40,22 @@ std::string kernel_lines(const KernelSet::Kernels& kernels) {
   return lines;
 }
 
+bool holds_something_else(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) || std::filesystem::is_empty(path, error)) return false;
+  std::ifstream file(path);
+  for (std::string word; file >> word;) {
+    const std::string key = word.substr(0, word.find_first_of(".="));
+    if (key == "kernels" || key == "[kernels]") return false;
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return true;
+}
+
 }  // namespace
 
 void write_kernel_set(const std::string& path, const KernelSet& set, const std::vector<Item>& items) {
+  if (holds_something_else(path)) throw Error(KREG_INVALID, path + ": is not a kernel set, and is left as it is");
   std::string text =
       "# Written by kreg trim: kernels for -Dkernel_set, and the problems that they serve.\nversion = 1\n";
   for (const auto& [arch, kernels] : set.by_arch) {

@@ -2,6 +2,7 @@
 #include <kreg/kreg.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 
 #include "cli/commands.hpp"
@@ -9,6 +10,14 @@
 namespace {
 
 using kreg::cli::Options;
+
+// CLI::Range alone lets NaN through.
+CLI::Validator seconds_up_to(double most) {
+  const auto not_nan = [](const std::string& text) {
+    return std::isnan(std::strtod(text.c_str(), nullptr)) ? "Value " + text + " is not a number" : std::string();
+  };
+  return CLI::Range(0.0, most) & CLI::Validator(not_nan, "");
+}
 
 class CommandLine {
  public:
@@ -64,6 +73,7 @@ class CommandLine {
 
   int execute(int argc, char** argv) {
     try {
+      if (argc > 1 && argv[1][0] != '-') require_command(argv[1]);
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kreg::cli::exit_ok : kreg::cli::exit_bad_input;
@@ -73,6 +83,15 @@ class CommandLine {
 
  private:
   using Command = kreg::cli::ExitCode (*)(const Options&);
+
+  void require_command(const std::string& word) const {
+    std::string names;
+    for (const CLI::App* command : app_.get_subcommands({})) {
+      if (command->get_name() == word) return;
+      names += (names.empty() ? "" : ", ") + command->get_name();
+    }
+    throw CLI::ValidationError(word, "is not a command; they are " + names);
+  }
 
   CLI::App& add(const char* name, const char* description, Command command) {
     CLI::App& app = *app_.add_subcommand(name, description);
@@ -121,14 +140,14 @@ class CommandLine {
 
   void take_seconds(CLI::App& app) {
     app.add_option("--seconds", options_.seconds, "Time to spend measuring each problem")
-        ->check(CLI::Range(0.0, 3600.0))
+        ->check(seconds_up_to(3600))
         ->capture_default_str();
   }
 
   // A restart appends its own --restarts and --resume to the command line.
   void take_supervision(CLI::App& app) {
     app.add_option("--timeout", options_.timeout, "Seconds after which a kernel counts as hung; 0: never")
-        ->check(CLI::Range(0.0, 1e6))
+        ->check(seconds_up_to(1e6))
         ->capture_default_str();
     app.add_option("--restarts", options_.restarts, "Device faults to go on after, each time in a new process")
         ->check(CLI::Range(0, 1000))

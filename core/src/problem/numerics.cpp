@@ -80,7 +80,7 @@ void resolve_numerics(Resolver& resolver) {
   } else {
     check_real(resolver);
   }
-  check_zero_points(problem, scalars_of(problem));
+  check_scalar_ranges(problem, scalars_of(problem));
 }
 
 }  // namespace kreg::core

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "src/problem/types.hpp"
 
@@ -52,6 +53,33 @@ void check_term(const kreg_problem& planned, std::string_view name, double plann
   }
 }
 
+// A factor that is Inf in f32 would turn sums of 0 into NaN. The whole factors of an exact s32 output wrap instead.
+void check_factors(const kreg_problem& resolved, const kreg_scalars& scalars) {
+  if (resolved.type == KREG_TYPE_F64 || resolved.type == KREG_TYPE_CF64 || resolved.out_type == KREG_TYPE_S32) return;
+  for (const Factor& factor : factors) {
+    const double value = scalars.*factor.in_scalars;
+    if (std::abs(value) > std::numeric_limits<float>::max()) {
+      refuse(resolved.op, factor.name, value, " is outside the range of f32, in which it is applied");
+    }
+  }
+}
+
+void check_zero_points(const kreg_problem& resolved, const kreg_scalars& scalars) {
+  for (const ZeroPoint& zero_point : zero_points) {
+    const int64_t value = scalars.*zero_point.in_scalars;
+    if (value == 0) continue;
+    const kreg_type type = resolved.*zero_point.type;
+    if (!contains(integer_types, type)) {
+      refuse(resolved.op, zero_point.name, "is only for integer types, not ", type_name(type));
+    }
+    const int64_t count = int64_t{1} << kreg_type_bits(type);
+    const int64_t least = type == KREG_TYPE_U8 || type == KREG_TYPE_U4 ? 0 : -count / 2;
+    if (value < least || value >= least + count) {
+      refuse(resolved.op, zero_point.name, value, " is outside the range of ", type_name(type));
+    }
+  }
+}
+
 }  // namespace
 
 kreg_scalars scalars_of(const kreg_problem& problem) {
@@ -81,20 +109,9 @@ kreg_problem with_scalar_classes(kreg_problem problem) {
   return problem;
 }
 
-void check_zero_points(const kreg_problem& resolved, const kreg_scalars& scalars) {
-  for (const ZeroPoint& zero_point : zero_points) {
-    const int64_t value = scalars.*zero_point.in_scalars;
-    if (value == 0) continue;
-    const kreg_type type = resolved.*zero_point.type;
-    if (!contains(integer_types, type)) {
-      refuse(resolved.op, zero_point.name, "is only for integer types, not ", type_name(type));
-    }
-    const int64_t count = int64_t{1} << kreg_type_bits(type);
-    const int64_t least = type == KREG_TYPE_U8 || type == KREG_TYPE_U4 ? 0 : -count / 2;
-    if (value < least || value >= least + count) {
-      refuse(resolved.op, zero_point.name, value, " is outside the range of ", type_name(type));
-    }
-  }
+void check_scalar_ranges(const kreg_problem& resolved, const kreg_scalars& scalars) {
+  check_factors(resolved, scalars);
+  check_zero_points(resolved, scalars);
 }
 
 void check_scalars_fit(const kreg_problem& planned, const kreg_scalars& scalars) {
@@ -108,7 +125,7 @@ void check_scalars_fit(const kreg_problem& planned, const kreg_scalars& scalars)
   });
   check_term(planned, "alpha", planned.alpha, planned.alpha_imag, scalars.alpha, scalars.alpha_imag);
   check_term(planned, "beta", planned.beta, planned.beta_imag, scalars.beta, scalars.beta_imag);
-  check_zero_points(planned, scalars);
+  check_scalar_ranges(planned, scalars);
 }
 
 }  // namespace kreg::core

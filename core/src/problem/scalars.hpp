@@ -12,7 +12,7 @@ void set_scalars(kreg_problem& problem, const kreg_scalars& scalars);
 kreg_scalars classes_of(kreg_scalars scalars);
 kreg_problem with_scalar_classes(kreg_problem problem);
 
-void check_zero_points(const kreg_problem& resolved, const kreg_scalars& scalars);
+void check_scalar_ranges(const kreg_problem& resolved, const kreg_scalars& scalars);
 
 // Refuses numbers that would break what plugin.h promises to a plan's `run`.
 void check_scalars_fit(const kreg_problem& planned, const kreg_scalars& scalars);

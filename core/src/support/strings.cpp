@@ -72,6 +72,11 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
       nearest = candidate;
     }
   }
+  // Unless a slip of the fingers explains the word, it may be the long form of a known one, as padding is of pad.
+  const auto stem = std::find_if(known.begin(), known.end(), [&](std::string_view candidate) {
+    return candidate.size() > 2 && word.starts_with(candidate);
+  });
+  if (least > 2 && stem != known.end()) nearest = *stem;
   return nearest.empty() ? "" : concat("; did you mean ", nearest, "?");
 }
 

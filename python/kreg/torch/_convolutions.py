@@ -8,7 +8,8 @@ from torch import Tensor
 
 from kreg._call import Operation, Settings, call_settled
 from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
-from kreg.torch._operator import Gradients, Numbers, Operator
+from kreg.torch._autograd import Gradients, Numbers, Saved
+from kreg.torch._operator import Operator
 from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_settings
 
 PerAxis = int | Sequence[int]
@@ -58,7 +59,10 @@ def conv_transpose(
         return conv_transpose(batch, weight, bias, stride, padding, output_padding, groups, dilation).squeeze(0)
     stride, pad, dilation = _each(stride, axes), _each(padding, axes), _each(dilation, axes)
     size, filler = [], [0, 0] * axes
-    each_axis = zip(input.shape[2:], weight.shape[2:], stride, pad, dilation, _each(output_padding, axes), strict=False)
+    extras = _each(output_padding, axes)
+    if len(extras) != axes:
+        raise ValueError(f"output_padding: expected one number, or one for each of {axes} axes, not {output_padding}")
+    each_axis = zip(input.shape[2:], weight.shape[2:], stride, pad, dilation, extras, strict=False)
     for axis, (length, taps, step, margin, spacing, extra) in enumerate(each_axis):
         if not 0 <= extra < max(step, spacing):
             raise ValueError(f"output_padding: must be less than the stride or the dilation, not {extra}")
@@ -84,12 +88,11 @@ def _named_padding(name: str, filter: Sizes, stride: Sizes, dilation: Sizes) -> 
 
 
 def _memory_format(a: Tensor, b: Tensor) -> torch.memory_format:
-    """Of both inputs and the result. As in PyTorch, channels lie last if they do in either input."""
-    for tensor in (a, b):
-        if not tensor.is_contiguous():
-            axes = a.ndim
-            if axes in _CHANNELS_LAST and b.ndim == axes and tensor.is_contiguous(memory_format=_CHANNELS_LAST[axes]):
-                return _CHANNELS_LAST[axes]
+    """Of both inputs and the result. As in PyTorch, channels lie last if either input's strides say so."""
+    ours, theirs = a.stride(), b.stride()
+    axes = len(ours)
+    if axes in _CHANNELS_LAST and len(theirs) == axes and (ours[1] == 1 < ours[2] or theirs[1] == 1 < theirs[2]):
+        return _CHANNELS_LAST[axes]
     return torch.contiguous_format
 
 
@@ -102,12 +105,14 @@ def _run(
 ) -> Tensor:
     memory_format = _memory_format(a, b)
     a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
+    if memory_format is not torch.contiguous_format:
+        more += (("out_layout", "nhwc"),)  # the inputs may fit both layouts
     stride, pad, pad_end, dilation, groups = geometry
     settings = (("stride", stride), ("pad", pad), ("pad_end", pad_end), ("dilation", dilation), ("groups", groups))
     return call_settled(
         operation,
         (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None),
-        settings + more + type_settings(a, convolutions_allow_tf32 if groups == 1 else never),
+        settings + more + type_settings(a, b, convolutions_allow_tf32 if groups == 1 else never),
     )
 
 
@@ -123,10 +128,11 @@ def _fake_conv(x: Tensor, w: Tensor, geometry: Geometry) -> Tensor:
     return _empty(x, w, (x.shape[0], w.shape[0], *size))
 
 
-def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, geometry: Geometry) -> Gradients:
+def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, saved: Saved) -> Gradients:
+    x_shape, w_shape, geometry = saved
     return (
-        _TRANSPOSE.apply(grad, w, None, (x.shape[2:], *geometry)) if needs[0] else None,
-        _WEIGHT_GRAD.apply(x, grad, None, (w.shape[2:], *geometry)) if needs[1] else None,
+        _TRANSPOSE.apply(grad, w, None, (x_shape[2:], *geometry)) if needs[0] else None,
+        _WEIGHT_GRAD.apply(x, grad, None, (w_shape[2:], *geometry)) if needs[1] else None,
         _bias_grad(grad) if needs[2] else None,
     )
 
@@ -140,11 +146,12 @@ def _fake_transpose(y: Tensor, w: Tensor, sized: SizedGeometry) -> Tensor:
     return _empty(y, w, (y.shape[0], w.shape[1] * groups, *size))
 
 
-def _transpose_backward(needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tensor, sized: SizedGeometry) -> Gradients:
+def _transpose_backward(needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tensor, saved: Saved) -> Gradients:
+    _, w_shape, sized = saved
     geometry = sized[1:]
     return (
         _CONV.apply(grad, w, None, geometry) if needs[0] else None,
-        _WEIGHT_GRAD.apply(grad, y, None, (w.shape[2:], *geometry)) if needs[1] else None,
+        _WEIGHT_GRAD.apply(grad, y, None, (w_shape[2:], *geometry)) if needs[1] else None,
         _bias_grad(grad) if needs[2] else None,
     )
 
@@ -158,12 +165,11 @@ def _fake_weight_grad(x: Tensor, dy: Tensor, sized: SizedGeometry) -> Tensor:
     return _empty(x, dy, (dy.shape[1], x.shape[1] // groups, *filter))
 
 
-def _weight_grad_backward(
-    needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Tensor, sized: SizedGeometry
-) -> Gradients:
+def _weight_grad_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Tensor, saved: Saved) -> Gradients:
+    x_shape, _, sized = saved
     geometry = sized[1:]
     return (
-        _TRANSPOSE.apply(dy, grad, None, (x.shape[2:], *geometry)) if needs[0] else None,
+        _TRANSPOSE.apply(dy, grad, None, (x_shape[2:], *geometry)) if needs[0] else None,
         _CONV.apply(x, grad, None, geometry) if needs[1] else None,
     )
 

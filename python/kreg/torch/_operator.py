@@ -1,18 +1,18 @@
 """Registers an operator with PyTorch, and goes around the dispatcher where nothing is watching."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+
+from kreg.torch._autograd import Backward, Forward, Numbers, differentiate, save, with_every_mode, with_reverse_mode
 
 if not hasattr(torch.library, "custom_op"):
     raise ImportError(f"kreg.torch needs PyTorch 2.4 or later, not {torch.__version__}")
-
-Gradients = tuple[Tensor | None, ...]
-Numbers = tuple[Any, ...]
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
@@ -21,15 +21,10 @@ class Operator:
     """An operator of `torch.ops.kreg`, whose signature has two factors, perhaps a bias, then numbers.
 
     Here there is always a bias, which may be None, and the numbers are one tuple: autograd inspects each argument.
-    `backward` takes which tensors need a gradient, the result's gradient, the factors and the numbers.
     """
 
     def __init__(
-        self,
-        signature: str,
-        run: Callable[[Tensor, Tensor, Tensor | None, Numbers], Tensor],
-        fake: Callable[[Tensor, Tensor, Numbers], Tensor],
-        backward: Callable[[Sequence[bool], Tensor, Tensor, Tensor, Numbers], Gradients],
+        self, signature: str, run: Forward, fake: Callable[[Tensor, Tensor, Numbers], Tensor], backward: Backward
     ) -> None:
         name = signature.partition("(")[0]
         tensors = signature.count("Tensor")
@@ -39,52 +34,47 @@ class Operator:
             return tuple(tuple(value) if isinstance(value, list) else value for value in inputs[tensors:])
 
         def run_dispatched(*inputs: Any) -> Tensor:
+            if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
+                raise NotImplementedError(f"torch.ops.kreg.{name} has no forward mode: call it through kreg.torch")
             return run(inputs[0], inputs[1], inputs[2] if tensors == 3 else None, numbers_of(inputs))
 
         def save_dispatched(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-            ctx.save_for_backward(*inputs[:2])
-            ctx.numbers = numbers_of(inputs)
-
-        def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, numbers: Numbers) -> Tensor:
-            ctx.save_for_backward(a, b)
-            ctx.numbers = numbers
-            return run(a, b, bias, numbers)
-
-        def differentiate(ctx: Any, grad: Tensor) -> Gradients:
-            needs, (a, b) = ctx.needs_input_grad, ctx.saved_tensors
-            grads = backward(needs, grad, a, b, ctx.numbers)
-            return (*grads, *[None] * (len(needs) - len(grads)))
+            save(ctx, inputs[0], inputs[1], numbers_of(inputs))
 
         schema = f"{signature.removeprefix(name)} -> Tensor"
         definition = torch.library.custom_op(f"kreg::{name}", run_dispatched, mutates_args=(), schema=schema)
         definition.register_fake(lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
-        definition.register_autograd(differentiate, setup_context=save_dispatched)
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
-        function: Any = type(f"Kreg{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+        definition.register_autograd(partial(differentiate, backward), setup_context=save_dispatched)
 
         self._tensors = tensors
+        self._registered: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
         self._run = run
-        # Function.apply adds only what function transforms need, and those go through the dispatcher.
-        base: Any = super(torch.autograd.Function, function)
-        self._run_with_autograd: Callable[..., Tensor] = base.apply
-        self._dispatch: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
+        self._run_with_reverse_mode = with_reverse_mode(name, run, backward)
+        self._run_with_every_mode = with_every_mode(name, self._dispatch, backward)
 
     def apply(self, a: Tensor, b: Tensor, bias: Tensor | None = None, numbers: Numbers = ()) -> Tensor:
+        is_compiling = torch.compiler.is_compiling()
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+            if is_compiling:
+                torch._dynamo.graph_break()  # it would trace the result alone, and lose the tangent
+            return self._run_with_every_mode(a, b, bias, numbers)
         # A trip through the dispatcher and back into Python costs several times all the rest of a call. Only the
-        # compiler, tracers, dispatch modes, function transforms, subclasses and meta tensors need it.
+        # compiler, tracers, dispatch modes, subclasses, and meta or batched tensors need it.
         if (
-            torch.compiler.is_compiling()
+            is_compiling
             or _is_tracing()
             or _len_torch_dispatch_stack()
-            or _are_functorch_transforms_active()
             or type(a) not in _PLAIN_TYPES
             or type(b) not in _PLAIN_TYPES
             or type(bias) not in _PLAIN_TYPES
             or a.is_meta
+            or not (_has_storage(a) and _has_storage(b))
         ):
-            return self._dispatch(*(a, b, bias)[: self._tensors], *numbers)
+            return self._dispatch(a, b, bias, numbers)
         needs_grad = b.requires_grad or a.requires_grad or (bias is not None and bias.requires_grad)
-        # Under forward-mode differentiation, autograd raises an error where a bare run would drop the tangent.
-        if (needs_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
-            return self._run_with_autograd(a, b, bias, numbers)
+        if needs_grad and torch.is_grad_enabled():
+            return self._run_with_reverse_mode(a, b, bias, numbers)
         return self._run(a, b, bias, numbers)
+
+    def _dispatch(self, a: Tensor, b: Tensor, bias: Tensor | None, numbers: Numbers) -> Tensor:
+        return self._registered(*(a, b, bias)[: self._tensors], *numbers)

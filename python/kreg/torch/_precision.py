@@ -24,10 +24,12 @@ def _lowered(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
 
 
-def type_settings(x: Tensor, allows_tf32: Callable[[], bool]) -> Settings:
+def type_settings(x: Tensor, w: Tensor, allows_tf32: Callable[[], bool]) -> Settings:
     dtype = x.dtype
     if dtype not in FLOAT_TYPES:
         raise TypeError(f"kreg.torch takes real floating-point tensors of 16 bits or more, not {dtype}")
+    if w.dtype is not dtype:
+        raise TypeError(f"the two factors must have one dtype, not {dtype} and {w.dtype}")
     return (("type", "tf32"),) if dtype is torch.float32 and x.is_cuda and allows_tf32() else ()
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from kreg._call import Operation, call_settled
 from kreg._matmul import LINEAR, MATMUL
 from kreg._view import LayoutError
-from kreg.torch._operator import Gradients, Numbers, Operator
+from kreg.torch._autograd import Gradients, Numbers, Saved
+from kreg.torch._operator import Operator
 from kreg.torch._precision import autocast, products_allow_tf32, type_settings
 
 
@@ -29,7 +30,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, _: Numbers) -> Tensor:
-    settings = type_settings(a, products_allow_tf32)
+    settings = type_settings(a, b, products_allow_tf32)
     try:
         return call_settled(operation, (a, b, None, None, bias, None, None, None, None), settings)
     except LayoutError:
@@ -53,10 +54,11 @@ def _fake_linear(x: Tensor, weight: Tensor, _: Numbers) -> Tensor:
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
 
 
-def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor, _: Numbers) -> Gradients:
+def _linear_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor, saved: Saved) -> Gradients:
+    x_shape, _, _ = saved
     rows = _as_rows(grad)
     return (
-        _MATMUL.apply(rows, weight).view(x.shape) if needs[0] else None,
+        _MATMUL.apply(rows, weight).view(x_shape) if needs[0] else None,
         _MATMUL.apply(rows.t(), _as_rows(x)) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
     )
@@ -66,11 +68,12 @@ def _fake_matmul(a: Tensor, b: Tensor, _: Numbers) -> Tensor:
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
-def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, _: Numbers) -> Gradients:
-    grad_a = _MATMUL.apply(grad, b.mT).sum_to_size(a.shape) if needs[0] else None
-    if b.ndim == 2:  # one long sum, instead of a product for each batch
+def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, saved: Saved) -> Gradients:
+    a_shape, b_shape, _ = saved
+    grad_a = _MATMUL.apply(grad, b.mT).sum_to_size(a_shape) if needs[0] else None
+    if len(b_shape) == 2:  # one long sum, instead of a product for each batch
         return grad_a, _MATMUL.apply(_as_rows(a).t(), _as_rows(grad)) if needs[1] else None
-    return grad_a, _MATMUL.apply(a.mT, grad).sum_to_size(b.shape) if needs[1] else None
+    return grad_a, _MATMUL.apply(a.mT, grad).sum_to_size(b_shape) if needs[1] else None
 
 
 _LINEAR = Operator(
