@@ -140,6 +140,12 @@ TEST_CASE("types and epilogues that mean nothing are refused, naming the key") {
                                   {"type=s8 out_type=u4 out_zero=16", "out_zero"}});
 }
 
+TEST_CASE("a factor may exceed f32 where it is not applied in f32") {
+  for (const char* type : {"f64", "cf64", "s8"}) {
+    CHECK(problem(std::string("m=4 n=8 k=16 alpha=1e39 type=") + type).alpha == 1e39);
+  }
+}
+
 TEST_CASE("a bad convolution is refused, naming the key") {
   check_refusals("op=conv n=1 c=8 k=8", {{"filter=3", "size"}, {"size=3", "filter"}});
   check_refusals("op=conv n=1 c=8 k=12 size=8,8 filter=3", {{"groups=8", "groups"},

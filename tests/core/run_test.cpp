@@ -128,7 +128,6 @@ TEST_CASE_FIXTURE(Bench, "a run's scalars must keep the promises made to the plu
   CHECK(accepts("out_scale=2", {.out_scale = 0}));
   CHECK(accepts("type=cf32 alpha=2 alpha_imag=3", {.alpha = 0, .alpha_imag = 1}));
   CHECK(accepts("type=s8 alpha=2", {.alpha = -7}));
-  CHECK(accepts("type=f64 alpha=2", {.alpha = 1e39}));
   CHECK(accepts("type=u8 a_zero=128", {.a_zero = 0}));
 
   CHECK_FALSE(accepts("", {.alpha = 2}));

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "harness/words.hpp"
 #include "random_problems.hpp"
@@ -52,11 +53,18 @@ TEST_CASE("the order of words does not matter") {
   });
 }
 
-TEST_CASE("any finite scalar reads back to the last bit") {
+TEST_CASE("any scalar in range reads back to the last bit") {
   for_random_problems([](const Problem& problem, const std::string& /*words*/, Dice& dice) {
     Problem scaled = problem;
     scaled.alpha = std::bit_cast<double>(dice.bits());
-    if (std::isfinite(scaled.alpha)) CHECK(identical(read_back(to_words(scaled)), scaled));
+    if (!std::isfinite(scaled.alpha)) return;
+    // Only the exponent is cut to f32's range, so that all 53 bits must still come back.
+    if (problem.acc_type != KREG_TYPE_F64) {
+      int exponent = 0;
+      const double fraction = std::frexp(scaled.alpha, &exponent);
+      scaled.alpha = std::ldexp(fraction, exponent % std::numeric_limits<float>::max_exponent);
+    }
+    CHECK(identical(read_back(to_words(scaled)), scaled));
   });
 }
 
