@@ -54,61 +54,6 @@ KREG_DEVICE uint64_t describe(uint32_t address, int first, int atom_step) {
   return swizzle << 62 | eight_lines >> 4 << 32 | low;
 }
 
-// The instruction's text before and after its register operands.
-template <WgmmaConfig Config>
-struct WgmmaText {
-  struct Text {
-    char letters[80]{};
-    int length = 0;
-
-    constexpr Text& operator<<(const char* words) {
-      while (*words != 0) letters[length++] = *words++;
-      return *this;
-    }
-    constexpr Text& operator<<(int number) {
-      if (number >= 10) *this << number / 10;
-      letters[length++] = static_cast<char>('0' + number % 10);
-      return *this;
-    }
-  };
-
-  static constexpr const char* name(kreg_type type) {
-    switch (type) {
-      case KREG_TYPE_F16: return ".f16";
-      case KREG_TYPE_BF16: return ".bf16";
-      case KREG_TYPE_TF32: return ".tf32";
-      case KREG_TYPE_E4M3: return ".e4m3";
-      case KREG_TYPE_E5M2: return ".e5m2";
-      case KREG_TYPE_S8: return ".s8";
-      case KREG_TYPE_U8: return ".u8";
-      default: return ".b1";
-    }
-  }
-
-  static constexpr int bits = kreg_type_bits(Config.a_type);
-  static constexpr bool integer = is_integer(Config.a_type);
-
-  static constexpr Text opcode = Text{} << "wgmma.mma_async.sync.aligned.m64n" << Config.tile.n << "k"
-                                        << WgmmaConfig::atom_depth_bytes * 8 / bits << (integer ? ".s32" : ".f32")
-                                        << name(Config.a_type) << name(Config.b_type) << (bits == 1 ? ".and.popc" : "");
-  // Float types take a sign for each operand, and 16-bit ones also a flag that transposes it.
-  static constexpr Text modifiers = Text{} << (integer ? "" : ", 1, 1")
-                                           << (bits != 16         ? ""
-                                               : Config.a_k_major ? ", 0"
-                                                                  : ", 1")
-                                           << (bits != 16         ? ""
-                                               : Config.b_k_major ? ", 0"
-                                                                  : ", 1");
-};
-
-// The "C" constraint splices in a constant string, which has to be an array of its own.
-template <auto Text, class = std::make_index_sequence<Text.length>>
-struct Spliced;
-template <auto Text, size_t... Index>
-struct Spliced<Text, std::index_sequence<Index...>> {
-  static constexpr char letters[] = {Text.letters[Index]..., ' ', 0};
-};
-
 // Inline PTX cannot loop over its operands, so each count of sums is spelled out.
 #define KREG_BIND_4(as, i) as(sums[i]), as(sums[(i) + 1]), as(sums[(i) + 2]), as(sums[(i) + 3])
 #define KREG_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -137,33 +82,64 @@ struct Spliced<Text, std::index_sequence<Index...>> {
 #define KREG_BIND_128(as) \
   KREG_BIND_112(as), KREG_BIND_4(as, 112), KREG_BIND_4(as, 116), KREG_BIND_4(as, 120), KREG_BIND_4(as, 124)
 
-#define KREG_WGMMA_AS(as, count, b_at, keep_at, opcode_at, modifiers_at)                                    \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep_at ", 0;\n%" #opcode_at "{" KREG_SUMS_##count \
-               "}, %" #count ", %" #b_at ", keep %" #modifiers_at "; }"                                     \
-               : KREG_BIND_##count(as)                                                                      \
-               : "l"(a), "l"(b), "r"(int{accumulate}), "C"(Spliced<Text::opcode>::letters),                 \
-                 "C"(Spliced<Text::modifiers>::letters))
+// Float types take a sign for each operand, and 16-bit ones also a flag that transposes it.
+#define KREG_FLAGS_NONE(a_at, b_at) ""
+#define KREG_FLAGS_SIGNS(a_at, b_at) ", 1, 1"
+#define KREG_FLAGS_ALL(a_at, b_at) ", 1, 1, %" #a_at ", %" #b_at
 
-#define KREG_WGMMA(count, ...)                   \
-  if constexpr (N == (count) && Text::integer) { \
-    KREG_WGMMA_AS("+r", count, __VA_ARGS__);     \
-  } else if constexpr (N == (count)) {           \
-    KREG_WGMMA_AS("+f", count, __VA_ARGS__);     \
+#define KREG_WGMMA_WIDTH(text, as, flags, count, b_at, keep_at, n_at, flip_a_at, flip_b_at)               \
+  if constexpr (N == (count)) {                                                                           \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep_at                                        \
+                 ", 0; wgmma.mma_async.sync.aligned.m64n%" #n_at text " {" KREG_SUMS_##count              \
+                 "}, %" #count ", %" #b_at ", keep" KREG_FLAGS_##flags(flip_a_at, flip_b_at) "; }"        \
+                 : KREG_BIND_##count(as)                                                                  \
+                 : "l"(a), "l"(b), "r"(int{accumulate}), "n"(Config.tile.n), "n"(int{!Config.a_k_major}), \
+                   "n"(int{!Config.b_k_major}));                                                          \
   }
 
-// Starts sums = a * b, plus the old sums if `accumulate`, for 64 rows and the tile's whole width.
+#define KREG_WGMMA(...)                                       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 16, 17, 18, 19, 20, 21)       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 32, 33, 34, 35, 36, 37)       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 48, 49, 50, 51, 52, 53)       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 64, 65, 66, 67, 68, 69)       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 80, 81, 82, 83, 84, 85)       \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 96, 97, 98, 99, 100, 101)     \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 112, 113, 114, 115, 116, 117) \
+  KREG_WGMMA_WIDTH(__VA_ARGS__, 128, 129, 130, 131, 132, 133)
+
+// Starts sums = a * b, plus the old sums if `accumulate`, for 64 rows and the tile's whole width. The types are spelled
+// out, since nvcc 12.4 cannot splice a computed string into PTX.
 template <WgmmaConfig Config, class Sum, int N>
 KREG_DEVICE void wgmma(Sum (&sums)[N], uint64_t a, uint64_t b, bool accumulate) {
   static_assert(N == Config.tile.n / 2 && N % 16 == 0 && N <= 128);
-  using Text = WgmmaText<Config>;
-  KREG_WGMMA(16, 17, 18, 19, 20)
-  KREG_WGMMA(32, 33, 34, 35, 36)
-  KREG_WGMMA(48, 49, 50, 51, 52)
-  KREG_WGMMA(64, 65, 66, 67, 68)
-  KREG_WGMMA(80, 81, 82, 83, 84)
-  KREG_WGMMA(96, 97, 98, 99, 100)
-  KREG_WGMMA(112, 113, 114, 115, 116)
-  KREG_WGMMA(128, 129, 130, 131, 132)
+  constexpr kreg_type a_type = Config.a_type;
+  constexpr kreg_type b_type = Config.b_type;
+  if constexpr (a_type == KREG_TYPE_F16 && b_type == KREG_TYPE_F16) {
+    KREG_WGMMA("k16.f32.f16.f16", "+f", ALL)
+  } else if constexpr (a_type == KREG_TYPE_BF16 && b_type == KREG_TYPE_BF16) {
+    KREG_WGMMA("k16.f32.bf16.bf16", "+f", ALL)
+  } else if constexpr (a_type == KREG_TYPE_TF32 && b_type == KREG_TYPE_TF32) {
+    KREG_WGMMA("k8.f32.tf32.tf32", "+f", SIGNS)
+  } else if constexpr (a_type == KREG_TYPE_E4M3 && b_type == KREG_TYPE_E4M3) {
+    KREG_WGMMA("k32.f32.e4m3.e4m3", "+f", SIGNS)
+  } else if constexpr (a_type == KREG_TYPE_E4M3 && b_type == KREG_TYPE_E5M2) {
+    KREG_WGMMA("k32.f32.e4m3.e5m2", "+f", SIGNS)
+  } else if constexpr (a_type == KREG_TYPE_E5M2 && b_type == KREG_TYPE_E4M3) {
+    KREG_WGMMA("k32.f32.e5m2.e4m3", "+f", SIGNS)
+  } else if constexpr (a_type == KREG_TYPE_E5M2 && b_type == KREG_TYPE_E5M2) {
+    KREG_WGMMA("k32.f32.e5m2.e5m2", "+f", SIGNS)
+  } else if constexpr (a_type == KREG_TYPE_S8 && b_type == KREG_TYPE_S8) {
+    KREG_WGMMA("k32.s32.s8.s8", "+r", NONE)
+  } else if constexpr (a_type == KREG_TYPE_S8 && b_type == KREG_TYPE_U8) {
+    KREG_WGMMA("k32.s32.s8.u8", "+r", NONE)
+  } else if constexpr (a_type == KREG_TYPE_U8 && b_type == KREG_TYPE_S8) {
+    KREG_WGMMA("k32.s32.u8.s8", "+r", NONE)
+  } else if constexpr (a_type == KREG_TYPE_U8 && b_type == KREG_TYPE_U8) {
+    KREG_WGMMA("k32.s32.u8.u8", "+r", NONE)
+  } else {
+    static_assert(a_type == KREG_TYPE_B1 && b_type == KREG_TYPE_B1);
+    KREG_WGMMA("k256.s32.b1.b1.and.popc", "+r", NONE)
+  }
 }
 
 }  // namespace kreg
