@@ -51,9 +51,19 @@ have_cuda = nvcc.found()
 cuda_headers_dep = dependency('', required: false)
 cuda_library_dir = '/usr/local/cuda/lib64'
 if have_cuda
+  nvcc_steps = run_command(nvcc, '--dryrun', '-std=c++20', '-E', '-x', 'cu', '/dev/null', check: false)
+  have_cuda = nvcc_steps.returncode() == 0
+  if not have_cuda
+    refusal = '@0@ does not compile C++20, which takes CUDA 12.0 or later: @1@'.format(
+      nvcc.full_path(), nvcc_steps.stderr().strip())
+    get_option('cuda').require(false, error_message: refusal)
+    warning(refusal)
+  endif
+endif
+if have_cuda
   # nvcc on PATH may be a link or a wrapper script, so ask it where its Toolkit is.
   cuda_root = ''
-  foreach line : run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr().split('\n')
+  foreach line : nvcc_steps.stderr().split('\n')
     if line.startswith('#$ TOP=')
       cuda_root = line.substring(7).replace('/bin/..', '')
     endif

@@ -35,6 +35,8 @@ def configure(args: argparse.Namespace) -> None:
     targets = _targets(args, trim)
     records = [("archs", "", ",".join(map(str, targets)) or "none")]
     records += [("warning", "", f"{args.kernel_set}: {text}") for text in trim.check(plugins, targets)]
+    if args.nvcc and nvcc.stops_at_ampere(args.nvcc):
+        records.append(("warning", "", "before CUDA 12.4, Ada and Hopper GPUs get only Ampere's kernels"))
 
     stems = {plugin.name for plugin in plugins}
     for plugin in plugins:

@@ -126,5 +126,5 @@ def choose_targets(words: Sequence[str], toolkit_archs: Sequence[int], made_for:
     for target in targets:
         if target.arch not in toolkit_archs or target.machine not in toolkit_archs:
             known = ",".join(str(arch) for arch in sorted(toolkit_archs) if arch >= OLDEST_ARCH)
-            raise GenError(f'architecture "{target}": this nvcc compiles for {known}')
+            raise GenError(f'architecture "{target}": this nvcc compiles for {known}; later ones need a later Toolkit')
     return targets

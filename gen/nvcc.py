@@ -17,6 +17,10 @@ FLAGS = (
     f"-I{SOURCE_ROOT / 'core/include'}",
 )
 FIRST_WITH_COMPRESS_MODE = (12, 8)
+# An earlier nvcc lists sm_89 and sm_90, but lacks instructions that the kernels use there, such as the fp8 mma.
+FIRST_BEYOND_AMPERE = (12, 4)
+AMPERE = 86
+TUNED_ARCHS = ("sm_90", "sm_90a")
 ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
 SECONDS_LABEL = "compile seconds:"
 STATISTIC = re.compile(r"ptxas info\s*:|\s*\d+ bytes stack frame|\s*$")
@@ -26,12 +30,24 @@ def _ask(nvcc: str, option: str) -> str:
     return subprocess.run([nvcc, option], capture_output=True, text=True, check=True).stdout
 
 
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"release (\d+)\.(\d+)", version)[0]))
+
+
+def stops_at_ampere(nvcc: str) -> bool:
+    return _release(_ask(nvcc, "--version")) < FIRST_BEYOND_AMPERE
+
+
 def toolkit_archs(nvcc: str) -> list[int]:
-    return [int(arch) for arch in re.findall(r"^sm_(\d+)$", _ask(nvcc, "--list-gpu-code"), re.MULTILINE)]
+    """Those for which this nvcc can compile the kernels."""
+    listed = [int(arch) for arch in re.findall(r"^sm_(\d+)$", _ask(nvcc, "--list-gpu-code"), re.MULTILINE)]
+    return [arch for arch in listed if arch <= AMPERE] if stops_at_ampere(nvcc) else listed
 
 
-def find_faults(log: str, allow_spills: Collection[str]) -> list[str]:
-    faults = []
+def _review(log: str, allow_spills: Collection[str]) -> tuple[list[str], list[str]]:
+    """The faults, and the diagnostics. A spill is a fault only where the kernels are tuned: it must not keep the owner
+    of another GPU from building."""
+    faults, diagnostics = [], []
     kernel = arch = ""
     for line in log.splitlines():
         if entry := re.search(r"Compiling entry function '(\w+)' for '(\w+)'", line):
@@ -39,8 +55,14 @@ def find_faults(log: str, allow_spills: Collection[str]) -> list[str]:
         elif re.search(r"\bC75\d\d\b", line):  # such as wgmma instructions that were serialised
             faults.append(line.strip())
         elif re.search(r"\b[1-9]\d* bytes spill", line) and kernel not in allow_spills:
-            faults.append(f"{kernel} spills registers on {arch}: {line.strip()}")
-    return faults
+            spill = f"{kernel} spills registers on {arch}: {line.strip()}"
+            if arch in TUNED_ARCHS:
+                faults.append(spill)
+            else:
+                diagnostics.append(f"warning: {spill}")
+        elif not STATISTIC.match(line):
+            diagnostics.append(line)
+    return faults, diagnostics
 
 
 def _read_depfile(path: Path) -> list[Path]:
@@ -82,8 +104,7 @@ def compile_shard(
 ) -> None:
     """Writes the fatbin, and beside it the depfile (.d) and the report of ptxas (.ptxas)."""
     version = _ask(nvcc, "--version")
-    release = tuple(map(int, re.findall(r"release (\d+)\.(\d+)", version)[0]))
-    flags = [*FLAGS, *flags, *(["--compress-mode=size"] if release >= FIRST_WITH_COMPRESS_MODE else [])]
+    flags = [*FLAGS, *flags, *(["--compress-mode=size"] if _release(version) >= FIRST_WITH_COMPRESS_MODE else [])]
 
     environment = [os.environ.get(name, "") for name in ENVIRONMENT]
     cache = Cache([version, *flags, *environment, source.read_text(encoding="utf-8")])
@@ -94,10 +115,9 @@ def compile_shard(
 
     report = fatbin.with_suffix(".ptxas")
     report.write_text(f"{SECONDS_LABEL} {result.seconds:.2f}\n{result.log}", encoding="utf-8")
-    diagnostics = "".join(line for line in result.log.splitlines(keepends=True) if not STATISTIC.match(line))
-    sys.stderr.write(diagnostics)
-    faults = find_faults(result.log, allow_spills)
-    if werror and "warning" in diagnostics:
+    faults, diagnostics = _review(result.log, allow_spills)
+    sys.stderr.writelines(f"{line}\n" for line in diagnostics)
+    if werror and any("warning" in line for line in diagnostics):
         faults.append("warnings are errors in this build")
     if faults:
         raise GenError("\n".join([*faults, f"The whole report is in {report}"]))

@@ -7,7 +7,8 @@ venv=${XDG_CACHE_HOME:-$HOME/.cache}/kreg-tools
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 have() { command -v "$1" >/dev/null; }
-have_nvcc() { have nvcc || [[ -x /usr/local/cuda/bin/nvcc ]]; }
+# As meson.build decides it: one that is too old for C++20 does not count.
+have_nvcc() { PATH=$PATH:/usr/local/cuda/bin nvcc --dryrun -std=c++20 -E -x cu /dev/null &>/dev/null; }
 kreg_python() { PYTHONPATH=$root python3 -B -m "$@"; }
 
 # apt_install PACKAGE...: one that ends in ? is skipped where the distribution lacks it, since a wrap stands in.

@@ -4,16 +4,22 @@ import os
 import unittest
 
 from gen.files import SOURCE_ROOT
+from gen.nvcc import stops_at_ampere
 from gen.rows import read_plugin
 from tests.build.commands import MESON, run
 from tests.gen.toy import ToyCase
 
-needs_nvcc = unittest.skipUnless(os.environ["NVCC"], "needs nvcc")
+NVCC = os.environ["NVCC"]
+needs_nvcc = unittest.skipUnless(NVCC and not stops_at_ampere(NVCC), "needs nvcc 12.4 or later")
 
 
 class OptionsTest(ToyCase):
     def configure(self, *options: str, succeeds: bool = True) -> str:
-        return run(*MESON, "setup", self.folder / "build", SOURCE_ROOT, "-Dtests=disabled", *options, succeeds=succeeds)
+        build, path = self.folder / "build", f"{self.folder}:{os.environ['PATH']}"
+        return run(*MESON, "setup", build, SOURCE_ROOT, "-Dtests=disabled", *options, succeeds=succeeds, PATH=path)
+
+    def stand_in_for_nvcc(self, script: str) -> None:
+        self.write("nvcc", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
     def test_an_unknown_plugin_is_refused(self) -> None:
         self.assertRegex(self.configure("-Dplugins=gem", succeeds=False), 'there is no "gem".*reference')
@@ -24,6 +30,21 @@ class OptionsTest(ToyCase):
     def test_a_family_cannot_be_had_without_cuda(self) -> None:
         output = self.configure("-Dplugins=gemm_tensorop", "-Dcuda=disabled", succeeds=False)
         self.assertIn("gemm_tensorop needs the CUDA Toolkit", output)
+
+    def test_an_nvcc_without_cpp20_counts_as_none(self) -> None:
+        self.stand_in_for_nvcc("echo unknown standard >&2; exit 1")
+        self.assertRegex(self.configure("-Dcuda=enabled", succeeds=False), "ERROR: .*CUDA 12.0.*unknown standard")
+        output = self.configure("-Dcuda=auto")
+        self.assertRegex(output, "WARNING: .*CUDA 12.0")
+        self.assertRegex(output, "gemm_tensorop *: not built")
+
+    @needs_nvcc
+    def test_an_early_nvcc_stops_at_ampere(self) -> None:
+        self.stand_in_for_nvcc(f'[ "$1" = --version ] && echo release 12.0 || exec "{NVCC}" "$@"')
+        self.assertIn("for 75,80,86; later ones need", self.configure("-Dcuda_archs=90", succeeds=False))
+        output = self.configure("-Dcuda_archs=")
+        self.assertIn("WARNING: before CUDA 12.4", output)
+        self.assertRegex(output, "GPU architectures *: (75|80|86)")
 
     @needs_nvcc
     def test_a_kernel_set_prints_its_choice_and_warns_of_gone_names(self) -> None:

@@ -15,13 +15,13 @@ Explanation explain(const std::string& words, const Device& device) {
   return built_plugins().explain(*Workload::open({words})[0].problem, device);
 }
 
+#ifdef __x86_64__
 std::string choice(const std::string& words, int level) {
   Device device = Device::cpu();
   device.arch = level;
   return explain(words, device).verdicts.at(0).candidate.value().kernel;
 }
 
-#ifdef __x86_64__
 TEST_CASE("each level of processor gets the best kernels that it can run") {
   for (const auto& entry : {std::pair{1, "any"}, {2, "any"}, {3, "x86v3"}, {4, "x86v4"}}) {
     const auto gets = [&](const std::string& words, const std::string& op, const std::string& method) {

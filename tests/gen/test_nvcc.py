@@ -1,3 +1,5 @@
+import contextlib
+import io
 import os
 import unittest
 from collections.abc import Collection
@@ -42,9 +44,11 @@ extern "C" __global__ void impatient(float* out, unsigned long a) {
 
 @unittest.skipUnless(NVCC, "needs nvcc")
 class NvccTest(ToyCase):
-    def compile(self, source: str, *, allow_spills: Collection[str] = (), werror: bool = False) -> bytes:
+    def compile(
+        self, source: str, *, arch: str = "90a", allow_spills: Collection[str] = (), werror: bool = False
+    ) -> bytes:
         fatbin = self.folder / "shard.fatbin"
-        flags = ["-gencode=arch=compute_90a,code=sm_90a"]
+        flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}"]
         compile_shard(NVCC, flags, self.write("shard.cu", source), fatbin, allow_spills=allow_spills, werror=werror)
         return fatbin.read_bytes()
 
@@ -64,6 +68,13 @@ class NvccTest(ToyCase):
         self.assertTrue(self.compile(SPILLS, allow_spills=["crowded"]))
         with self.assertRaisesRegex(GenError, "crowded spills registers on sm_90a"):
             self.compile(SPILLS, allow_spills=["another"])
+
+    def test_a_spill_on_another_architecture_is_a_warning(self) -> None:
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            self.assertTrue(self.compile(SPILLS, arch="80"))
+            self.assertIn("warning: crowded spills registers on sm_80", said.getvalue())
+            with self.assertRaisesRegex(GenError, "warnings are errors"):
+                self.compile(SPILLS, arch="80", werror=True)
 
     def test_serialised_wgmma_fails(self) -> None:
         with self.assertRaisesRegex(GenError, r"C75\d\d.*impatient"):
