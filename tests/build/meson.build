@@ -3,6 +3,7 @@ build_test_env = {
   'MESONINTROSPECT': run_command('printenv', 'MESONINTROSPECT', check: true).stdout().strip(),
   'BUILD_ROOT': meson.global_build_root(),
   'PLUGINS': ' '.join(plugins.keys()),
+  'GPU_ARCHS': gpu_archs,
   'NVCC': have_cuda ? nvcc.full_path() : '',
 }
 foreach name : ['abi', 'options', 'install', 'hosts', 'guide', 'families']

@@ -7,6 +7,7 @@ import unittest
 from gen.files import SOURCE_ROOT, read_toml
 from scripts.sample import read_families
 from tests.build.commands import BUILD_ROOT, PLUGINS, run
+from tests.support.archs import needs_hopper_code
 
 FAMILIES = read_families()
 
@@ -26,12 +27,14 @@ class FamiliesTest(unittest.TestCase):
             self.assertLessEqual(family.any_shape, {kernel.name for kernel in family.kernels})
 
     @unittest.skipUnless({family.name for family in FAMILIES} <= PLUGINS, "needs every family")
+    @needs_hopper_code
     def test_the_ready_sets_are_current(self) -> None:
         report = run(SOURCE_ROOT / "scripts/make-sets", BUILD_ROOT / "tools/kreg", "--check")
         checked = set(re.findall(r"(?m)^(\w+), sm_90", report))
         self.assertEqual(checked, {path.stem for path in (SOURCE_ROOT / "configs/sets").glob("*.toml")})
 
     @unittest.skipUnless({"gemm_simt", "gemm_tensorop"} <= PLUGINS, "needs the GEMM families")
+    @needs_hopper_code
     def test_the_demonstration_runs_on_the_set_that_it_builds(self) -> None:
         script = (SOURCE_ROOT / "scripts/run").read_text(encoding="utf-8")
         (path,) = re.findall(r"-Dkernel_set=([\w/.]+)", script)

@@ -7,11 +7,13 @@ import unittest
 
 from gen.files import SOURCE_ROOT
 from tests.build.commands import MESON, PLUGINS, MovedTreeCase, run
+from tests.support.archs import needs_hopper_code
 
 NEEDED = {"gemm_simt", "gemm_tensorop", "cpu", "reference", "conv"}
 
 
 @unittest.skipUnless(NEEDED <= PLUGINS, f"needs the plugins {', '.join(sorted(NEEDED))}")
+@needs_hopper_code
 class GuideTest(MovedTreeCase):
     @classmethod
     def setUpClass(cls) -> None:

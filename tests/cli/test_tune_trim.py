@@ -10,6 +10,7 @@ from gen.files import read_toml
 from gen.selection import read_kernel_set
 from tests.cli import test_cli
 from tests.cli.test_cli import SMALL, kreg
+from tests.support.archs import needs_hopper_code
 
 LAYER = "op=gemm type=bf16 m=4096 n=4096 k=4096 b_layout=col"
 needs_gemm = unittest.skipUnless("gemm_tensorop: " in kreg("list").stdout, "needs the plugin gemm_tensorop")
@@ -63,6 +64,7 @@ class Trimming(FileTest):
         rows = self.trim(f"{LAYER} m=16,4096 --exact")
         self.assertEqual(read_kernel_set(self.output).lists, {90: {row["kernel"] for row in rows}})
 
+    @needs_hopper_code
     def test_other_sizes_still_run(self) -> None:
         self.trim(LAYER)
         kept = read_kernel_set(self.output).lists[90]
