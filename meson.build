@@ -49,7 +49,7 @@ cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system')
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()
 cuda_headers_dep = dependency('', required: false)
-cuda_library_dir = '/usr/local/cuda/lib64'
+cuda_library_dirs = []
 if have_cuda
   nvcc_steps = run_command(nvcc, '--dryrun', '-std=c++20', '-E', '-x', 'cu', '/dev/null', check: false)
   have_cuda = nvcc_steps.returncode() == 0
@@ -61,17 +61,17 @@ if have_cuda
   endif
 endif
 if have_cuda
-  # nvcc on PATH may be a link or a wrapper script, so ask it where its Toolkit is.
-  cuda_root = ''
+  # nvcc on PATH may be a link or a wrapper script, so ask it where its Toolkit is. That of Debian and Ubuntu names no
+  # root: it lies in the system's own folders.
+  cuda_include_args = []
   foreach line : nvcc_steps.stderr().split('\n')
     if line.startswith('#$ TOP=')
       cuda_root = line.substring(7).replace('/bin/..', '')
+      cuda_library_dirs = [cuda_root / (fs.is_dir(cuda_root / 'lib64') ? 'lib64' : 'lib')]
+      cuda_include_args = fs.is_file(cuda_root / 'include/cuda.h') ? ['-isystem' + cuda_root / 'include'] : []
     endif
   endforeach
-  cuda_library_dir = cuda_root / 'lib64'
-  cuda_headers_dep = declare_dependency(
-    compile_args: fs.is_file(cuda_root / 'include/cuda.h') ? ['-isystem' + cuda_root / 'include'] : [],
-  )
+  cuda_headers_dep = declare_dependency(compile_args: cuda_include_args)
 endif
 
 subdir('gen')

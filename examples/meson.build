@@ -7,7 +7,7 @@ examples = [
 ]
 if have_cuda
   # Static, so that the program also starts, and skips, where no CUDA library is on the loader's path.
-  cudart = cpp.find_library('cudart_static', dirs: cuda_library_dir, required: false)
+  cudart = cpp.find_library('cudart_static', dirs: cuda_library_dirs, required: false)
   if cudart.found()
     cudart_dep = declare_dependency(compile_args: '-DWITH_CUDA',
       dependencies: [cudart, cuda_headers_dep, dl_dep, threads_dep, cpp.find_library('rt', required: false)])

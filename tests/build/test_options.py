@@ -47,6 +47,11 @@ class OptionsTest(ToyCase):
         self.assertRegex(output, "GPU architectures *: (75|80|86)")
 
     @needs_nvcc
+    def test_a_toolkit_needs_no_root_folder(self) -> None:
+        self.stand_in_for_nvcc(f'[ "$1" = --dryrun ] || exec "{NVCC}" "$@"')
+        self.assertRegex(self.configure("-Dcuda_archs=90"), r"gemm_tensorop *: [1-9]\d* of")
+
+    @needs_nvcc
     def test_a_kernel_set_prints_its_choice_and_warns_of_gone_names(self) -> None:
         family = read_plugin(SOURCE_ROOT / "configs/plugins/gemm_tensorop.toml")
         chosen, *others = (kernel.name for kernel in family.kernels if kernel.serves and 90 in kernel.archs)
