@@ -1,5 +1,7 @@
 #include "collectives/choice.hpp"
 
+#include <algorithm>
+
 #include "common/collectives/reduction.hpp"
 #include "common/collectives/schedule.hpp"
 #include "common/host/cost.hpp"
