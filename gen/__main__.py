@@ -18,8 +18,12 @@ def _trim(args: argparse.Namespace) -> Trim:
     return Trim(args.kernels, args.exclude_kernels, read_kernel_set(args.kernel_set) if args.kernel_set else None)
 
 
+def _cuda_archs(args: argparse.Namespace) -> list[str]:
+    return _words(build_folder.undeclared_option("cuda_archs", args.build_root))
+
+
 def _targets(args: argparse.Namespace, trim: Trim) -> list[archs.Target]:
-    alias = _words(build_folder.undeclared_option("cuda_archs", args.build_root))
+    alias = _cuda_archs(args)
     if alias and args.archs and alias != args.archs:
         raise GenError("cuda_archs and gpu_archs are two names of one option: set only one")
     if not args.nvcc:
@@ -33,7 +37,7 @@ def configure(args: argparse.Namespace) -> None:
     plugins = [read_plugin(path) for path in args.configs]
     trim = _trim(args)
     targets = _targets(args, trim)
-    records = [("archs", "", ",".join(map(str, targets)) or "none")]
+    records = [("cuda_archs", "", ",".join(_cuda_archs(args))), ("archs", "", ",".join(map(str, targets)) or "none")]
     records += [("warning", "", f"{args.kernel_set}: {text}") for text in trim.check(plugins, targets)]
     if args.nvcc and nvcc.stops_at_ampere(args.nvcc):
         records.append(("warning", "", "before CUDA 12.4, Ada and Hopper GPUs get only Ampere's kernels"))
@@ -59,6 +63,13 @@ def configure(args: argparse.Namespace) -> None:
             records += [("chosen", plugin.name, name) for name in built]
     build_folder.prepare_plugin_folder(args.folder, stems)
     print("\n".join("\t".join(record) for record in records))
+
+
+def confirm(args: argparse.Namespace) -> None:
+    """Stop a build whose cuda_archs changed: some releases of Meson record that, but do not configure again."""
+    if _cuda_archs(args) != args.configured:
+        raise GenError(f"cuda_archs has changed: run meson setup --reconfigure {args.build_root}")
+    args.stamp.touch()
 
 
 def expand(args: argparse.Namespace) -> None:
@@ -103,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python3 -m gen", description=__doc__)
     subparsers = parser.add_subparsers(required=True, dest="command")
     commands = {}
-    for step in (configure, expand, fatbin, embed, report, gpus):
+    for step in (configure, confirm, expand, fatbin, embed, report, gpus):
         commands[step] = subparsers.add_parser(step.__name__, help=step.__doc__)
         commands[step].set_defaults(step=step)
 
@@ -113,9 +124,12 @@ def _parser() -> argparse.ArgumentParser:
         commands[step].add_argument("--cpu-family", default="", help="as Meson names it")
         for option in ("--archs", "--kernels", "--exclude-kernels"):
             commands[step].add_argument(option, type=_words, default=[])
-    commands[configure].add_argument("--build-root", type=Path, required=True)
+    for step in (configure, confirm):
+        commands[step].add_argument("--build-root", type=Path, required=True)
     commands[configure].add_argument("--nvcc")
     commands[configure].add_argument("configs", type=Path, nargs="*")
+    commands[confirm].add_argument("--configured", type=_words, required=True)
+    commands[confirm].add_argument("stamp", type=Path)
     commands[expand].add_argument("config", type=Path)
     commands[fatbin].add_argument("--nvcc", required=True)
     commands[fatbin].add_argument("--flag", action="append", default=[])

@@ -84,6 +84,11 @@ foreach text : records.get('warning', [])
 endforeach
 gpu_archs = records['archs'][0]
 summary('GPU architectures', gpu_archs)
+custom_target(output: 'cuda_archs.confirmed', build_by_default: true,
+  command: [gen, 'confirm', '--build-root=' + meson.global_build_root(), '--configured=' + records['cuda_archs'][0],
+            '@OUTPUT@'],
+  depend_files: meson.global_build_root() / 'meson-private/cmd_line.txt',
+)
 
 # ---- The targets ----
 

@@ -1,6 +1,7 @@
 """The Meson options, by what configuring says. Nothing is compiled."""
 
 import os
+import subprocess
 import unittest
 
 from gen.files import SOURCE_ROOT
@@ -66,4 +67,13 @@ class OptionsTest(ToyCase):
         self.assertRegex(self.configure("--reconfigure"), "GPU architectures *: 75,80\n")
         self.assertRegex(self.configure("--reconfigure", "-Dcuda_archs=86"), "GPU architectures *: 86\n")
         run(*MESON, "configure", self.folder / "build", "-Dcuda_archs=89")
-        self.assertRegex(run("ninja", "-C", self.folder / "build", "build.ninja"), "GPU architectures *: 89\n")
+        self.assertRegex(self.configure("--reconfigure"), "GPU architectures *: 89\n")
+
+    @needs_nvcc
+    def test_a_change_of_cuda_archs_is_never_ignored(self) -> None:
+        confirm = ("ninja", "-C", self.folder / "build", "plugins/cuda_archs.confirmed")
+        self.configure("-Dcuda_archs=86")
+        run(*confirm)
+        run(*MESON, "configure", self.folder / "build", "-Dcuda_archs=89")
+        build = subprocess.run(confirm, capture_output=True, text=True, check=False)
+        self.assertRegex(build.stdout, "cuda_archs has changed" if build.returncode else "GPU architectures *: 89\n")
