@@ -6,11 +6,14 @@ All reasoning about shapes happens once, when a plan is made.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kreg import _native
 from kreg._frameworks import FRAMEWORKS, Array, Framework
 from kreg._view import TYPES, LayoutError, Shape, View
+
+if TYPE_CHECKING:
+    from kreg._native import Export
 
 Value = bool | int | float | str | Sequence[int]
 Keys = dict[str, Value]
@@ -18,7 +21,7 @@ Keys = dict[str, Value]
 Settings = tuple[tuple[str, Value], ...]
 _Layouts = tuple[bytes | None, ...]
 
-_CACHED_PLANS = 1024
+CACHED_PLANS = 1024
 _PLAIN_TYPES = frozenset((bool, int, float, str, tuple))
 _LAYOUT_SYNONYMS = {"ncw": "nchw", "ncdhw": "nchw", "nwc": "nhwc", "ndhwc": "nhwc"}
 
@@ -61,41 +64,16 @@ class Operation:
 
 
 # The plan, its GPU, its workspace's bytes, and the output's shape, strides and dtype. A plain tuple unpacks fastest.
-_Prepared = tuple["_native.Plan", int | None, int, Shape, Shape, Any]
+Prepared = tuple["_native.Plan", int | None, int, Shape, Shape, Any]
 
 
 def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Array:
     """`arrays` follow `Operands`."""
-    if not keys:
-        return call_settled(operation, arrays, ())
-    if not _PLAIN_TYPES.issuperset(map(type, keys.values())):
+    if keys and not _PLAIN_TYPES.issuperset(map(type, keys.values())):
         keys = {name: _plain(name, value) for name, value in keys.items()}
-    return call_settled(operation, arrays, tuple(keys.items()))
-
-
-def _plain(name: str, value: Any) -> Value:
-    # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
-    exact = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
-    if isinstance(exact, (list, tuple)):
-        return tuple(exact)
-    if not isinstance(exact, (int, float, str)):
-        raise TypeError(f"{name}: expected a number, a sequence of them or a word such as 'f16', not {value!r}")
-    return exact
-
-
-def call_settled(operation: Operation, arrays: Sequence[Array | None], settings: Settings) -> Array:
-    """The same with the keys as pairs, whose values are plain."""
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]
-    try:
-        exports = framework.lend(arrays)
-        layouts = _native.layouts(*exports)
-    except (BufferError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise TypeError(f"an array is not dense memory that DLPack can describe: {cause}") from None
-    prepared = _prepare_once(operation, framework, layouts, settings)
-    if isinstance(prepared, str):
-        raise LayoutError(prepared)
+    prepared, exports = prepare(operation, framework, arrays, tuple(keys.items()) if keys else ())
     plan, gpu, workspace_bytes, shape, strides, dtype = prepared
 
     if out is None:
@@ -113,16 +91,42 @@ def call_settled(operation: Operation, arrays: Sequence[Array | None], settings:
     return out
 
 
-@functools.lru_cache(_CACHED_PLANS)
-def _prepare_once(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> _Prepared | str:
+def _plain(name: str, value: Any) -> Value:
+    # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
+    exact = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if isinstance(exact, (list, tuple)):
+        return tuple(exact)
+    if not isinstance(exact, (int, float, str)):
+        raise TypeError(f"{name}: expected a number, a sequence of them or a word such as 'f16', not {value!r}")
+    return exact
+
+
+def prepare(
+    operation: Operation, framework: Framework, arrays: Sequence[Array | None], settings: Settings
+) -> "tuple[Prepared, list[Export | None]]":
+    """The plan, and the arrays' exports. `settings` are the keys as pairs, with plain values."""
+    try:
+        exports = framework.lend(arrays)
+        layouts = _native.layouts(*exports)
+    except (BufferError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise TypeError(f"an array is not dense memory that DLPack can describe: {cause}") from None
+    prepared = _plan_once(operation, framework, layouts, settings)
+    if isinstance(prepared, str):
+        raise LayoutError(prepared)
+    return prepared, exports
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _plan_once(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> Prepared | str:
     """The message of a LayoutError is kept too, since kreg.torch meets it on every call that has to copy."""
     try:
-        return _prepare(operation, framework, layouts, settings)
+        return _plan(operation, framework, layouts, settings)
     except LayoutError as error:
         return str(error)
 
 
-def _prepare(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> _Prepared:
+def _plan(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> Prepared:
     given = {name.lower(): _canonical(name.lower(), value) for name, value in settings}
     operands = _decode(operation, framework, layouts)
     description = operation.describe(operands, given)

@@ -90,7 +90,7 @@ class _Torch(Framework):
         for array in arrays:
             if array is None:
                 continue
-            if not isinstance(array, self.module.Tensor):
+            if not isinstance(array, self.array_type):
                 raise self.stranger(array)
             if array.requires_grad and self.module.is_grad_enabled():
                 raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")

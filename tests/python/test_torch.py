@@ -13,6 +13,7 @@ pytest.importorskip("torch")
 import kreg.torch
 import torch
 from kreg._frameworks import FRAMEWORKS
+from kreg.torch import _runner
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -205,10 +206,14 @@ def test_tensors_pass_by_exchange_table_or_by_capsule(
         pytest.skip("this PyTorch has no exchange table")
     frameworks = type(FRAMEWORKS)()
     monkeypatch.setattr("kreg._call.FRAMEWORKS", frameworks)
+    if not with_table:
+        monkeypatch.setattr(_runner, "_TORCH", frameworks[Tensor])
+        monkeypatch.setattr(_runner, "_on_tensors", _runner._ThroughCapsules())
 
     a, b = torch.randint(-3, 4, (2, 40, 300), device=device).float()[:, 7:, 1:]
     assert (frameworks[Tensor].lend([a])[0] is a) == with_table
     assert_close(kreg.matmul(a, b.t(), split_k=3), a @ b.t(), rtol=0, atol=0)
+    assert_close(kreg.torch.linear(a, b.clone().requires_grad_()), a @ b.t(), rtol=0, atol=0)
     with pytest.raises(kreg.LayoutError, match="negation"):
         kreg.matmul(a.cfloat().conj().imag, b.t())
 
@@ -217,5 +222,25 @@ def test_a_layout_that_needs_a_copy_is_judged_once(device: str) -> None:
     x, w = torch.randint(-3, 4, (2, 6, 22), device=device).float()
     x, w = x[:, ::2], w[:, :11]
     assert_close(kreg.torch.linear(x, w), x @ w.t(), rtol=0, atol=0)
-    with mock.patch("kreg._call._prepare", side_effect=AssertionError):
+    with mock.patch("kreg._call._plan", side_effect=AssertionError):
         assert_close(kreg.torch.linear(x, w), x @ w.t(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("negated", range(3))
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(kreg.torch.linear, nn.functional.linear), (kreg.torch.conv, torch.conv1d)]
+)
+def test_a_known_plan_serves_only_tensors_like_its_own(ours: Any, theirs: Any, negated: int, device: str) -> None:
+    shapes = [(8, 16), (16, 16), (16,)] if ours is kreg.torch.linear else [(2, 16, 8), (16, 16, 1), (16,)]
+    tensors = [torch.randint(-3, 4, shape, device=device).half() for shape in shapes]
+    expected = theirs(*(tensor.float() for tensor in tensors)).half()
+    for _ in range(2):
+        assert_close(ours(*tensors), expected, rtol=0, atol=0)
+    with mock.patch("kreg.torch._runner.prepare", side_effect=AssertionError):
+        assert_close(ours(*(tensor.clone() for tensor in tensors)), expected, rtol=0, atol=0)
+
+    misaligned = [torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor) for tensor in tensors]
+    assert_close(ours(*misaligned), expected, rtol=0, atol=0)
+    tensors[negated] = torch._neg_view(-tensors[negated])
+    for _ in range(2):
+        assert_close(ours(*tensors), expected, rtol=0, atol=0)

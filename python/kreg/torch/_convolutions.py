@@ -6,11 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kreg._call import Operation, Settings, call_settled
+from kreg._call import Operation, Settings
 from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
 from kreg.torch._autograd import Gradients, Numbers, Saved
 from kreg.torch._operator import Operator
 from kreg.torch._precision import autocast, convolutions_allow_tf32, never, type_settings
+from kreg.torch._runner import Lowered, lowered, runner
 
 PerAxis = int | Sequence[int]
 Sizes = Sequence[int]
@@ -100,20 +101,17 @@ def _empty(a: Tensor, b: Tensor, shape: Sizes) -> Tensor:
     return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=_memory_format(a, b))
 
 
-def _run(
+def _lower(
     operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, geometry: Geometry, more: Settings = ()
-) -> Tensor:
+) -> Lowered:
     memory_format = _memory_format(a, b)
-    a, b = a.contiguous(memory_format=memory_format), b.contiguous(memory_format=memory_format)
+    a, b = (factor.contiguous(memory_format=memory_format).resolve_neg() for factor in (a, b))
     if memory_format is not torch.contiguous_format:
         more += (("out_layout", "nhwc"),)  # the inputs may fit both layouts
     stride, pad, pad_end, dilation, groups = geometry
     settings = (("stride", stride), ("pad", pad), ("pad_end", pad_end), ("dilation", dilation), ("groups", groups))
-    return call_settled(
-        operation,
-        (a, b, None, None, None if bias is None else bias.contiguous(), None, None, None, None),
-        settings + more + type_settings(a, b, convolutions_allow_tf32 if groups == 1 else never),
-    )
+    more += type_settings(a, b, convolutions_allow_tf32 if groups == 1 else never)
+    return lowered(operation, a, b, None if bias is None else bias.contiguous().resolve_neg(), settings + more)
 
 
 def _bias_grad(grad: Tensor) -> Tensor:
@@ -137,8 +135,8 @@ def _conv_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, sa
     )
 
 
-def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, sized: SizedGeometry) -> Tensor:
-    return _run(TRANSPOSE, y, w, bias, sized[1:], (("size", sized[0]),))
+def _lower_transpose(y: Tensor, w: Tensor, bias: Tensor | None, sized: SizedGeometry) -> Lowered:
+    return _lower(TRANSPOSE, y, w, bias, sized[1:], (("size", sized[0]),))
 
 
 def _fake_transpose(y: Tensor, w: Tensor, sized: SizedGeometry) -> Tensor:
@@ -156,8 +154,8 @@ def _transpose_backward(needs: Sequence[bool], grad: Tensor, y: Tensor, w: Tenso
     )
 
 
-def _run_weight_grad(x: Tensor, dy: Tensor, _: Tensor | None, sized: SizedGeometry) -> Tensor:
-    return _run(WEIGHT_GRAD, x, dy, None, sized[1:], (("filter", sized[0]),))
+def _lower_weight_grad(x: Tensor, dy: Tensor, _: Tensor | None, sized: SizedGeometry) -> Lowered:
+    return _lower(WEIGHT_GRAD, x, dy, None, sized[1:], (("filter", sized[0]),))
 
 
 def _fake_weight_grad(x: Tensor, dy: Tensor, sized: SizedGeometry) -> Tensor:
@@ -177,17 +175,20 @@ def _weight_grad_backward(needs: Sequence[bool], grad: Tensor, x: Tensor, dy: Te
 _GEOMETRY = "SymInt[] stride, SymInt[] pad, SymInt[] pad_end, SymInt[] dilation, SymInt groups"
 
 _CONV = Operator(
-    f"conv(Tensor x, Tensor w, Tensor? bias, {_GEOMETRY})", partial(_run, CONV), _fake_conv, _conv_backward
+    f"conv(Tensor x, Tensor w, Tensor? bias, {_GEOMETRY})",
+    runner(partial(_lower, CONV), convolutions_allow_tf32),
+    _fake_conv,
+    _conv_backward,
 )
 _TRANSPOSE = Operator(
     f"conv_transpose(Tensor x, Tensor w, Tensor? bias, SymInt[] size, {_GEOMETRY})",
-    _run_transpose,
+    runner(_lower_transpose, convolutions_allow_tf32),
     _fake_transpose,
     _transpose_backward,
 )
 _WEIGHT_GRAD = Operator(
     f"conv_weight_grad(Tensor x, Tensor dy, SymInt[] filter, {_GEOMETRY})",
-    _run_weight_grad,
+    runner(_lower_weight_grad, convolutions_allow_tf32),
     _fake_weight_grad,
     _weight_grad_backward,
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 
 from kreg._call import Settings
 
@@ -13,6 +14,8 @@ FLOAT_TYPES = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.flo
 
 def autocast(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """The operands as PyTorch's own products and convolutions would get them."""
+    if not _is_any_autocast_enabled():
+        return x, w, bias
     device_type = "cuda" if x.is_cuda else "cpu"
     if not torch.is_autocast_enabled(device_type):
         return x, w, bias

@@ -7,12 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kreg._call import Operation, call_settled
+from kreg._call import Operation
 from kreg._matmul import LINEAR, MATMUL
 from kreg._view import LayoutError
 from kreg.torch._autograd import Gradients, Numbers, Saved
 from kreg.torch._operator import Operator
 from kreg.torch._precision import autocast, products_allow_tf32, type_settings
+from kreg.torch._runner import Lowered, lowered, runner
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -29,16 +30,15 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _MATMUL.apply(*autocast(input, other, None))
 
 
-def _multiply(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, _: Numbers) -> Tensor:
+def _lower(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, _: Numbers) -> Lowered:
     settings = type_settings(a, b, products_allow_tf32)
     try:
-        return call_settled(operation, (a, b, None, None, bias, None, None, None, None), settings)
+        return lowered(operation, a, b, bias, settings)
     except LayoutError:
         if a.ndim > 2 and b.ndim > 2:
             batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
-    bias = None if bias is None else _usable(bias)
-    return call_settled(operation, (_usable(a), _usable(b), None, None, bias, None, None, None, None), settings)
+    return lowered(operation, _usable(a), _usable(b), None if bias is None else _usable(bias), settings)
 
 
 def _usable(tensor: Tensor) -> Tensor:
@@ -77,6 +77,11 @@ def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, 
 
 
 _LINEAR = Operator(
-    "linear(Tensor x, Tensor weight, Tensor? bias)", partial(_multiply, LINEAR), _fake_linear, _linear_backward
+    "linear(Tensor x, Tensor weight, Tensor? bias)",
+    runner(partial(_lower, LINEAR), products_allow_tf32),
+    _fake_linear,
+    _linear_backward,
 )
-_MATMUL = Operator("matmul(Tensor a, Tensor b)", partial(_multiply, MATMUL), _fake_matmul, _matmul_backward)
+_MATMUL = Operator(
+    "matmul(Tensor a, Tensor b)", runner(partial(_lower, MATMUL), products_allow_tf32), _fake_matmul, _matmul_backward
+)
