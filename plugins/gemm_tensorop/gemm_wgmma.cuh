@@ -25,6 +25,10 @@ class OperandLoader {
 
   KREG_DEVICE int idle_bytes() const { return (Operand.extent - lines_) * (Operand.bytes() / Operand.extent); }
 
+  KREG_DEVICE void prefetch(int step) const {
+    if (fetches_) tiles_.prefetch(step * TiledLoader<Operand>::step_depth);
+  }
+
   KREG_DEVICE void load(uint32_t to, int step, Barrier full) const {
     if (fetches_) tiles_.load(to, step * TiledLoader<Operand>::step_depth, full);
   }
@@ -51,6 +55,11 @@ class MatrixLoader {
         step_(work.first_step) {}
 
   KREG_DEVICE int idle_bytes() const { return a_.idle_bytes() + b_.idle_bytes(); }
+
+  KREG_DEVICE void prefetch() const {
+    a_.prefetch(step_);
+    b_.prefetch(step_);
+  }
 
   KREG_DEVICE void load(const Stage& stage) {
     a_.load(stage.a, step_, stage.full);

@@ -37,6 +37,13 @@ KREG_DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; 
 
 // ---- Barriers ----
 
+// Among `Threads`, some warps open the gate for the others. They must not do so again before those have passed.
+template <int Threads>
+struct Gate {
+  static KREG_DEVICE void open() { asm volatile("bar.arrive 1, %0;" ::"n"(Threads) : "memory"); }
+  static KREG_DEVICE void pass() { asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory"); }
+};
+
 struct Barrier {
   static constexpr int bytes = 8;
   uint32_t address;
@@ -89,6 +96,11 @@ KREG_DEVICE void load_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barri
       "[%2];" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
       : "memory");
+}
+
+KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z), "r"(at.w));
 }
 
 // For data that nothing reads again: its lines are the first to leave L2.

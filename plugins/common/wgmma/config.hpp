@@ -74,6 +74,15 @@ struct WgmmaConfig {
   // Smaller blocks come in pairs to a processor, and their last wave evens out by itself.
   [[nodiscard]] constexpr bool may_share_tail() const { return consumers() > 1; }
 
+  // By how many steps the other warpgroups trail the first between tiles, so that the tensor cores have work while each
+  // turns round. A tile needs room for the lag at both ends and for its chores. It must also be longer than the ring,
+  // which keeps the first warpgroup from getting a whole tile ahead.
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int lag(int steps) const {
+    constexpr int wanted = 2;
+    constexpr int chore_steps = 2;
+    return consumers() > 1 && !promote && steps > 2 * wanted + chore_steps && steps > stages ? wanted : 0;
+  }
+
   // What join_in_cluster() needs of the stages.
   [[nodiscard]] constexpr int cluster_inbox_bytes(int slices) const {
     return ceil_div(consumer_warps(), slices) * (slices - 1) * (tile.m / consumer_warps()) * tile.n * 4;

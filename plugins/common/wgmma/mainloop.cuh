@@ -8,6 +8,7 @@
 //     static void prefetch_maps(const Params&);
 //     Loader(const Params&, const Work&, Pairing);  // stands at the work's first step
 //     void load(const Stage&);                      // starts the copies of every byte of the stage, and steps on
+//     void prefetch() const;                        // optional: asks L2 for the step that it stands at
 //     static void set_steps(const Params&, Work&);  // optional: where batches differ in depth, which may be 0
 //   };
 #pragma once
@@ -91,6 +92,13 @@ class WgmmaMainloop {
     return work;
   }
 
+  // A large block starts when the previous kernel's leaves, with time to fetch one step. More would delay that
+  // kernel's end.
+  static KREG_DEVICE void wait_to_load(const Loader& loader) {
+    if constexpr (Config.consumers() > 1 && requires { loader.prefetch(); }) loader.prefetch();
+    wait_for_prior_grid();
+  }
+
   static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
     bool waited = false;
     for (uint32_t turn = blockIdx.x; turn < end_of_turns(params.schedule); turn += gridDim.x) {
@@ -104,7 +112,7 @@ class WgmmaMainloop {
       for (int step = 0; step < work.steps; ++step) {
         const Stage stage = ring.fill_next(bytes);
         // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
-        if (!waited) wait_for_prior_grid();
+        if (!waited) wait_to_load(loader);
         waited = true;
         loader.load(stage);
       }
@@ -209,14 +217,38 @@ class WgmmaMainloop {
     }
   }
 
-  // Does one chore under each of the first steps, or what is left of them under the last.
+  // The same, but the other warpgroups leave their last `lag` steps until the first has started all of its own. Any
+  // late stage lets them catch up, so a lag made once would not last.
+  static KREG_DEVICE void go_on_staggered(Ring<Config>& ring, int first_row, int steps, int lag, Tile& tile) {
+    using Consumers = Gate<Config.consumer_warps() * warp_size>;
+    const int yield_at = first_row > 0 ? lag : 0;
+    const int open_at = first_row == 0 && lag > 0 ? 1 : 0;
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      if (steps == yield_at) {
+        wgmma_wait<0>();
+        ring.release_oldest();
+        Consumers::pass();
+      }
+      start_step(ring, first_row, tile, true);
+      if (steps == open_at) Consumers::open();
+      wgmma_wait<1>();
+      if (steps != yield_at) ring.release_oldest();
+    }
+  }
+
+  // Does one chore under each of the first steps, or what is left of them under the last. With a lag, the chores wait
+  // until the other warpgroups are back to fill the gaps that they leave.
   template <class First, class... Later>
   static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int steps, Tile& tile, First first,
                                    Later... later) {
+    const int lag = Config.lag(steps);
     start_step(ring, first_row, tile, false);
+    go_on(ring, first_row, lag, tile);
+    steps -= lag;
     first();
     ((go_on(ring, first_row, min(--steps, 1), tile), later()), ...);
-    go_on(ring, first_row, steps - 1, tile);
+    go_on_staggered(ring, first_row, steps - 1, lag, tile);
     wgmma_wait<0>();
     ring.release_oldest();
 #pragma unroll

@@ -33,6 +33,11 @@ class TiledLoader {
     }
   }
 
+  KREG_DEVICE void prefetch(int depth) const {
+#pragma unroll
+    for (int panel = 0; panel < Operand.panels(); ++panel) prefetch_box(map_, origin(panel, depth));
+  }
+
   // Moves along the inner batch axis, which for a filter is its taps.
   KREG_DEVICE void seek_inner(int inner) { batch_.inner = inner; }
 

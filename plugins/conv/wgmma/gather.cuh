@@ -31,6 +31,14 @@ class GatherLoader {
 
   KREG_DEVICE int idle_bytes() const { return is_last_ ? params_.images.last_idle_bytes : 0; }
 
+  KREG_DEVICE void prefetch() const {
+    const PhaseTaps::Step step = params_.steps.step(taps_, step_);
+    if (params_.images.tiled) prefetch_box(is_last_ ? params_.images.last_map : params_.images.map, box(step));
+    TiledLoader<Config.b()> filters = filters_;
+    filters.seek_inner(step.tap.number);
+    filters.prefetch(depth(step));
+  }
+
   KREG_DEVICE void load(const Stage& stage) {
     const WindowOperand& images = params_.images;
     const TensorMap& map = is_last_ ? images.last_map : images.map;
