@@ -18,7 +18,13 @@ bool fits(const WgmmaConfig& config, const kreg_problem& problem, const InputRou
 }
 
 WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) {
-  return {.steps = ceil_div(inputs.depth, config.tile.k), .operand_bytes = inputs.bytes()};
+  const auto lines = [&](const OperandTile& tile, const Input& input) {
+    return lines_of(tile, input.k_major ? inputs.depth : input.matrix.rows, input.line_stride());
+  };
+  return {.steps = ceil_div(inputs.depth, config.tile.k),
+          .operand_bytes = inputs.bytes(),
+          .a_lines = lines(config.a(), inputs.a),
+          .b_lines = lines(config.b(), inputs.b)};
 }
 
 // These do not win: a tall tile that is half empty, one row of wide tiles for under a quarter of the processors, and a

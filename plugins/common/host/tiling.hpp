@@ -20,12 +20,19 @@ struct Variants {
 
 class Tiling {
  public:
+  // What makes the lines of an operand's tile slower for TMA than usual.
+  struct Lines {
+    double extra_cycles = 0;
+    bool straddle = false;  // some lie in two cache lines
+    double cut_share = 0;   // that end early, and are filled with zeros
+  };
+
   struct Load {
     int64_t steps;         // of the mainloop, for one tile
     double operand_bytes;  // that must come from memory, once
     bool may_share_a = true, may_share_b = true;
-    bool even = true;                             // every tile takes exactly `steps`
-    double a_line_cycles = 0, b_line_cycles = 0;  // what TMA takes for a line beyond the usual
+    bool even = true;  // every tile takes exactly `steps`
+    Lines a_lines = {}, b_lines = {};
   };
 
   Tiling(const Tiling&) = delete;

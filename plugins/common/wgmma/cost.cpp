@@ -1,5 +1,6 @@
-// How long a wgmma kernel takes. Times are in cycles; the constants are a least-squares fit to every candidate of 400
-// products and convolutions on an H200, with an error of 9% that mostly moves all of a problem's candidates alike.
+// How long a wgmma kernel takes. Times are in cycles; the constants are a least-squares fit to every candidate of 740
+// products and convolutions on an H100 or an H200, with an error of 8% that mostly moves all of a problem's candidates
+// alike.
 #include "common/host/cost.hpp"
 
 #include <algorithm>
@@ -14,49 +15,68 @@ constexpr double busy_clock = 0.885;  // of the nominal one
 // One step.
 constexpr double product_bytes_per_cycle = 4096;
 constexpr double promotion_slowdown = 1.17;
-constexpr double bytes_into_processor_per_cycle = 76;
-constexpr double cycles_per_line = 1.29;          // that TMA is asked for
-constexpr double bytes_from_l2_per_cycle = 8990;  // above its bandwidth: neighbours' requests for a line are merged
-constexpr double load_latency = 1140, pairing_latency = 284, latency_of_prefetched = 553;
-constexpr double step_overhead = 133;
+constexpr double bytes_into_processor_per_cycle = 68;
+constexpr double load_latency = 1260, pairing_latency = 387, latency_of_prefetched = 280;
+constexpr double step_overhead = 119;
+constexpr double doubled_by_chance = 0.222;  // two small blocks may share a processor although another is free
+
+// The lines that TMA is asked for.
+constexpr double cycles_per_line = 0.733, cycles_per_straddle = 1.33, cycles_per_cut = 1.56;
+constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 1.13;
+constexpr double readers_that_halve_l2_load = 15.1;  // neighbours' requests for a line are merged
 
 // The power limit, as cycles that the whole chip is slowed by.
-constexpr double power_per_product_cycle = 0.936;
-constexpr double power_per_fetched_byte = 0.005;
+constexpr double power_per_product_cycle = 0.787;
+constexpr double power_per_fetched_byte = 0.0063;
 
 // One launch.
-constexpr double start = 2700, early_start = 1960, pairing_start = 205;
-constexpr double first_fill_per_byte = 0.043;
-constexpr double finish = 660;
-constexpr double cluster_join_per_slice = 353, cluster_join_per_byte = 0.033;
-constexpr double partials_per_byte = 0.0065, serial_join_per_byte = 0.078;
+constexpr double start = 3400, small_start = 2900, early_start = 2450, pairing_start = 511;
+constexpr double first_fill_per_byte = 0.0239;
+constexpr double finish = 482, hidden_per_lagged_cycle = 0.231;
+constexpr double cluster_join_per_slice = 298, cluster_join_per_byte = 0.0364;
+constexpr double partials_per_byte = 0.0173, serial_join_per_byte = 0.078;
 
 // A shared tail, and each share of a tile. It takes a workspace, so it must win by a margin.
-constexpr double tail_start = 970, tail_margin = 1.015;
-constexpr double give = 1070, give_per_byte = 0.036, take_per_byte = 0.012;
+constexpr double tail_start = 1750, tail_margin = 1.002;
+constexpr double give = 807, give_per_byte = 0.0377, take_per_byte = 0.0159;
 
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
-  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.061;
+  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.0653;
   switch (store) {
-    case StoreMode::boxes: return 0.027;
-    case StoreMode::vectors: return 0.093;
+    case StoreMode::boxes: return 0.0267;
+    case StoreMode::vectors: return 0.0997;
     case StoreMode::general: return 0.25;
-    default: return 0.12;
+    default: return 0.163;
   }
 }
 
 // How much longer than at full speed the operands take over the bus. That is reached by the same load on every
 // processor, with many bytes in flight, where each element of the larger input has one reader.
-double bus_waste(double blocks_per_processor, bool doubled, bool crowded, double bytes_in_flight, bool reread) {
-  return 0.31 * std::max(1 - blocks_per_processor, 0.0) +
-         (doubled ? 0.26 * std::clamp(2 - blocks_per_processor, 0.0, 1.0) : 0) + (crowded ? 0.075 : 0) +
-         4060 / bytes_in_flight + (reread ? 0.21 : 0);
+double bus_waste(double blocks_per_processor, bool doubled, double bytes_in_flight, bool reread) {
+  return 0.238 * std::max(1 - blocks_per_processor, 0.0) +
+         (doubled ? 0.147 * std::clamp(2 - blocks_per_processor, 0.0, 1.0) : 0) + 4620 / bytes_in_flight +
+         (reread ? 0.0984 : 0);
 }
 
 double product_cycles(const WgmmaConfig& config) {
   const double bytes = 1.0 * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
   return bytes / product_bytes_per_cycle * (config.promote ? promotion_slowdown : 1);
+}
+
+double line_cycles(const Tiling::Lines& lines) {
+  return cycles_per_line + lines.extra_cycles + (lines.straddle ? cycles_per_straddle : 0) +
+         lines.cut_share * cycles_per_cut;
+}
+
+// What L2 sends for each byte fetched of an operand that `tiles` tiles need, where the other operand has `other_tiles`.
+// Only one block in every `apart` asks for the same lines.
+double l2_load(const Tiling::Lines& lines, int64_t tiles, int64_t other_tiles, double processors, int apart) {
+  constexpr int side_of_wave = 12;
+  const double at_once = std::max<double>(processors / static_cast<double>(other_tiles), side_of_wave);
+  const double readers = std::min(static_cast<double>(tiles), at_once);
+  const double halving = readers_that_halve_l2_load * apart;
+  return (lines.straddle ? l2_load_of_straddle : 1) * halving / (halving + readers);
 }
 
 // The longest of three, and a little more where another comes close.
@@ -101,6 +121,34 @@ WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
   return best;
 }
 
+WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, double per_processor) const {
+  const Tile& tile = config_.tile;
+  const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
+  const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
+  const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
+  const int a_sharers = variant.pairing == Pairing::share_a ? 2 : 1;
+  const int b_sharers = variant.pairing == Pairing::share_b ? 2 : 1;
+  const double a_bytes = rows * line_bytes / a_sharers;
+  const double b_bytes = columns * line_bytes / b_sharers;
+  const double stage_bytes = (rows + columns) * line_bytes;
+
+  const double requests =
+      (a_bytes * line_cycles(load_.a_lines) + b_bytes * line_cycles(load_.b_lines)) / config_.line_bytes;
+  const int depths = variant.splits(SplitMode::cluster) ? variant.slices : 1;
+  const double l2_bytes =
+      a_bytes * l2_load(load_.a_lines, tile_columns_, tile_rows_, device_.processors, depths * a_sharers) +
+      b_bytes * l2_load(load_.b_lines, tile_rows_, tile_columns_, device_.processors, depths * b_sharers);
+  const double loading = std::max(per_processor * std::max(stage_bytes / bytes_into_processor_per_cycle, requests),
+                                  running * l2_bytes / bytes_from_l2_per_cycle);
+
+  const bool prefetched =
+      blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
+  const double latency =
+      (prefetched ? latency_of_prefetched : load_latency) + (variant.pairing != Pairing::none ? pairing_latency : 0);
+  const double waiting = latency / (config_.stages - 1) + step_overhead;
+  return {slowest(per_processor * product_cycles(config_), loading, waiting), stage_bytes, a_bytes + b_bytes};
+}
+
 double WgmmaTiling::estimated_us(const Variant& variant) const {
   const Tile& tile = config_.tile;
   const bool paired = variant.pairing != Pairing::none;
@@ -113,42 +161,27 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const double running = all_turns * steps / all_steps;
   const int usable = resident_blocks(variant) / blocks_per_processor_;
   const bool doubled = blocks_per_processor_ > 1 && running > usable;
-  const double per_processor = doubled ? 2 : 1;
-
-  const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
-  const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
-  const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
-  const double stage_bytes = (rows + columns) * line_bytes;
-  const double fetched_rows = variant.pairing == Pairing::share_a ? rows / 2 : rows;
-  const double fetched_columns = variant.pairing == Pairing::share_b ? columns / 2 : columns;
-  const double fetched_bytes = (fetched_rows + fetched_columns) * line_bytes;
-  const double requests = line_bytes / config_.line_bytes *
-                          (fetched_rows * (cycles_per_line + load_.a_line_cycles) +
-                           fetched_columns * (cycles_per_line + load_.b_line_cycles));
+  const double per_processor = doubled ? 2 : 1 + (blocks_per_processor_ - 1) * doubled_by_chance * running / usable;
+  const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_processor);
   const double products = product_cycles(config_);
-  const bool prefetched =
-      blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
-  const double latency = (prefetched ? latency_of_prefetched : load_latency) + (paired ? pairing_latency : 0);
-  const double step = slowest(per_processor * products,
-                              std::max(per_processor * std::max(stage_bytes / bytes_into_processor_per_cycle, requests),
-                                       running * fetched_bytes / bytes_from_l2_per_cycle),
-                              latency / (config_.stages - 1) + step_overhead);
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
-  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_));
+  const double hidden = config_.lag(static_cast<int>(steps)) * products * hidden_per_lagged_cycle;
+  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_) - hidden);
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 
   const double cycles_per_us = busy_clock * device_.clock_mhz;
-  const bool crowded = doubled && variant.splits(SplitMode::cluster) && variant.slices > 2 && all_turns <= processors;
-  const double waste = bus_waste(running / processors, doubled, crowded, per_processor * config_.stages * stage_bytes,
+  const double waste = bus_waste(running / processors, doubled, per_processor * config_.stages * stage_bytes,
                                  std::min(tile_rows_, tile_columns_) > 1);
   const double memory =
-      1.09 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
+      1.02 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
 
   const bool starts_early = blocks_per_processor_ > 1 && all_turns <= usable;
-  double once = (starts_early ? early_start : start) + (paired ? pairing_start : 0) + stage_bytes * first_fill_per_byte;
-  const double sum_bytes = round_up(static_cast<int>(rows), strip_rows) * tile.n * 4;
+  const double late_start = config_.consumers() == 1 ? small_start : start;
+  double once =
+      (starts_early ? early_start : late_start) + (paired ? pairing_start : 0) + stage_bytes * first_fill_per_byte;
+  const double sum_bytes = round_up(static_cast<int>(std::min<int64_t>(tile.m, output_.rows)), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
     once += variant.slices * cluster_join_per_slice + sum_bytes * cluster_join_per_byte;
   } else if (variant.slices > 1) {

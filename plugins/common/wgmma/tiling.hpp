@@ -25,6 +25,12 @@ class WgmmaTiling final : public Tiling {
   [[nodiscard]] Pairing even_pairing() const;
   void add_shared_tails(Variants& variants) const;
 
+  struct Step {
+    double cycles, stage_bytes, fetched_bytes;
+  };
+  // With `running` blocks on the GPU, of which a processor has `per_processor`.
+  [[nodiscard]] Step step_of(const Variant& variant, double running, double per_processor) const;
+
   // The quickest way to share the last wave, and how long that wave then is. Without shares if there is none.
   struct SharedTail {
     Tail::Shape shape;
@@ -41,6 +47,13 @@ class WgmmaTiling final : public Tiling {
 // of memory traffic, the last lines asked for would hold up the first step's.
 constexpr bool worth_prefetching(const WgmmaConfig& config, int64_t input_bytes) {
   return config.blocks_per_processor() > 1 && input_bytes <= 6 << 20;
+}
+
+// Of an operand whose contiguous side has `length` elements, and repeats after `stride`.
+inline Tiling::Lines lines_of(const OperandTile& tile, int64_t length, int64_t stride) {
+  const auto is_ragged = [&](int64_t elements) { return (bytes_of(tile.type, elements) & (tile.line_bytes - 1)) != 0; };
+  return {.straddle = is_ragged(stride),
+          .cut_share = is_ragged(length) ? 1.0 / static_cast<double>(ceil_div(length, tile.line_elements())) : 0};
 }
 
 // The TMA box of one panel. Of a shared tile, each block of the pair fetches half.

@@ -174,16 +174,23 @@ struct WgmmaEngine {
   }
 
   // A folded row of taps straddles cache lines, and a wgrad's boxes of windows are short.
-  static double window_line_cycles(const Config& config, const Lowering& lowering) {
-    if (lowering.plain_rows) return 0;
-    if (lowering.images.folded) return 3.2;
-    return !gathers ? 1.2 : config.line_bytes < 128 ? 1.0 : 0;
+  static Tiling::Lines window_lines(const OperandTile& tile, const Lowering& lowering) {
+    const Images& images = lowering.images;
+    if (images.folded && !lowering.plain_rows) return {.extra_cycles = 3.2};
+    Tiling::Lines lines = lines_of(tile, images.channels, images.strides[0]);
+    if (!lowering.plain_rows) lines.extra_cycles = !gathers ? 1.2 : tile.line_bytes < 128 ? 1.0 : 0;
+    return lines;
+  }
+
+  static Tiling::Lines matrix_lines(const OperandTile& tile, const Matrices& matrices) {
+    return lines_of(tile, matrices.k_major ? matrices.depth : matrices.extent, matrices.line_stride);
   }
 
   static WgmmaTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
                             const Part& part, const kreg_device& device) {
     Tiling::Load load = load_of(ProductForm, lowering, part, config.tile.k);
-    (gathers ? load.a_line_cycles : load.b_line_cycles) = window_line_cycles(config, lowering);
+    load.a_lines = gathers ? window_lines(config.a(), lowering) : matrix_lines(config.a(), lowering.matrices);
+    load.b_lines = gathers ? matrix_lines(config.b(), lowering.matrices) : window_lines(config.b(), lowering);
     // A shared operand gets no short box, and TMA is slow to fill the rest with zeros.
     load.may_share_a = !gathers || part.output.rows >= config.tile.m;
     load.may_share_b = !gathers || part.output.columns >= config.tile.n;
