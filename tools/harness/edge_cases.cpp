@@ -120,6 +120,8 @@ class Cases {
     add(sizes(rows_, whole(columns_), 2 * depth_ - 1));
     add(sizes(rows_, whole(columns_), past(67 * depth_)));
     add(sizes(past(side_ * rows_), past(side_ * columns_), past(2 * depth_)));
+    // Deeper than any ring of stages too, so that a block's warps can drift apart between its tiles.
+    add(sizes(past(side_ * rows_), past(side_ * columns_), past(9 * depth_)));
     add(sizes(rows_, past(side_ * side_ * columns_), past(depth_)));
     add(sizes(m, n, 0) + " beta=2");
     add(ragged + " batch=3 heads=2 beta=1");
@@ -214,7 +216,7 @@ class Cases {
     add(channels(2, 4, whole(k)) + geometry({19, 22, 7, 7, 2}));
     add(channels(2, c + 1, k + 3) + geometry({5, 6}));
     add(channels(2, whole(3 * c), whole(2 * k)) + geometry({5, 6}));
-    add(channels(side_ * side_ * pixels / 552 + 1, whole(c), whole(k)) + geometry({23, 24, 2, 3}));
+    add(channels(side_ * side_ * pixels / 552 + 1, whole(c), whole(k)) + geometry({23, 24, 2, 5}));
     add(channels(2, 2 * whole(c), 2 * whole(k)) + geometry({7, 9}) + " groups=2");
     add(channels(2, 64, 64) + geometry({7, 9}) + " groups=16");
     add_geometries(channels(images, whole(c), past(k)), 7, 9);
