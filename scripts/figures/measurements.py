@@ -53,6 +53,7 @@ DEPTHWISE = {
     "f16": f"{WORKLOADS}/dwconv_large.toml",
     "bf16": f"{WORKLOADS}/dwconv_large.toml type=bf16",
     "nhwc": f"{WORKLOADS}/dwconv_large.toml layout=nhwc",
+    "bf16_nhwc": f"{WORKLOADS}/dwconv_large.toml type=bf16 layout=nhwc",
     "f32": f"{WORKLOADS}/dwconv_large.toml type=f32",
     "n1": f"{WORKLOADS}/dwconv_large.toml n=1",
     "small": f"{WORKLOADS}/dwconv_small.toml",

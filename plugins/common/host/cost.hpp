@@ -1,4 +1,4 @@
-// What the cost models share. Their constants are fitted to `kreg bench --all-kernels` on an H100.
+// What the cost models share. Their constants are fitted to `kreg bench --all-kernels` on Hopper.
 #pragma once
 
 #include <kreg/kreg.h>
