@@ -33,6 +33,7 @@ class Tiling {
     bool may_share_a = true, may_share_b = true;
     bool even = true;  // every tile takes exactly `steps`
     Lines a_lines = {}, b_lines = {};
+    double clipped_b_share = 0;  // of the steps, in which a box of B with k across its lines reaches past the edge
   };
 
   Tiling(const Tiling&) = delete;

@@ -24,6 +24,7 @@ constexpr double doubled_by_chance = 0.222;  // two small blocks may share a pro
 constexpr double cycles_per_line = 0.733, cycles_per_straddle = 1.33, cycles_per_cut = 1.56;
 constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 1.13;
 constexpr double readers_that_halve_l2_load = 15.1;  // neighbours' requests for a line are merged
+constexpr double cycles_per_clipped_line = 0.14;     // but all the readers of a clipped box queue for it
 
 // The power limit, as cycles that the whole chip is slowed by.
 constexpr double power_per_product_cycle = 0.787;
@@ -146,7 +147,12 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   const double latency =
       (prefetched ? latency_of_prefetched : load_latency) + (variant.pairing != Pairing::none ? pairing_latency : 0);
   const double waiting = latency / (config_.stages - 1) + step_overhead;
-  return {slowest(per_processor * product_cycles(config_), loading, waiting), stage_bytes, a_bytes + b_bytes};
+  double cycles = slowest(per_processor * product_cycles(config_), loading, waiting);
+  if (load_.clipped_b_share > 0) {
+    const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
+    cycles += load_.clipped_b_share * std::max(readers * tile.k * cycles_per_clipped_line - cycles, 0.0);
+  }
+  return {cycles, stage_bytes, a_bytes + b_bytes};
 }
 
 double WgmmaTiling::estimated_us(const Variant& variant) const {

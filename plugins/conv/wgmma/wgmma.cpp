@@ -186,11 +186,19 @@ struct WgmmaEngine {
     return lines_of(tile, matrices.k_major ? matrices.depth : matrices.extent, matrices.line_stride);
   }
 
+  // A ragged width clips every step of the last tile, and a ragged depth the last step of each tap.
+  static double clipped_share(const OperandTile& tile, const Matrices& filters) {
+    if (filters.k_major) return 0;
+    if (filters.extent % tile.line_elements() != 0) return 1;
+    return filters.depth % tile.depth == 0 ? 0 : 1 / static_cast<double>(ceil_div(filters.depth, tile.depth));
+  }
+
   static WgmmaTiling tiling(const Config& config, const kreg_problem& problem, const Lowering& lowering,
                             const Part& part, const kreg_device& device) {
     Tiling::Load load = load_of(ProductForm, lowering, part, config.tile.k);
     load.a_lines = gathers ? window_lines(config.a(), lowering) : matrix_lines(config.a(), lowering.matrices);
     load.b_lines = gathers ? matrix_lines(config.b(), lowering.matrices) : window_lines(config.b(), lowering);
+    if (gathers) load.clipped_b_share = clipped_share(config.b(), lowering.matrices);
     // A shared operand gets no short box, and TMA is slow to fill the rest with zeros.
     load.may_share_a = !gathers || part.output.rows >= config.tile.m;
     load.may_share_b = !gathers || part.output.columns >= config.tile.n;
