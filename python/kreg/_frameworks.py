@@ -21,7 +21,7 @@ Array = TypeVar("Array", bound=SupportsDLPack)
 
 
 class Framework(ABC):
-    def __init__(self, module: ModuleType, array_type: type) -> None:
+    def __init__(self, module: ModuleType, array_type: type[Any]) -> None:
         self.module = module
         self.array_type = array_type
         self.lend_own: Callable[[Any], Export] = self.export  # for a result of `empty`, which needs no checks
