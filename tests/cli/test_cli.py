@@ -188,6 +188,10 @@ class Checking(CommandTest):
         (row,) = self.rows("check flawed --kernel flawless* --quick --shard 1/2")
         self.assertEqual((row["kernel"], row["served"]), ("flawless_tensor_core", 1))
 
+    def test_tight_allocations_still_show_a_wrong_element(self) -> None:
+        self.text("run type=f32 m=19 n=23 k=9 kernel=flawless --tight")
+        self.text("run type=f32 m=19 n=23 k=9 kernel=one_element --tight", code=1)
+
     def test_a_hang_names_the_problem(self) -> None:
         self.assertRegex(self.text("check flawed --kernel hangs --timeout 1", code=1), r"op=gemm.*\n.*it hangs")
 

@@ -37,6 +37,7 @@ struct Options {
   std::string plugin;
   std::string kernels = "*";
   bool quick = false;
+  bool tight = false;
 
   std::string output;
   std::vector<std::string> targets;  // the devices to trim for

@@ -37,6 +37,7 @@ class CommandLine {
     take_problems(run, "Check every kernel and variant that fits");
     take_transport(run);
     take_supervision(run);
+    run.add_flag("--tight", options.tight, "Exact allocations instead of guard zones: for compute-sanitizer");
 
     CLI::App& bench = add("bench", "Check, then time", kreg::cli::bench);
     take_problems(bench, "Check and time every kernel and variant that fits");

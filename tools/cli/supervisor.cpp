@@ -25,7 +25,7 @@ Supervisor::Supervisor(const Options& options, Registry registry, Blame blame)
       blame_(std::move(blame)),
       registry_(std::move(registry)),
       rig_(registry_, find_device(options),
-           {.fence = options.quick ? harness::Fence::allocation : harness::Fence::guard_zones,
+           {.fence = options.quick || options.tight ? harness::Fence::allocation : harness::Fence::guard_zones,
             .timeout_seconds = options.timeout,
             .on_hang = [this](const harness::KernelName& kernel) {
               blame_(kernel, format("it hangs: not done after %g s, which --timeout sets", options_.timeout));
