@@ -1,18 +1,11 @@
 // The core's use of the CUDA driver, against a mock. A program of its own, as a process has one driver.
-#include <dlfcn.h>
-
 #include <kreg/communicator.hpp>
 
-#include "fixtures/mock_driver.hpp"
+#include "mocked_driver.hpp"
 #include "sandbox.hpp"
-#include "support/paths.hpp"
 
 namespace kreg::test {
 namespace {
-
-// Loaded before main, so that every later request for its soname finds it.
-MockDriver& mock = *reinterpret_cast<decltype(&mock_driver)>(
-    dlsym(dlopen((fixture_dir("core") / "libmock_driver.so").c_str(), RTLD_NOW), "mock_driver"))();
 
 constexpr Problem small_gemm{.m = 2, .n = 2, .k = 2};
 

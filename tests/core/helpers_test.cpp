@@ -1,11 +1,10 @@
 // The list that takes the helper kernels through the sanitizers is complete. Plans load what they will launch, and the
-// mock driver of driver_test.cpp notes the names.
-#include <dlfcn.h>
+// mock driver notes the names. A program of its own, since it lists every plugin before main.
 #include <doctest/doctest.h>
 
 #include <kreg/kreg.hpp>
 
-#include "fixtures/mock_driver.hpp"
+#include "mocked_driver.hpp"
 
 namespace kreg::test {
 namespace {
@@ -17,16 +16,14 @@ const std::set<std::string>& families() {
 
 bool is_full_hopper_build() {
   std::set<std::string> present;
-  bool has_wgmma = false;
   const Registry registry = Registry::open();
   for (const KernelInfo& kernel : registry.kernels()) {
     if (!families().contains(kernel.plugin) || kernel.min_arch > 90) continue;
     if (kernel.max_arch != 0 && kernel.max_arch < 90) continue;
     if (kernel.built == 0) return false;
     present.insert(kernel.plugin);
-    has_wgmma = has_wgmma || kernel.min_arch == 90;
   }
-  return has_wgmma && present == families();
+  return present == families();
 }
 
 TEST_CASE("the helpers' coverage list reaches every helper" * doctest::skip(!is_full_hopper_build())) {
@@ -36,11 +33,9 @@ TEST_CASE("the helpers' coverage list reaches every helper" * doctest::skip(!is_
     CHECK_NOTHROW((void)registry.plan(*entry.problem, Device::cuda(0)));
   }
 
-  const auto mock =
-      reinterpret_cast<decltype(&mock_driver)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "mock_driver"));
   for (const KernelInfo& kernel : registry.kernels()) {
     if (!families().contains(kernel.plugin) || kernel.serves != nullptr) continue;
-    CHECK_MESSAGE(mock()->loaded_kernels.contains(kernel.name), std::string(kernel.name));
+    CHECK_MESSAGE(mock.loaded_kernels.contains(kernel.name), std::string(kernel.name));
   }
 }
 

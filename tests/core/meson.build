@@ -29,7 +29,13 @@ test_suites += [
   },
   {
     'name': 'core-driver',
-    'sources': files('driver_test.cpp', 'helpers_test.cpp'),
+    'sources': files('driver_test.cpp'),
+    'dependencies': core_sandbox_dep,
+    'depends': core_fixtures,
+  },
+  {
+    'name': 'core-helpers',
+    'sources': files('helpers_test.cpp'),
     'dependencies': core_sandbox_dep,
     'depends': core_fixtures,
   },
