@@ -10,7 +10,7 @@ namespace kreg::test {
 namespace {
 
 const std::set<std::string>& families() {
-  static const std::set<std::string> names{"gemm_simt", "gemm_tensorop", "conv", "dwconv"};
+  static const std::set<std::string> names{"gemm_simt", "gemm_tensorop", "conv", "dwconv", "reference"};
   return names;
 }
 
