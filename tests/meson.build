@@ -36,6 +36,10 @@ foreach suite : test_suites
     'timeout': 600,
   }
   test(suite['name'], program, args: '--test-suite-exclude=gpu', suite: 'cpu', kwargs: common)
+  if suite['name'] == 'core'
+    test('build-skips', python, args: [unittest_args, 'tests.build.test_skips'], suite: 'build', depends: program,
+      env: {'TEST_PROGRAM': program.full_path()})
+  endif
   if suite.get('has_gpu_cases', false)
     test(suite['name'] + '-gpu', program, args: '--test-suite=gpu', suite: 'gpu', is_parallel: false, kwargs: common)
   endif
