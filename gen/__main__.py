@@ -19,7 +19,12 @@ def _trim(args: argparse.Namespace) -> Trim:
 
 
 def _cuda_archs(args: argparse.Namespace) -> list[str]:
-    return _words(build_folder.undeclared_option("cuda_archs", args.build_root))
+    options = build_folder.given_options(args.build_root)
+    for name, value in options.items():
+        # Meson checks no name that starts with cuda_. It also never forgets one, so an empty value must pass.
+        if name.startswith("cuda_arch") and name != "cuda_archs" and value:
+            raise GenError(f"there is no option {name}; did you mean cuda_archs? To clear it, give -D{name}=")
+    return _words(options.get("cuda_archs", ""))
 
 
 def _targets(args: argparse.Namespace, trim: Trim) -> list[archs.Target]:

@@ -9,18 +9,16 @@ from pathlib import Path
 from gen.nvcc import compile_seconds
 
 
-def undeclared_option(name: str, build_root: Path) -> str:
-    """The value of a -D option that Meson accepts but lets no project declare or read, such as any named cuda_*.
+def given_options(build_root: Path) -> dict[str, str]:
+    """The -D options, with those that Meson accepts but lets no project declare or read, such as any named cuda_*.
 
     Call from a child of Meson, which records its command line only after configuring.
     """
-    arguments = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes())
-    given: list[str] = re.findall(f"\0-D\0?{name}=([^\0]*)", arguments)
-    if given:
-        return given[-1]
     recorded = configparser.ConfigParser(delimiters=["="], interpolation=None)
     recorded.read(build_root / "meson-private/cmd_line.txt", encoding="utf-8")
-    return recorded.get("options", name, fallback="")
+    options = dict(recorded["options"]) if recorded.has_section("options") else {}
+    arguments = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes())
+    return options | dict(re.findall("\0-D\0?([^\0=]+)=([^\0]*)", arguments))
 
 
 def prepare_plugin_folder(folder: Path, stems: Collection[str]) -> None:

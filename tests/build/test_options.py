@@ -28,6 +28,13 @@ class OptionsTest(ToyCase):
     def test_a_glob_that_matches_nothing_is_refused(self) -> None:
         self.assertIn('"gem_*" matches no kernel', self.configure("-Dkernels=gem_*", succeeds=False))
 
+    def test_a_misspelt_cuda_archs_is_refused(self) -> None:
+        for name in ("cuda_arch", "cuda_architectures"):
+            self.assertIn(f"there is no option {name}; did you mean", self.configure(f"-D{name}=80", succeeds=False))
+
+    def test_a_misspelt_cuda_archs_can_be_cleared(self) -> None:
+        self.assertIn("GPU architectures", self.configure("-Dcuda_arch=", "-Dcuda=disabled", "-Dpython=disabled"))
+
     def test_a_family_cannot_be_had_without_cuda(self) -> None:
         output = self.configure("-Dplugins=gemm_tensorop", "-Dcuda=disabled", succeeds=False)
         self.assertIn("gemm_tensorop needs the CUDA Toolkit", output)
