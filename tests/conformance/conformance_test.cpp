@@ -65,6 +65,23 @@ TEST_CASE("the suite catches a plugin that relies on a clean workspace") { is_ca
 TEST_CASE("the suite catches a plugin that writes between rows") { is_caught("into_gap", "in its gaps"); }
 TEST_CASE("the suite catches a kernel that declines nearly everything") { is_caught("picky", "it serves 1 of"); }
 
+// The edge cases with an out_scale have a bias too, which the plugin does not know.
+TEST_CASE("the suite catches a key that is ignored, though its edge case is declined") {
+  const Conformance result = flawed("ignores_out_scale");
+  REQUIRE_FALSE(result.breaches.empty());
+  for (const Breach& breach : result.breaches) CHECK(parse_words(breach.problem).contains("out_scale"));
+}
+
+TEST_CASE("a quick check takes the first edge case alone") {
+  Rig& rig = test::flawed_rig();
+  Checker checker(rig);
+  Conformance result;
+  check_kernel(rig, checker, kernels_to_check(rig.registry, rig.device, "flawed", "flawless").at(0),
+               Thoroughness::quick, result);
+  CHECK(result.served == 1);
+  CHECK(result.under_way == "op=gemm type=f16 m=16 n=24 k=32");
+}
+
 TEST_CASE("the suite tries every variant") {
   const Conformance result = flawed("bad_variant");
   REQUIRE_FALSE(result.breaches.empty());
@@ -78,9 +95,10 @@ TEST_CASE("edge cases keep what a kernel's words give, and are nearly all valid"
         "op=dwconv type=f32 filter=13,13", "op=dwconv type=f16 layout=ncw"}) {
     INFO(std::string(serves));
     const kreg_kernel_info kernel{sizeof kernel, "any", serves, {128, 64, 32}, KREG_DEVICE_CUDA, 75, 0, 1};
-    const std::vector<std::string> cases = edge_cases(kernel, Device::find("sm_90"));
+    const std::vector<EdgeCase> cases = edge_cases(kernel, Device::find("sm_90"));
     size_t valid = 0;
-    for (const std::string& words : cases) {
+    for (const EdgeCase& edge_case : cases) {
+      const std::string& words = edge_case.words;
       for (const auto& given : parse_words(serves)) CHECK(parse_words(words).at(given.first) == given.second);
       try {
         valid += Workload::open({words}).size();

@@ -36,6 +36,7 @@ enum Flaw {
   ties_away,
   unrepeatable,
   planned_scalars,
+  ignores_out_scale,
   wide_alignment,
   not_in_place,
   bad_variant,
@@ -45,18 +46,31 @@ enum Flaw {
   flaw_count
 };
 
-constexpr std::array<const char*, flaw_count> names{"flawless",       "flawless_tensor_core",
-                                                    "one_element",    "unwritten",
-                                                    "past_end",       "before_start",
-                                                    "into_gap",       "reads_gap",
-                                                    "writes_input",   "clean_workspace",
-                                                    "past_workspace", "drops_term",
-                                                    "doubles_term",   "short_inputs",
-                                                    "truncates",      "ties_away",
-                                                    "unrepeatable",   "planned_scalars",
-                                                    "wide_alignment", "not_in_place",
-                                                    "bad_variant",    "picky",
-                                                    "refuses_to_run", "hangs"};
+constexpr std::array<const char*, flaw_count> names{"flawless",
+                                                    "flawless_tensor_core",
+                                                    "one_element",
+                                                    "unwritten",
+                                                    "past_end",
+                                                    "before_start",
+                                                    "into_gap",
+                                                    "reads_gap",
+                                                    "writes_input",
+                                                    "clean_workspace",
+                                                    "past_workspace",
+                                                    "drops_term",
+                                                    "doubles_term",
+                                                    "short_inputs",
+                                                    "truncates",
+                                                    "ties_away",
+                                                    "unrepeatable",
+                                                    "planned_scalars",
+                                                    "ignores_out_scale",
+                                                    "wide_alignment",
+                                                    "not_in_place",
+                                                    "bad_variant",
+                                                    "picky",
+                                                    "refuses_to_run",
+                                                    "hangs"};
 constexpr size_t workspace_bytes = 48;
 
 double toward_zero(double value, double step) { return std::trunc(value / step) * step; }
@@ -138,7 +152,8 @@ class Product final : public Plan {
     if (p_.out_type == KREG_TYPE_S32) return alpha * sum + scalars.beta * residual;
 
     const auto f32 = [](double value) { return static_cast<float>(value); };
-    const double value = (f32(alpha) * f32(sum) + f32(scalars.beta) * f32(residual)) * f32(scalars.out_scale);
+    const float out_scale = flaw_ == ignores_out_scale ? 1 : f32(scalars.out_scale);
+    const double value = (f32(alpha) * f32(sum) + f32(scalars.beta) * f32(residual)) * out_scale;
     if (flaw_ == truncates) return toward_zero(value, out_.step(value));
     return flaw_ == ties_away ? std::round(value / out_.step(value)) * out_.step(value) : value;
   }

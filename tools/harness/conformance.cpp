@@ -53,7 +53,7 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
     result.breaches.push_back({problem, {kernel.plugin, kernel.name, 0, ""}, what});
   };
 
-  std::vector<std::string> cases;
+  std::vector<EdgeCase> cases;
   try {
     cases = edge_cases(kernel, rig.device);
   } catch (const std::exception& error) {
@@ -61,11 +61,12 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
     return;
   }
 
+  std::set<std::string> tried;
   std::string reason;
-  for (const std::string& words : cases) {
-    if (thoroughness == Thoroughness::quick && result.served > 0) break;
+  const auto try_problem = [&](const std::string& words) {
+    if ((thoroughness == Thoroughness::quick && result.served > 0) || !tried.insert(words).second) return;
     const std::optional<Workload> workload = open_if_valid(words);
-    if (!workload) continue;
+    if (!workload) return;
     Problem problem = *(*workload)[0].problem;
     result.under_way = to_words(problem);
     problem.plugin = kernel.plugin.c_str();
@@ -82,9 +83,19 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
     } catch (const Error& error) {
       blame_kernel(result.under_way, error.what());
     }
+  };
+
+  std::vector<std::string> unbundled;
+  for (const auto& [words, one_feature_each] : cases) {
+    const size_t served_before = result.served;
+    try_problem(words);
+    if (result.served == served_before)
+      unbundled.insert(unbundled.end(), one_feature_each.begin(), one_feature_each.end());
   }
+  for (const std::string& words : unbundled) try_problem(words);
+
   if (result.served < least_served) {
-    blame_kernel("", "it serves " + std::to_string(result.served) + " of the " + std::to_string(cases.size()) +
+    blame_kernel("", "it serves " + std::to_string(result.served) + " of the " + std::to_string(tried.size()) +
                          " problems made from \"" + kernel.serves + "\" and its tile: " + reason);
   }
 }

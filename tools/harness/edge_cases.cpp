@@ -58,7 +58,7 @@ class Cases {
     }
   }
 
-  [[nodiscard]] const std::vector<std::string>& all() const { return cases_; }
+  [[nodiscard]] const std::vector<EdgeCase>& all() const { return cases_; }
 
  private:
   [[nodiscard]] std::string value(const char* key, const std::string& otherwise) const {
@@ -68,7 +68,18 @@ class Cases {
   [[nodiscard]] std::string with(const std::string& words) const {
     return join_words(parse_words(join_words(served_) + " " + words));
   }
-  void add(const std::string& words) { cases_.push_back(with(words)); }
+  void add(const std::string& words) { cases_.push_back({with(words), {}}); }
+  // A feature is one key, with any other that it needs.
+  void add_bundle(const std::string& shape, const std::vector<std::string>& features) {
+    EdgeCase bundle;
+    std::string all = shape;
+    for (const std::string& feature : features) {
+      all += " " + feature;
+      bundle.one_feature_each.push_back(with(shape + " " + feature));
+    }
+    bundle.words = with(all);
+    cases_.push_back(bundle);
+  }
 
   // Past a whole number of tiles by as little as keeps every row aligned to 16 bytes.
   [[nodiscard]] int64_t past(int64_t size) const { return round_up(size + 1, grain_); }
@@ -80,27 +91,29 @@ class Cases {
   // Both paths of the epilogue, and what is peculiar to the types.
   void add_epilogues(const std::string& shape) {
     if (is_complex(sample_.type)) {
-      add(shape + " alpha=0.75 alpha_imag=-0.3 beta=-1.25 beta_imag=2");
+      add_bundle(shape, {"alpha=0.75", "alpha_imag=-0.3", "beta=-1.25", "beta_imag=2"});
       return;
     }
     const bool integers = format_of(sample_.type).is_integer();
-    const std::string bias = integers ? " bias=s32" : (sample_.type == KREG_TYPE_F64 ? " bias=f64" : " bias=f32");
-    const std::string scales = sample_.op == KREG_OP_GEMM ? " row_scale=true col_scale=true" : " col_scale=true";
-    add(shape + bias + scales + " alpha=0.75 beta=-1.25 activation=relu");
-    add(shape + " alpha=-3 beta=2");
-    add(shape + " bias=" + (integers ? "f32" : value("out_type", "f16")) + " activation=relu");
-    add(shape + " alpha=0.3 bias=f32 activation=gelu out_type=" + (sample_.out_type == KREG_TYPE_F32 ? "f16" : "f32"));
-    add(shape + bias + " bias_scale=0.4 out_scale=0.3 out_type=s8 out_zero=-5");
+    const bool gemm = sample_.op == KREG_OP_GEMM;
+    const std::string bias = integers ? "bias=s32" : (sample_.type == KREG_TYPE_F64 ? "bias=f64" : "bias=f32");
+    const std::string other_out_type = sample_.out_type == KREG_TYPE_F32 ? "out_type=f16" : "out_type=f32";
+    add_bundle(shape,
+               {bias, gemm ? "row_scale=true" : "", "col_scale=true", "alpha=0.75", "beta=-1.25", "activation=relu"});
+    add_bundle(shape, {"alpha=-3", "beta=2"});
+    add_bundle(shape, {"bias=" + (integers ? "f32" : value("out_type", "f16")), "activation=relu"});
+    add_bundle(shape, {"alpha=0.3", "bias=f32", "activation=gelu", other_out_type});
+    add_bundle(shape, {bias + " bias_scale=0.4", "out_scale=0.3", "out_type=s8", "out_type=s8 out_zero=-5"});
     add(shape + " alpha=0 beta=2");
     if (integers && sample_.type != KREG_TYPE_B1) {
-      add(shape + (sample_.op == KREG_OP_GEMM ? " a_zero=5 b_zero=3" : " in_zero=5 w_zero=3"));
+      add_bundle(shape, {gemm ? "a_zero=5" : "in_zero=5", gemm ? "b_zero=3" : "w_zero=3"});
     }
   }
 
   static std::string sizes(int64_t m, int64_t n, int64_t k) { return word("m", m) + word("n", n) + word("k", k); }
 
-  static std::string leading_dimensions(int64_t ld) {
-    return word("lda", ld) + word("ldb", ld) + word("ldc", ld) + word("ldo", ld);
+  static std::vector<std::string> leading_dimensions(int64_t ld) {
+    return {word("lda", ld), word("ldb", ld), word("ldc", ld) + " beta=2", word("ldo", ld)};
   }
 
   void add_gemm() {
@@ -124,19 +137,24 @@ class Cases {
     add(sizes(past(side_ * rows_), past(side_ * columns_), past(9 * depth_)));
     add(sizes(rows_, past(side_ * side_ * columns_), past(depth_)));
     add(sizes(m, n, 0) + " beta=2");
-    add(ragged + " batch=3 heads=2 beta=1");
+    add_bundle(ragged, {"batch=3", "heads=2", "beta=1"});
     add(sizes(few, n, k) + " batch=5 b_batch_stride=0");
     add(sizes(rows_, whole(columns_), past(depth_)) + word("batch", side_ * side_));
-    add(sizes(m, n, past(9 * depth_)) + " split_k=3 beta=2");
-    add(sizes(m, n, past(9 * depth_)) + " split_k=3 beta=2 split_mode=serial");
+    add_bundle(sizes(m, n, past(9 * depth_)), {"split_k=3", "beta=2"});
+    add_bundle(sizes(m, n, past(9 * depth_)), {"split_k=3 split_mode=serial", "beta=2"});
 
     add_epilogues(ragged);
     add_epilogues(sizes(few, past(columns_), k));
-    add(ragged + (is_complex(sample_.type) ? " conj_a=true" : " mask=true column_sums=true batch=2"));
-    add(odd + (is_complex(sample_.type) ? " conj_b=true" : " mask=true column_sums=true beta=1"));
+    if (is_complex(sample_.type)) {
+      add(ragged + " conj_a=true");
+      add(odd + " conj_b=true");
+    } else {
+      add_bundle(ragged, {"mask=true", "column_sums=true", "batch=2"});
+      add_bundle(odd, {"mask=true", "column_sums=true", "beta=1"});
+    }
     const int64_t longest = std::max({m, n, k});
-    add(odd + leading_dimensions(past(longest)) + " beta=2");
-    add(odd + leading_dimensions(longest + 7) + " beta=2" + element_alignment());
+    add_bundle(odd, leading_dimensions(past(longest)));
+    add_bundle(odd + element_alignment(), leading_dimensions(longest + 7));
     add(ragged + element_alignment());
   }
 
@@ -191,6 +209,8 @@ class Cases {
     add(shaped({height, width, 1, 1, 2}));
     add(shaped({.height = height, .width = width, .dilation = 2}));
     add(shaped({height, width + 1, 4, 3, 3, 2}) + " pad_end=3");
+    // Its stride and dilation have cases of their own.
+    cases_.back().one_feature_each = {with(shaped({height, width}) + " pad_end=3")};
     add(shaped({height, width, 2, 5}) + " mode=convolution");
     add(shaped({2, 3, 7, 7}));
     add(shaped({.height = 1, .width = 8 * width + 3, .filter_width = 5, .axes = 1}));
@@ -248,25 +268,25 @@ class Cases {
   int64_t rows_ = 0, columns_ = 0, depth_ = 0;
   int64_t side_ = 0;
   int64_t grain_ = 0;  // elements in 16 bytes, or in a layout's block
-  std::vector<std::string> cases_;
+  std::vector<EdgeCase> cases_;
 };
 
 }  // namespace
 
-std::vector<std::string> edge_cases(const kreg_kernel_info& kernel, const kreg_device& device) {
+std::vector<EdgeCase> edge_cases(const kreg_kernel_info& kernel, const kreg_device& device) {
   // The problems of a wide sweep share the cases out, after the first few, which all get.
   constexpr size_t common_cases = 2;
   constexpr size_t times_each_case = 4;
   const std::vector<Words> served = expand_sweeps(parse_words(kernel.serves));
   const size_t stride = (served.size() + times_each_case - 1) / times_each_case;
 
-  std::vector<std::string> chosen;
+  std::vector<EdgeCase> chosen;
   std::set<std::string> seen;
   for (size_t i = 0; i < served.size(); ++i) {
     const Cases cases(served[i], kernel, device);
     for (size_t j = 0; j < cases.all().size(); ++j) {
       const bool dealt = j < common_cases || (i + j) % stride == 0;
-      if (dealt && seen.insert(cases.all()[j]).second) chosen.push_back(cases.all()[j]);
+      if (dealt && seen.insert(cases.all()[j].words).second) chosen.push_back(cases.all()[j]);
     }
   }
   return chosen;

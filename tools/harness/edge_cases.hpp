@@ -7,8 +7,14 @@
 
 namespace kreg::harness {
 
-// Each is one problem's words. The small but telling ones come first. Some may be invalid, as a bias is with a
-// complex type, and the kernel may decline others.
-std::vector<std::string> edge_cases(const kreg_kernel_info& kernel, const kreg_device& device);
+struct EdgeCase {
+  std::string words;
+  // Of a case that bundles features: a problem for each, lest one that the kernel lacks hide those that it claims.
+  std::vector<std::string> one_feature_each;
+};
+
+// The small but telling ones come first. Some may be invalid, as a bias is with a complex type, and the kernel may
+// decline others.
+std::vector<EdgeCase> edge_cases(const kreg_kernel_info& kernel, const kreg_device& device);
 
 }  // namespace kreg::harness
