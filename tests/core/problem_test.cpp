@@ -179,6 +179,50 @@ TEST_CASE("a struct is held to the same limits as text") {
   CHECK_HOLDS(refused({.op = KREG_OP_CONV, .axes = 4}), "axes: must be at most 3");
 }
 
+Problem conv_of_two_axes() { return {.op = KREG_OP_CONV, .n = 1, .c = 1, .k = 1, .size = {8, 8}, .filter = {3, 3}}; }
+
+TEST_CASE("an entry past the axes is refused, naming the key") {
+  using Entries = decltype(&Problem::size);
+  for (const auto& [key, entries] : {std::pair<std::string, Entries>{"size", &Problem::size},
+                                     {"filter", &Problem::filter},
+                                     {"stride", &Problem::stride},
+                                     {"pad", &Problem::pad},
+                                     {"pad_end", &Problem::pad_end},
+                                     {"dilation", &Problem::dilation}}) {
+    Problem conv = conv_of_two_axes();
+    (conv.*entries)[2] = key.starts_with("pad") ? 1 : 2;
+    CHECK_HOLDS(failure([&] { resolve(conv); }), key + ": has a value for axis 3, but axes is 2");
+  }
+  Problem line = conv_of_two_axes();
+  line.axes = 1;
+  CHECK_HOLDS(failure([&] { resolve(line); }), "size: has a value for axis 2, but axes is 1");
+}
+
+TEST_CASE("past the axes, zeros, defaults and resolved entries are neutral") {
+  Problem conv = conv_of_two_axes();
+  conv.stride[2] = conv.dilation[2] = conv.pad_end[2] = 0;
+  const std::string words = "op=conv type=f16 n=1 c=1 k=1 size=8,8 filter=3";
+  CHECK(to_words(conv) == words);
+  CHECK(to_words(resolve(conv)) == words);
+  conv.size[2] = conv.filter[2] = conv.pad_end[2] = KREG_AUTO;
+  CHECK(to_words(conv) == words);
+}
+
+TEST_CASE("one value in an initialiser is the first axis's, and in text every axis's") {
+  const Problem conv =
+      resolve({.op = KREG_OP_CONV, .n = 1, .c = 1, .k = 1, .size = {8, 8}, .filter = {3, 3}, .pad = {1}});
+  CHECK(to_words(conv).ends_with(" pad=1,0"));
+  CHECK(problem("op=conv n=1 c=1 k=1 size=8,8 filter=3 pad=1").pad[1] == 1);
+}
+
+TEST_CASE("an edited copy of a workload's problem keeps its derived keys") {
+  Problem conv = problem("op=conv n=1 c=1 k=1 size=8 filter=3 pad=1");
+  conv.pad[0] = 2;
+  CHECK(resolve(conv).pad_end[0] == 1);
+  conv.pad_end[0] = KREG_AUTO;
+  CHECK(resolve(conv).pad_end[0] == 2);
+}
+
 TEST_CASE("outputs are refused exactly when two elements coincide") {
   std::mt19937 random(1);
   const auto up_to = [&](int64_t most) { return static_cast<int64_t>(random() % (most + 1)); };

@@ -66,7 +66,7 @@ typedef struct kreg_workload_entry {
   size_t struct_size;
   const char* name;
   int64_t count;               /* how often an application meets it */
-  const kreg_problem* problem; /* resolved */
+  const kreg_problem* problem; /* resolved: if a copy is edited, its derived keys do not follow */
 } kreg_workload_entry;
 
 /* Each item is a file's path or `key=value` words. Words override the files' keys, or alone form one row.

@@ -129,7 +129,8 @@ typedef struct kreg_problem {
   kreg_layout layout KREG_DEFAULT(KREG_LAYOUT_NCHW);
   kreg_layout out_layout KREG_DEFAULT(KREG_LAYOUT_NONE);
 
-  /* conv and dwconv: the first `axes` entries count, outermost first. */
+  /* conv and dwconv: the first `axes` entries count, outermost first, and none stands for the others: {1} is {1, 0, 0}.
+     A later entry is refused unless it is 0, its default, or 1 in `size` and `filter`. */
   int32_t axes KREG_DEFAULT(2);
   kreg_mode mode KREG_DEFAULT(KREG_MODE_CROSS);
   int64_t size[KREG_MAX_AXES] KREG_DEFAULT({KREG_AUTO, KREG_AUTO, KREG_AUTO});
@@ -182,7 +183,8 @@ typedef struct kreg_problem {
   kreg_bool mask KREG_DEFAULT(0);
   kreg_bool column_sums KREG_DEFAULT(0);
 
-  /* What steers the choice of kernel. `plugin`, `kernel` and `variant` pin it. */
+  /* What steers the choice of kernel. `plugin`, `kernel` and `variant` pin it. The first two take at most 256 printable
+     ASCII characters, without spaces or commas; null or "" is no pin. */
   int32_t align KREG_DEFAULT(16); /* bytes: what the caller promises of every operand's address */
   kreg_split_mode split_mode KREG_DEFAULT(KREG_SPLIT_MODE_PARALLEL);
   int64_t split_k KREG_DEFAULT(KREG_AUTO);

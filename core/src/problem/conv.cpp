@@ -50,6 +50,18 @@ void flatten_axis(kreg_problem& problem, int axis) {
   problem.pad[axis] = problem.pad_end[axis] = 0;
 }
 
+// A host that fills a third axis but leaves `axes` at 2 must not get a convolution in two.
+void require_neutral_axis(const Resolver& resolver, const kreg_problem& flat, int axis) {
+  const kreg_problem& problem = resolver.problem();
+  for (const Key& key : all_keys()) {
+    if (key.kind != Key::Kind::spatial) continue;
+    const auto entry_of = [&](const kreg_problem& holder) { return key.get<int64_t>(holder, axis); };
+    const int64_t entry = entry_of(problem);
+    resolver.require(entry == 0 || entry == entry_of(default_problem) || entry == entry_of(flat), key.name,
+                     "has a value for axis ", axis + 1, ", but axes is ", problem.axes);
+  }
+}
+
 void check_wgrad(const Resolver& resolver) {
   const kreg_problem& problem = resolver.problem();
   constexpr std::string_view why = "is not for wgrad, whose output has no pixels and channels to index it by";
@@ -108,11 +120,12 @@ void place_operands(Resolver& resolver) {
 void resolve_conv(Resolver& resolver) {
   kreg_problem& problem = resolver.problem();
   resolve_channels(resolver);
-  for (int axis = 0; axis < problem.axes; ++axis) resolve_axis(resolver, axis);
   for (int axis = problem.axes; axis < KREG_MAX_AXES; ++axis) {
-    flatten_axis(problem, axis);
     flatten_axis(resolver.implied(), axis);
+    require_neutral_axis(resolver, resolver.implied(), axis);
+    flatten_axis(problem, axis);
   }
+  for (int axis = 0; axis < problem.axes; ++axis) resolve_axis(resolver, axis);
   resolve_numerics(resolver);
   if (problem.pass == KREG_PASS_WGRAD) check_wgrad(resolver);
   resolver.require_one_of(tensor_layouts, resolver.derive(&kreg_problem::out_layout, problem.layout), "out_layout",

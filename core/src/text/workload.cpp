@@ -38,6 +38,8 @@ kreg_problem combination(const Row& row, size_t index) {
     if (length != 1 && length != axes) {
       refuse(problem.op, key->name, "has ", length, " values, but another key gives ", axes, " axes");
     }
+    // A single value was assigned to more axes than there are.
+    for (int axis = problem.axes; axis < KREG_MAX_AXES; ++axis) key->set(problem, int64_t{0}, axis);
   }
   return problem;
 }
