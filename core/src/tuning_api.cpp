@@ -9,11 +9,16 @@ using namespace kreg::core;
 
 namespace {
 
+const char* checked_name(const char* name, const char* field) {
+  if (!is_pin_name(&required(name, field))) fail(KREG_INVALID, field, ": ", pin_name_rule);
+  return name;
+}
+
 void add_entry(Tuning& tuning, const kreg_tuning_entry& entry) {
   if (!(entry.us >= 0 && entry.us < 1e15)) fail(KREG_INVALID, "us: ", entry.us, " is not a time");
-  tuning.set(
-      resolve(read_struct(entry.problem, "problem")).problem, read_device(entry.device),
-      {lower_case(&required(entry.plugin, "plugin")), &required(entry.kernel, "kernel"), entry.variant, entry.us});
+  tuning.set(resolve(read_struct(entry.problem, "problem")).problem, read_device(entry.device),
+             {lower_case(checked_name(entry.plugin, "plugin")), checked_name(entry.kernel, "kernel"), entry.variant,
+              entry.us});
 }
 
 }  // namespace

@@ -65,6 +65,16 @@ TEST_CASE("an older plugin's structs may end early") {
   CHECK(verdict.candidate->blocks == 0);
 }
 
+TEST_CASE("a plugin that offers a malformed candidate is declined, naming the fault") {
+  const Sandbox sandbox;
+  kreg_candidate& offered = sandbox.add_plugin("careless").candidates[0];
+  const auto message = [&] { return sandbox.open().explain({.m = 1, .n = 1, .k = 1}, Device::cpu()).message; };
+  offered.kernel = nullptr;
+  CHECK_HOLDS(message(), "careless: offered a kreg_candidate that names no kernel");
+  offered.struct_size = 0;
+  CHECK_HOLDS(message(), "careless: offered a kreg_candidate whose struct_size is not set");
+}
+
 TEST_CASE("null pointers and unset sizes are errors, not crashes") {
   const Registry registry = Sandbox().open();
   const Problem gemm{.m = 1, .n = 1, .k = 1};

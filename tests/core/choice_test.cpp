@@ -59,6 +59,7 @@ TEST_CASE("a failed plan gives each plugin's reason, and the best kernel that wa
   const std::string message = unserved(registry, gemm("max_workspace=8"));
   CHECK_HOLDS(message, "no kernel serves op=gemm type=f16 m=2 n=2 k=2 max_workspace=8 on the CPU");
   CHECK_HOLDS(message, "trimmed: its best kernel, better, is not in this build");
+  CHECK(message.find("-Dcuda_archs") == std::string::npos);
   CHECK_HOLDS(message, "picky: has no kernel for this shape");
   CHECK_HOLDS(message, "split, needs 64 bytes of workspace");
   CHECK_HOLDS(message, "elsewhere: does not run on the CPU");
@@ -148,6 +149,14 @@ TEST_CASE("an empty output needs no plugin and no memory") {
     CHECK_NOTHROW(plan.run({}));
     CHECK(registry.explain(problem(words), Device::cpu()).verdicts.at(0).plugin == "none");
   }
+}
+
+TEST_CASE("an empty output leaves its column sums untouched") {
+  const Problem no_rows = problem("m=0 n=2 k=2 column_sums=true");
+  alignas(16) std::array<float, 2> sums{7, 7};
+  Registry::open().plan(no_rows, Device::cpu()).run({.column_sums = sums.data()});
+  CHECK(sums == std::array<float, 2>{7, 7});
+  CHECK(operand_bytes(no_rows, KREG_OPERAND_COLUMN_SUMS) == 0);
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ TEST_CASE("a bad config or tuning file is refused") {
 
 TEST_CASE("a tuned entry beats the estimates, on its own model and problem") {
   const Tuned tuned;
-  tuned.store(problem("m=8 n=8 k=8 alpha=3 kernel=slow"), "slow", 4);
+  tuned.store(problem("m=8 n=8 k=8 alpha=3"), "slow", 4);
   const Registry registry = tuned.registry();
   CHECK(choice(registry, problem("m=8 n=8 k=8 alpha=7")) == "slow/4");
   CHECK(registry.explain(problem("m=8 n=8 k=8 alpha=7"), Device::cpu()).verdicts.at(0).tuned);
@@ -103,6 +103,27 @@ TEST_CASE("a tuned entry beats the estimates, on its own model and problem") {
   Device other = Device::cpu();
   ++other.processors;
   CHECK(choice(registry, problem("m=8 n=8 k=8 alpha=7"), other) == "fast/0");
+}
+
+TEST_CASE("an entry tuned under pins serves only those pins") {
+  const Tuned tuned;
+  const Problem pinned{.m = 8, .n = 8, .k = 8, .kernel = "SL*"};
+  tuned.store(pinned, "slow", 4);
+  CHECK(choice(tuned.registry()) == "fast/0");
+
+  tuned.store(gemm, "slow", 0);
+  tuned.store(pinned, "slow", 4);
+  const Registry registry = tuned.registry();
+  CHECK(choice(registry) == "slow/0");
+  CHECK(choice(registry, pinned) == "slow/4");
+  CHECK(choice(registry, problem("m=8 n=8 k=8 kernel=sl* max_workspace=64")) == "slow/4");
+  CHECK(choice(registry, problem("m=8 n=8 k=8 plugin=two max_workspace=64")) == "slow/0");
+}
+
+TEST_CASE("a winner's name that would spoil the tuning file is refused") {
+  const Tuned tuned;
+  CHECK_HOLDS(failure([&] { tuned.store(gemm, "a\xff", 0); }), "kernel: expected one name");
+  CHECK(choice(tuned.registry()) == "fast/0");
 }
 
 TEST_CASE("a tuned entry beats the config's order, unless its kernel is gone") {

@@ -85,6 +85,32 @@ TEST_CASE("a broken plugin is skipped with its reason, and the rest serve") {
     sandbox.add_plugin("bad").compute_size = offsetof(kreg_compute_interface, destroy);
     reason = "a function of kreg_compute_interface";
   }
+  SUBCASE("no size in the plugin") {
+    sandbox.add_plugin("bad").plugin_size = 0;
+    reason = "libbad.so: kreg_plugin: struct_size is 0";
+  }
+  SUBCASE("no size in its compute interface") {
+    sandbox.add_plugin("bad").compute_size = 0;
+    reason = "libbad.so: kreg_compute_interface: struct_size is 0";
+  }
+  SUBCASE("no size in its communicator interface") {
+    Script& script = sandbox.add_plugin("bad");
+    script.communicates = true;
+    script.communicator_size = 0;
+    reason = "libbad.so: kreg_communicator_interface: struct_size is 0";
+  }
+  SUBCASE("no size in a kernel") {
+    sandbox.add_plugin("bad").kernel.struct_size = 0;
+    reason = "libbad.so: kreg_kernel_info: struct_size is 0";
+  }
+  SUBCASE("a kernel without a name") {
+    sandbox.add_plugin("bad").kernel.name = nullptr;
+    reason = "libbad.so: kernel 0 of its table has no name";
+  }
+  SUBCASE("a name that no pin can hold") {
+    sandbox.write("bad.toml", "name = 'b a d'\nabi = 1");
+    reason = "bad.toml:1: name: expected one name";
+  }
   SUBCASE("a misspelt manifest") {
     sandbox.add_manifest("bad", "operation = ['gemm']");
     reason = "bad.toml:4: operation: unknown key; did you mean operations?";
@@ -96,6 +122,7 @@ TEST_CASE("a broken plugin is skipped with its reason, and the rest serve") {
   const Registry registry = sandbox.open();
   CHECK(registry.plan(small_gemm, Device::cpu()).plugin() == "good");
   CHECK_HOLDS(find(registry, "bad").value().skipped, reason);
+  CHECK(registry.kernels().size() == 1);
   CHECK_HOLDS(registry.explain(problem("m=2 n=2 k=2 plugin=bad"), Device::cpu()).message, reason);
 }
 

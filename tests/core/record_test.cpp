@@ -51,6 +51,23 @@ TEST_CASE("a record holds each distinct problem with its count, served or not") 
         Counts{{to_words(problem(conv)), 1}, {rows(1), 2}, {rows(1) + " alpha=0.5 max_workspace=0", 3}});
 }
 
+TEST_CASE("a pin that would not read back is refused, and leaves the record sound") {
+  const Recording recording;
+  const Registry registry = recording.registry();
+  const std::string longest(256, '*');
+  for (const std::string& pin : std::vector<std::string>{"a b", "a,b", "a\tb", "a\x01", "a\xff", longest + "*"}) {
+    CAPTURE(pin);
+    for (const auto& [key, field] : {std::pair{"plugin", &Problem::plugin}, {"kernel", &Problem::kernel}}) {
+      Problem pinned{.m = 1, .n = 1, .k = 1};
+      pinned.*field = pin.c_str();
+      CHECK_HOLDS(failure([&] { static_cast<void>(registry.plan(pinned, Device::cpu())); }),
+                  key + std::string(": expected one name"));
+    }
+  }
+  static_cast<void>(registry.plan({.m = 1, .n = 1, .k = 1, .kernel = longest.c_str()}, Device::cpu()));
+  CHECK(recording.counts() == Counts{{rows(1) + " kernel=" + longest, 1}});
+}
+
 TEST_CASE("threads and processes share a record, and being killed loses nothing") {
   const Recording recording;
   const Registry registry = recording.registry();

@@ -13,7 +13,7 @@ extern "C" {
 typedef struct kreg_tuning_entry {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_tuning_entry));
   const kreg_device* device KREG_DEFAULT(nullptr);   /* its name, architecture and processors make the model */
-  const kreg_problem* problem KREG_DEFAULT(nullptr); /* its pins do not count, and of a scalar only the class */
+  const kreg_problem* problem KREG_DEFAULT(nullptr); /* its pins count; of a scalar, only the class */
   const char* plugin KREG_DEFAULT(nullptr);
   const char* kernel KREG_DEFAULT(nullptr);
   int64_t variant KREG_DEFAULT(0);

@@ -46,6 +46,7 @@ std::string objection_text(const Findings::Candidate& found, const kreg_problem&
 }
 
 std::string what_to_add(const Offer& best, const kreg_device& device) {
+  if (device.kind == KREG_DEVICE_CPU) return {};  // these options trim only GPU kernels
   return concat("\n  to serve it, build with ", best.candidate.kernel, " in -Dkernels and ", device.arch,
                 " in -Dcuda_archs, or add the problem to those given to `kreg trim`");
 }

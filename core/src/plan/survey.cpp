@@ -74,27 +74,38 @@ class Survey {
     const size_t found_before = findings_ != nullptr ? findings_->candidates.size() : 0;
     const kreg_offers offers{.struct_size = sizeof(kreg_offers), .context = this, .add = add};
     offered_ = false;
+    malformed_ = nullptr;
     clear_plugin_error();
     const kreg_status status = offer(&problem, &device_, &offers);
     if (out_of_memory_) throw std::bad_alloc();
-    if (status == KREG_OK && offered_) return;
+    if (status == KREG_OK && offered_ && malformed_ == nullptr) return;
 
     best_ = best_before;
     if (findings_ != nullptr) findings_->candidates.resize(found_before);
+    if (malformed_ != nullptr) return decline([&] { return concat("offered a kreg_candidate ", malformed_); });
     decline([&] { return concat(status == KREG_OK ? "offered no kernel" : plugin_error()); });
   }
 
   static void add(void* context, const kreg_candidate* candidate) noexcept {
     auto& self = *static_cast<Survey*>(context);
     try {
-      if (candidate != nullptr) self.weigh({self.plugin_, shared_fields(*candidate)});
+      if (candidate != nullptr) self.receive(*candidate);
     } catch (const std::bad_alloc&) {
       self.out_of_memory_ = true;
     }
   }
 
+  void receive(const kreg_candidate& candidate) {
+    if (!is_struct_size(candidate.struct_size)) {
+      malformed_ = "whose struct_size is not set";
+    } else if (candidate.kernel == nullptr) {
+      malformed_ = "that names no kernel";
+    } else {
+      weigh({plugin_, shared_fields(candidate)});
+    }
+  }
+
   void weigh(Offer offer) {
-    if (offer.candidate.kernel == nullptr) return;
     offered_ = true;
     if (std::isnan(offer.candidate.estimated_us)) offer.candidate.estimated_us = HUGE_VAL;
     offer.tuned = winner_ != nullptr && winner_->variant == offer.candidate.variant &&
@@ -134,6 +145,7 @@ class Survey {
   const Plugin* plugin_ = nullptr;
   bool has_code_ = false;
   bool offered_ = false;
+  const char* malformed_ = nullptr;  // what is wrong with one of its candidates
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "src/problem/keys.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -237,6 +238,12 @@ std::string list_values(const Key& choice, ValueSet values) {
 
 std::string_view type_name(kreg_type type) { return type_names.at(type); }
 std::string_view op_name(kreg_op op) { return op_names.at(op); }
+
+bool is_pin_name(std::string_view name) {
+  constexpr size_t longest = 256;
+  const auto is_allowed = [](char letter) { return letter > ' ' && letter <= '~' && letter != ','; };
+  return !name.empty() && name.size() <= longest && std::all_of(name.begin(), name.end(), is_allowed);
+}
 
 // These two are on the path of every plan. Unrolled, the table folds away and leaves one operation a field.
 KeySet differing_keys(const kreg_problem& left, const kreg_problem& right) {

@@ -83,6 +83,11 @@ std::string list_values(const Key& choice, ValueSet values);
 std::string_view type_name(kreg_type type);
 std::string_view op_name(kreg_op op);
 
+// Whether a pin may hold this name or glob: one that reads back from words and from a file.
+bool is_pin_name(std::string_view name);
+inline constexpr std::string_view pin_name_rule =
+    "expected one name, of 1 to 256 printable ASCII characters without spaces or commas";
+
 KeySet differing_keys(const kreg_problem& left, const kreg_problem& right);
 uint64_t hash_keys(const kreg_problem& problem);
 

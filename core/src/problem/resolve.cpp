@@ -27,7 +27,7 @@ void check_limits(const Resolver& resolver, const Key& key) {
         if (value != key.get<int64_t>(default_problem, axis)) check_range(resolver, key, value);
       }
       break;
-    case Key::Kind::text: break;
+    case Key::Kind::text: resolver.require(is_pin_name(key.get<const char*>(problem)), key.name, pin_name_rule); break;
   }
 }
 

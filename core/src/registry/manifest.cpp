@@ -75,7 +75,7 @@ Manifest read_manifest(const std::filesystem::path& path) {
   Manifest manifest;
   const Node& name = document.required("name");
   manifest.name = lower_case(document.text(name));
-  if (manifest.name.empty()) document.refuse(name, "is empty");
+  if (!is_pin_name(manifest.name)) document.refuse(name, pin_name_rule);
   manifest.library = path.parent_path() / document.text(document.required("library"));
   manifest.ops = read_ops(document, document.required("operations"));
   manifest.devices = read_devices(document, "devices", set_of(KREG_DEVICE_CUDA));

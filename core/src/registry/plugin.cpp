@@ -17,14 +17,31 @@ void set_error(const char* message) {
 
 constexpr kreg_host host{.struct_size = sizeof(kreg_host), .set_error = set_error, .cuda_symbol = cuda::driver_symbol};
 
+template <class Struct>
+Struct read_plugin_struct(const Struct& given, const char* name, const std::string& library) {
+  if (!is_struct_size(given.struct_size)) fail_struct_size(given.struct_size, concat(library, ": ", name));
+  return shared_fields(given);
+}
+
+void check_kernel_table(decltype(kreg_compute_interface::kernel_at) kernel_at, const std::string& library) {
+  if (kernel_at == nullptr) return;
+  for (size_t i = 0; const kreg_kernel_info* kernel = kernel_at(i); ++i) {
+    if (read_plugin_struct(*kernel, "kreg_kernel_info", library).name == nullptr) {
+      fail(KREG_INVALID, library, ": kernel ", i, " of its table has no name");
+    }
+  }
+}
+
 kreg_communicator_interface read_communicator(const kreg_plugin& plugin, const std::string& library) {
   if (plugin.communicator == nullptr) return {};
-  const kreg_communicator_interface given = shared_fields(*plugin.communicator);
+  const kreg_communicator_interface given =
+      read_plugin_struct(*plugin.communicator, "kreg_communicator_interface", library);
   const auto all_set = [](auto... functions) { return ((functions != nullptr) && ...); };
   if (!all_set(given.kernel_at, given.offer, given.make_id, given.join, given.leave, given.status, given.abort,
                given.register_buffer, given.deregister_buffer, given.submit)) {
     fail(KREG_INVALID, library, ": lacks a function of kreg_communicator_interface");
   }
+  check_kernel_table(given.kernel_at, library);
   return given;
 }
 
@@ -32,7 +49,7 @@ Provider load(const Manifest& manifest) {
   const std::string library = manifest.library.string();
   const kreg_plugin* entry = load_library(manifest.library)(&host);
   if (entry == nullptr) fail(KREG_INVALID, library, ": kreg_plugin_entry returned null");
-  const kreg_plugin plugin = shared_fields(*entry);
+  const kreg_plugin plugin = read_plugin_struct(*entry, "kreg_plugin", library);
   if (plugin.abi != KREG_PLUGIN_ABI) {
     fail(KREG_INVALID, library, ": has ABI version ", plugin.abi, ", but this core has ", KREG_PLUGIN_ABI);
   }
@@ -40,14 +57,16 @@ Provider load(const Manifest& manifest) {
     fail(KREG_INVALID, library, ": is the plugin ", plugin.name != nullptr ? plugin.name : "without a name", ", not ",
          manifest.name);
   }
-  const kreg_compute_interface compute =
-      plugin.compute != nullptr ? shared_fields(*plugin.compute) : kreg_compute_interface{};
+  const kreg_compute_interface compute = plugin.compute != nullptr
+                                             ? read_plugin_struct(*plugin.compute, "kreg_compute_interface", library)
+                                             : kreg_compute_interface{};
   const bool computes = compute.kernel_at != nullptr && compute.offer != nullptr && compute.plan != nullptr &&
                         compute.run != nullptr && compute.destroy != nullptr;
   const bool only_communicates = plugin.compute == nullptr && plugin.communicator != nullptr;
   if (plugin.keys == nullptr || !(computes || only_communicates)) {
     fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute_interface");
   }
+  check_kernel_table(compute.kernel_at, library);
   return {plugin.name, compute, read_communicator(plugin, library), Vocabulary(plugin.keys)};
 }
 

@@ -39,10 +39,19 @@ auto find_model(Models& models, const kreg_device& device) {
   });
 }
 
-std::string identity_of(kreg_problem problem) {
-  problem.plugin = problem.kernel = nullptr;
-  problem.variant = default_problem.variant;
-  return format_problem(resolve(with_scalar_classes(problem)));
+// Pins count, since their winner beat only the candidates that they let in.
+std::string identity_of(const kreg_problem& problem) {
+  return lower_case(format_problem(resolve(with_scalar_classes(problem))));
+}
+
+// A cap on the workspace need not have been tuned for: the winner without one serves if it fits.
+const Winner* find_under_cap(const Tuning::Model& model, kreg_problem problem) {
+  auto found = model.winners.find(identity_of(problem));
+  if (found == model.winners.end() && problem.max_workspace != default_problem.max_workspace) {
+    problem.max_workspace = default_problem.max_workspace;
+    found = model.winners.find(identity_of(problem));
+  }
+  return found != model.winners.end() ? &found->second : nullptr;
 }
 
 kreg_device read_model(const Document& document, const Node& table) {
@@ -74,15 +83,6 @@ Winner read_winner(const Document& document, const Node& table) {
   return winner;
 }
 
-kreg_problem read_problem(const Document& document, const Node& node) {
-  const std::string& words = document.text(node);
-  try {
-    return problem_from_words(words);
-  } catch (const Failure& failure) {
-    document.refuse(node, failure.what());
-  }
-}
-
 }  // namespace
 
 Tuning::Tuning(const std::filesystem::path& path) {
@@ -91,22 +91,27 @@ Tuning::Tuning(const std::filesystem::path& path) {
     const kreg_device device = read_model(document, table);
     for (const Node& entry : items_of(document.required(table, "winners"))) {
       const Winner winner = read_winner(document, entry);
-      set(read_problem(document, document.required(entry, "problem")), device, winner);
+      const Node& problem = document.required(entry, "problem");
+      const std::string& words = document.text(problem);
+      try {
+        set(only_problem_of(row_from_words(words)), device, winner);
+      } catch (const Failure& failure) {
+        document.refuse(problem, failure.what());
+      }
     }
   }
 }
 
-// A cap on the workspace need not have been tuned for: the winner without one serves if it fits.
 const Winner* Tuning::find(const kreg_problem& problem, const kreg_device& device) const {
   const auto model = find_model(models_, device);
   if (model == models_.end()) return nullptr;
-  auto found = model->winners.find(identity_of(problem));
-  if (found == model->winners.end() && problem.max_workspace != default_problem.max_workspace) {
-    kreg_problem uncapped = problem;
-    uncapped.max_workspace = default_problem.max_workspace;
-    found = model->winners.find(identity_of(uncapped));
-  }
-  return found != model->winners.end() ? &found->second : nullptr;
+  if (const Winner* own = find_under_cap(*model, problem)) return own;
+
+  // The winner of all candidates is also the winner under any pins that it meets.
+  kreg_problem unpinned = problem;
+  unpinned.plugin = unpinned.kernel = nullptr;
+  unpinned.variant = default_problem.variant;
+  return differing_keys(unpinned, problem).any() ? find_under_cap(*model, unpinned) : nullptr;
 }
 
 void Tuning::set(const kreg_problem& problem, const kreg_device& device, const Winner& winner) {

@@ -19,11 +19,17 @@ inline std::span<const char* const> strings_of(const char* const* strings, size_
   return {strings, count};
 }
 
-inline void check_struct_size(size_t size, const char* name) {
+inline bool is_struct_size(size_t size) {
   constexpr size_t most = 4096;
-  if (size <= sizeof(size_t) || size > most || size % alignof(size_t) != 0) {
-    fail(KREG_INVALID, name, ": struct_size is ", size, "; set it to the size of the struct");
-  }
+  return size > sizeof(size_t) && size <= most && size % alignof(size_t) == 0;
+}
+
+[[noreturn]] inline void fail_struct_size(size_t size, std::string_view name) {
+  fail(KREG_INVALID, name, ": struct_size is ", size, "; set it to the size of the struct");
+}
+
+inline void check_struct_size(size_t size, const char* name) {
+  if (!is_struct_size(size)) fail_struct_size(size, name);
 }
 
 // The fields that both sides know; the rest keep their defaults.

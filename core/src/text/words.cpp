@@ -40,9 +40,7 @@ Value parse_item(const Key& key, std::string_view spelling, const std::string& i
       return *number;
     }
     case Kind::text:
-      if (item.empty() || item.find_first_of(concat(blanks, ",") + '\0') != std::string::npos) {
-        misread(spelling, item, "one name");
-      }
+      if (!is_pin_name(item)) fail(KREG_INVALID, spelling, ": ", pin_name_rule, ", not \"", item, "\"");
       return item;
     default: return parse_integer(key, spelling, item);
   }

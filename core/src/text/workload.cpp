@@ -87,12 +87,9 @@ void Workload::expand(const Row& row) {
   }
 }
 
-kreg_problem problem_from_words(std::string_view words) {
-  const Row row = row_from_words(words);
+kreg_problem only_problem_of(const Row& row) {
   if (add_problems(0, row) != 1) fail(KREG_INVALID, "expected one problem, not a sweep");
-  kreg_problem problem = resolve(combination(row, 0)).problem;
-  problem.plugin = problem.kernel = nullptr;
-  return problem;
+  return resolve(combination(row, 0)).problem;
 }
 
 }  // namespace kreg::core

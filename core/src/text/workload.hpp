@@ -24,7 +24,7 @@ class Workload {
   std::vector<kreg_workload_entry> entries_;
 };
 
-// The one problem that the words make, less its pins.
-kreg_problem problem_from_words(std::string_view words);
+// Refuses a sweep. The problem borrows its pins from the row.
+kreg_problem only_problem_of(const Row& row);
 
 }  // namespace kreg::core
