@@ -2,19 +2,28 @@ kreg_headers_dep = declare_dependency(include_directories: 'include')
 
 core_exports = meson.current_source_dir() / 'exports.map'
 
-# Files are read rarely, and the code that does it is large, so it is built for size.
+# Files are read rarely, and the code that does it is large, so it is built for size. The kreg program has its own copy
+# of this part, for the kernel sets, which the API does not read.
+core_documents = static_library('documents',
+  'src/support/locked_file.cpp',
+  'src/support/strings.cpp',
+  'src/text/document.cpp',
+  'src/text/toml.cpp',
+  dependencies: [kreg_headers_dep, tomlplusplus_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['optimization=s'],
+)
+core_documents_dep = declare_dependency(link_with: core_documents, include_directories: '.')
+
 core_files = static_library('files',
   'src/registry/config.cpp',
   'src/registry/library.cpp',
   'src/registry/manifest.cpp',
   'src/registry/recorder.cpp',
   'src/registry/registry.cpp',
-  'src/support/locked_file.cpp',
-  'src/text/document.cpp',
   'src/text/row.cpp',
-  'src/text/toml.cpp',
   'src/text/workload.cpp',
-  dependencies: [kreg_headers_dep, boost_dep, tomlplusplus_dep],
+  dependencies: [kreg_headers_dep, boost_dep],
   gnu_symbol_visibility: 'inlineshidden',
   override_options: ['optimization=s'],
 )
@@ -46,11 +55,10 @@ kreg_lib = shared_library('kreg',
   'src/registry/tuning.cpp',
   'src/registry/vocabulary.cpp',
   'src/support/error.cpp',
-  'src/support/strings.cpp',
   'src/text/words.cpp',
   'src/tuning_api.cpp',
   dependencies: [kreg_headers_dep, boost_dep, threads_dep],
-  link_with: core_files,
+  link_with: [core_files, core_documents],
   cpp_args: '-DKREG_VERSION="@0@"'.format(meson.project_version()),
   gnu_symbol_visibility: 'inlineshidden',
   # Plugins keep pointers into the core, so it stays mapped as they do.

@@ -47,7 +47,7 @@ kreg_cli = executable('kreg',
   'cli/trim.cpp',
   'cli/tune.cpp',
   'cli/workbench.cpp',
-  dependencies: [harness_dep, cli11_dep],
+  dependencies: [harness_dep, core_documents_dep, cli11_dep],
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )

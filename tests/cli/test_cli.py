@@ -216,6 +216,7 @@ class BadInput(CommandTest):
             f"bench {SMALL} --seconds=-1": "--seconds",
             f"bench {SMALL} --seconds nan": "--seconds",
             f"run {SMALL} --timeout NaN": "--timeout",
+            f"tune {SMALL} -o {self.workload.parent}/a.toml --tuning b.toml": "--tuning: tune reads no",
             "check absent": "absent",
             "check flawed --kernel absent": "no built kernel",
         }.items():

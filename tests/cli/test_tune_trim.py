@@ -1,6 +1,8 @@
 """`kreg tune` on the CPU, and `kreg trim` for described GPUs."""
 
 import os
+import resource
+import subprocess
 import unittest
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,19 @@ from tests.cli.test_cli import SMALL, kreg
 from tests.support.archs import needs_hopper_code
 
 LAYER = "op=gemm type=bf16 m=4096 n=4096 k=4096 b_layout=col"
+TUNED_HOPPER = """
+[[device]]
+name = "H100 PCIe"
+kind = "cuda"
+arch = 90
+processors = 132
+shared_bytes_per_block = 232448
+shared_bytes_per_processor = 233472
+threads_per_processor = 2048
+clock_mhz = 1755
+l2_bytes = 52428800
+memory_bytes_per_us = 2000000
+"""
 needs_gemm = unittest.skipUnless("gemm_tensorop: " in kreg("list").stdout, "needs the plugin gemm_tensorop")
 
 
@@ -45,6 +60,13 @@ class Tuning(FileTest):
                 (choice["kernel"], choice["variant"], choice["tuned"]), (winner["kernel"], winner["variant"], True)
             )
 
+    def test_a_pinned_row_does_not_displace_the_unpinned_winner(self) -> None:
+        self.workload.write_text('problem = [{}, { plugin = "reference" }]')
+        free, pinned = self.rows(f"tune {self.workload} m=64 n=64 k=64 -o {self.output} --seconds 0")
+        for winner in (free, pinned):
+            choice = self.rows(f"explain {winner['problem']} --tuning {self.output}")[0]["candidates"][0]
+            self.assertEqual((choice["kernel"], choice["tuned"]), (winner["kernel"], True))
+
     def test_a_wrong_kernel_is_reported_and_cannot_win(self) -> None:
         rows = self.rows(f"tune {SMALL} kernel=bad_variant -o {self.output} --seconds 0", code=1)
         self.assertEqual([(row["variant"], row["status"]) for row in rows], [(1, "wrong"), (0, "ok")])
@@ -53,6 +75,70 @@ class Tuning(FileTest):
     def test_another_kind_of_file_is_left_alone(self) -> None:
         self.assertEqual(self.text(f"tune {SMALL} -o {self.workload}", code=2), "")
         self.assertEqual(self.workload.read_text(), test_cli.WORKLOAD)
+
+
+class Retrimming(FileTest):
+    """With `reference`, which every build can describe on a GPU."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.text(f"trim {SMALL} plugin=reference --device sm_75,sm_120 -o {self.output}")
+        self.again = f"trim {self.output} -o {self.output}"
+
+    def archs_after(self, words: str) -> set[int]:
+        self.text(words)
+        return set(read_kernel_set(self.output).lists)
+
+    def test_a_set_keeps_its_architectures_unless_others_are_named(self) -> None:
+        self.assertEqual(self.archs_after(self.again), {75, 120})
+        tuning = self.workload.with_name("tuned.toml")
+        tuning.write_text(f'{TUNED_HOPPER}winners = [{{ problem = "{SMALL}", plugin = "any", kernel = "any" }}]')
+        self.assertEqual(self.archs_after(f"{self.again} --tuning {tuning}"), {75, 90, 120})
+        self.assertEqual(self.archs_after(f"{self.again} --device sm_80"), {80})
+
+    def test_the_architectures_of_a_set_written_by_hand(self) -> None:
+        for kernels, archs in {
+            'kernels = { sm_80 = [], "sm_86"=[] }': {80, 86},
+            '[kernels]\n# sm_75 = []\nsm_89 = ["sm_80"]': {89},
+            "kernels = []": {90},
+        }.items():
+            with self.subTest(kernels):
+                self.output.write_text('problem = [{ m = 1, n = 1, k = 1, plugin = "reference" }]\n' + kernels)
+                self.assertEqual(self.archs_after(self.again), archs)
+
+    def test_a_list_for_no_architecture_is_refused(self) -> None:
+        self.output.write_text("problem = [{ m = 1, n = 1, k = 1 }]\nkernels.ampere = []")
+        result = kreg(self.again)
+        self.assertEqual(result.returncode, 2)
+        self.assertIn(f"{self.output}:2: ampere: must be an architecture", result.stderr)
+
+    def test_a_write_that_fails_loses_nothing(self) -> None:
+        before = {path: path.read_text() for path in self.output.parent.iterdir()}
+        result = subprocess.run(
+            [os.environ["KREG_PROGRAM"], *self.again.split()],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16)),
+            restore_signals=False,  # SIGXFSZ stays ignored, so the write fails as on a full disk
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertEqual((result.returncode, result.stderr), (2, f"kreg: {self.output}.new: File too large\n"))
+        self.assertEqual({path: path.read_text() for path in self.output.parent.iterdir()}, before)
+
+    def test_a_link_and_the_permissions_stay(self) -> None:
+        link = self.output.with_name("link.toml")
+        link.symlink_to(self.output)
+        self.output.chmod(0o640)
+        self.assertEqual(self.archs_after(f"trim {link} -o {link} --device sm_80"), {80})
+        self.assertEqual((link.is_symlink(), self.output.stat().st_mode & 0o777), (True, 0o640))
+
+    def test_a_set_can_go_down_a_pipe(self) -> None:
+        self.assertIn(self.output.read_text(), self.text(f"trim {self.output} -o /dev/stdout"))
+
+    def test_a_whole_number_past_64_bits_reads_back(self) -> None:
+        words = f"{SMALL} plugin=reference alpha=12345678901234567890 beta=-9223372036854777856"
+        self.text(f"trim {words} -o {self.output}")
+        self.assertEqual(self.problems(self.output), self.problems(words))
 
 
 @needs_gemm
@@ -89,18 +175,7 @@ class Trimming(FileTest):
         (row,) = self.rows(f"explain {LAYER} --device sm_90")
         other = next(c for c in row["candidates"] + row["declined"] if c.get("kernel", row["kernel"]) != row["kernel"])
         tuning = self.workload.with_name("tuned.toml")
-        tuning.write_text(f"""
-            [[device]]
-            name = "H100 PCIe"
-            kind = "cuda"
-            arch = 90
-            processors = 132
-            shared_bytes_per_block = 232448
-            shared_bytes_per_processor = 233472
-            threads_per_processor = 2048
-            clock_mhz = 1755
-            l2_bytes = 52428800
-            memory_bytes_per_us = 2000000
+        tuning.write_text(f"""{TUNED_HOPPER}
             [[device.winners]]
             problem = "{LAYER}"
             plugin = "{other["plugin"]}"

@@ -7,11 +7,14 @@
 #include <limits>
 
 #include "harness/words.hpp"
+#include "src/support/locked_file.hpp"
+#include "src/text/document.hpp"
 
 namespace kreg::cli {
 namespace {
 
-constexpr size_t max_file_bytes = size_t{4} << 20;  // what kreg and its build read
+constexpr int kernel_set_version = 1;
+constexpr size_t max_file_bytes = core::Document::max_bytes;
 
 std::string value_text(const std::string& key, const std::string& value) {
   const bool is_number = key != "kernel" && key != "plugin" && value.find_first_of("-0123456789") == 0;
@@ -52,12 +55,37 @@ bool holds_something_else(const std::string& path) {
   return true;
 }
 
+// A set is often its own input, so a file is replaced only once the new text is safe. A pipe cannot be replaced.
+void write_whole(const std::string& path, const std::string& text) try {
+  if (std::error_code absent; !std::filesystem::is_other(path, absent)) return core::LockedFile(path).replace(text);
+  if (!(std::ofstream(path) << text << std::flush)) throw Error(KREG_INVALID, path + ": " + std::strerror(errno));
+} catch (const core::Failure& failure) {
+  throw Error(failure.status(), failure.what());
+}
+
 }  // namespace
+
+std::set<int> archs_of_kernel_set(const std::string& path) try {
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return {};
+  const core::Document document(path, kernel_set_version, {"kernels", "problem", "defaults"});
+  const core::Node* kernels = document.root().find("kernels");
+  if (kernels == nullptr || kernels->kind != core::Node::Kind::table) return {};
+  std::set<int> archs;
+  for (const core::Node& list : kernels->children) {
+    const auto arch = list.key.starts_with("sm_") ? core::parse_number<int>(list.key.substr(3)) : std::nullopt;
+    if (!arch) document.refuse(list, "must be an architecture such as sm_90");
+    archs.insert(*arch);
+  }
+  return archs;
+} catch (const core::Failure& failure) {
+  throw Error(failure.status(), failure.what());
+}
 
 void write_kernel_set(const std::string& path, const KernelSet& set, const std::vector<Item>& items) {
   if (holds_something_else(path)) throw Error(KREG_INVALID, path + ": is not a kernel set, and is left as it is");
   std::string text =
-      "# Written by kreg trim: kernels for -Dkernel_set, and the problems that they serve.\nversion = 1\n";
+      format("# Written by kreg trim: kernels for -Dkernel_set, and the problems that they serve.\nversion = %d\n",
+             kernel_set_version);
   for (const auto& [arch, kernels] : set.by_arch) {
     text += format("\nkernels.sm_%d = [\n", arch) + kernel_lines(kernels) + "]\n";
   }
@@ -68,7 +96,7 @@ void write_kernel_set(const std::string& path, const KernelSet& set, const std::
     throw Error(KREG_INVALID, format("%s: would be larger than the limit of %zu MiB; trim for fewer problems",
                                      path.c_str(), max_file_bytes >> 20));
   }
-  if (!(std::ofstream(path) << text << std::flush)) throw Error(KREG_INVALID, path + ": " + std::strerror(errno));
+  write_whole(path, text);
 }
 
 }  // namespace kreg::cli

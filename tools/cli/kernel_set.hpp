@@ -19,6 +19,9 @@ struct KernelSet {
   std::map<int, Kernels> by_arch;
 };
 
+// Those that it has a list for. None if `path` names a plain workload, a set of one list for all, or no file.
+std::set<int> archs_of_kernel_set(const std::string& path);
+
 void write_kernel_set(const std::string& path, const KernelSet& set, const std::vector<Item>& items);
 
 }  // namespace kreg::cli

@@ -61,12 +61,18 @@ class CommandLine {
     take_device_and_shard(tune);
     take_supervision(tune);
     take_seconds(tune);
+    tune.get_option("--tuning")
+        ->description("Refused: tune adds to the file that -o names")
+        ->check([](const std::string& /*file*/) {
+          return "tune reads no tuning file but the one that -o names, which it adds to";
+        });
 
     CLI::App& trim = add("trim", "Write the kernel set that these problems need; needs no GPU", kreg::cli::trim);
     take_rows(trim);
     take_output(trim, "The kernel set to write");
-    trim.add_option("--device", options.targets,
-                    "Such as sm_80,sm_90 or cuda (default: those of the tuning file, else a GPU, else sm_90)")
+    trim.add_option(
+            "--device", options.targets,
+            "Such as sm_80,sm_90 or cuda (default: those of the tuning file and the sets, else a GPU, else sm_90)")
         ->delimiter(',')
         ->allow_extra_args(false);
     trim.add_flag("--exact", options.exact, "Keep no any-shape kernels: other sizes may then not run");

@@ -24,12 +24,24 @@ std::vector<Device> tuned_gpus(const Registry& registry) {
   return gpus;
 }
 
+// The tuning file's models, and a typical GPU for each other architecture of the sets among the problems.
+std::vector<Device> known_targets(const Options& options, const std::vector<Device>& tuned) {
+  std::vector<Device> targets = tuned;
+  std::set<int> archs;
+  for (const std::string& item : options.problems) archs.merge(archs_of_kernel_set(item));
+  for (const Device& model : tuned) archs.erase(model.arch);
+  for (const int arch : archs) targets.push_back(Device::find(format("sm_%d", arch)));
+  return targets;
+}
+
 // Descriptions all. An architecture stands for its models in the tuning file, if that has any.
 std::vector<Device> find_targets(const Options& options, const Registry& registry) {
-  std::vector<Device> tuned = tuned_gpus(registry);
+  const std::vector<Device> tuned = tuned_gpus(registry);
   std::vector<std::string> names = options.targets;
-  if (names.empty() && !tuned.empty()) return tuned;
-  if (names.empty()) names.emplace_back(Device::find().kind == KREG_DEVICE_CUDA ? "cuda" : "sm_90");
+  if (names.empty()) {
+    if (std::vector<Device> known = known_targets(options, tuned); !known.empty()) return known;
+    names.emplace_back(Device::find().kind == KREG_DEVICE_CUDA ? "cuda" : "sm_90");
+  }
 
   std::vector<Device> targets;
   for (const std::string& name : names) {

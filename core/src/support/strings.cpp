@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 namespace kreg::core {
@@ -30,7 +31,12 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 
 void append(std::string& text, double number) {
   std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+  char* const end = digits.data() + digits.size();
+  // Plain digits would be an integer in TOML, which has none of more than 64 bits.
+  const std::to_chars_result written = std::abs(number) >= 0x1p63
+                                           ? std::to_chars(digits.data(), end, number, std::chars_format::scientific)
+                                           : std::to_chars(digits.data(), end, number);
+  text.append(digits.data(), written.ptr);
 }
 
 std::string lower_case(std::string_view text) {
