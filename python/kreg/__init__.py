@@ -21,3 +21,7 @@ __all__ = [
     "matmul",
 ]
 __version__ = _native.version()
+
+# Pickles, reprs and tracebacks must not name the private modules, which may change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

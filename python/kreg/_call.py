@@ -4,13 +4,14 @@ All reasoning about shapes happens once, when a plan is made.
 """
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kreg import _native
 from kreg._frameworks import FRAMEWORKS, Array, Framework
-from kreg._view import TYPES, LayoutError, Shape, View
+from kreg._view import TYPE_NUMBERS, TYPES, LayoutError, Shape, View
 
 if TYPE_CHECKING:
     from kreg._native import Export
@@ -81,8 +82,11 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
         exports[_OUT] = framework.lend_own(out)
     else:
         framework.mark_written(out)
-    if arrays[_COLUMN_SUMS] is not None:
-        framework.mark_written(arrays[_COLUMN_SUMS])
+    column_sums: Any = arrays[_COLUMN_SUMS]
+    if column_sums is not None:
+        framework.mark_written(column_sums)
+        if 0 in shape:
+            column_sums[...] = 0  # a plan with an empty output writes nothing
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
@@ -92,10 +96,17 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
 
 
 def _plain(name: str, value: Any) -> Value:
+    if name in Operands._fields:
+        raise TypeError(f"{name}: is not an argument of this function")
     # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
     exact = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
     if isinstance(exact, (list, tuple)):
+        if any(isinstance(item, (list, tuple)) for item in exact):
+            raise TypeError(f"{name}: expected a number or a flat sequence of them, not a nested one")
         return tuple(exact)
+    if isinstance(exact, complex):
+        hint = f": pass the imaginary part as {name}_imag" if name in ("alpha", "beta") else ""
+        raise TypeError(f"{name}: must be real, not {value!r}{hint}")
     if not isinstance(exact, (int, float, str)):
         raise TypeError(f"{name}: expected a number, a sequence of them or a word such as 'f16', not {value!r}")
     return exact
@@ -144,6 +155,8 @@ def _plan(operation: Operation, framework: Framework, layouts: _Layouts, setting
     dtype = TYPES[out_type].dtype
     if dtype is None:
         raise TypeError(f"out_type: no array holds {TYPES[out_type].name}")
+    if operands.mask:  # it is read as the output's type
+        operands.mask.require_type("f32" if dtype == "float32" else TYPES[out_type].name)
     return (
         plan,
         operands.a.gpu,
@@ -157,7 +170,12 @@ def _plan(operation: Operation, framework: Framework, layouts: _Layouts, setting
 def _canonical(name: str, value: Value) -> Value:
     if isinstance(value, str) and (name.endswith(("type", "layout")) or name in ("op", "pass")):
         return _LAYOUT_SYNONYMS.get(value.lower(), value.lower())
-    return value
+    return tuple(map(_as_whole, value)) if isinstance(value, tuple) else _as_whole(value)
+
+
+def _as_whole(value: Any) -> Any:
+    """The cache cannot tell 1 from 1.0 or True, so they must mean the same to the call that makes the plan."""
+    return int(value) if isinstance(value, numbers.Real) and abs(float(value)) < 2**63 and value % 1 == 0 else value
 
 
 def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Operands:
@@ -167,6 +185,8 @@ def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Op
         raise framework.stranger(None)
     operands = Operands(a, b, *rest)
     for view in filter(None, operands):
+        if view.type not in TYPE_NUMBERS:
+            raise TypeError(f"{view.name}: kreg does not compute with {view.type}")
         if view.device != a.device:
             raise ValueError(f"{view.name}: is on {view.device}, but {a.name} is on {a.device}")
     for view in filter(None, (operands.out, operands.column_sums)):
@@ -191,11 +211,8 @@ def _numeric_keys(operands: Operands, given: Keys) -> Keys:
         keys["type"] = keys["b_type"] = "tf32"
     if "w_type" in given:
         given["b_type"] = given.pop("w_type")
-    # A mask is read as the output's type.
-    if typed_as_out := operands.out or operands.mask:
-        keys["out_type"] = typed_as_out.type
-        if operands.mask:
-            operands.mask.require_type(typed_as_out.type)
+    if operands.out:
+        keys["out_type"] = operands.out.type
     if operands.residual:
         keys["c_type"] = operands.residual.type
         given.setdefault("beta", 1)

@@ -8,15 +8,16 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from kreg import _native
 from kreg._frameworks import FRAMEWORKS, Array, SupportsDLPack
-from kreg._view import TYPES, Shape, View, packed_strides
+from kreg._view import TYPE_NUMBERS, Shape, View, packed_strides
 
 Reduction = Literal["sum", "prod", "min", "max", "avg", "premulsum"]
 
-# The values of kreg_op, kreg_reduction and kreg_type.
+# The values of kreg_op and kreg_reduction.
 _ALL_REDUCE, _REDUCE, _REDUCE_SCATTER, _ALL_GATHER, _BROADCAST, _SENDRECV = range(3, 9)
 _REDUCTIONS = {name: value for value, name in enumerate(get_args(Reduction))}
-_TYPES = {element.name: value for value, element in enumerate(TYPES)}
 _NO_RANK = -1
+
+_REDUCIBLE_TYPES = ("f16", "bf16", "f32", "f64", "s8", "u8", "s32", "u32", "s64", "u64")
 
 
 class _Call(NamedTuple):
@@ -52,6 +53,10 @@ class _Buffer(NamedTuple):
     @property
     def elements(self) -> int:
         return math.prod(self.view.shape)
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self.elements * self.view.element_bytes
 
 
 class _OpenGroup(threading.local):
@@ -183,7 +188,7 @@ class Communicator:
     def register(self, array: SupportsDLPack) -> None:
         """Lets peers reach the array without staging, and keeps it alive. Every rank registers one of its own."""
         buffer = self._buffer("array", array)
-        _native.register_buffer(self._open(), buffer.capsule, buffer.elements * buffer.view.element_bytes)
+        _native.register_buffer(self._open(), buffer.capsule, buffer.size_in_bytes)
         self._registered[id(array)] = buffer
 
     def deregister(self, array: SupportsDLPack) -> None:
@@ -237,6 +242,8 @@ class Communicator:
     def _reducing(self, send: _Buffer, reduction: Reduction, scalar: object) -> dict[str, Any]:
         if reduction not in _REDUCTIONS:
             raise ValueError(f"reduction: must be one of {', '.join(_REDUCTIONS)}, not {reduction!r}")
+        if send.view.type not in _REDUCIBLE_TYPES:
+            raise TypeError(f"x: a reduction takes one of {', '.join(_REDUCIBLE_TYPES)}, not {send.view.type}")
         if (scalar is not None) != (reduction == "premulsum"):
             raise ValueError("scalar: goes with the reduction premulsum, and with no other")
         fields: dict[str, Any] = {"reduction": _REDUCTIONS[reduction]}
@@ -252,7 +259,11 @@ class Communicator:
         view = counted.view
         stream = 0 if view.gpu is None else FRAMEWORKS[type(counted.array)].stream(view.gpu)
         capsules = (None if send is None else send.capsule, None if recv is None else recv.capsule)
-        call = _Call(self._open(), op, _TYPES[view.type], counted.elements, stream, *capsules, **fields)
+        if view.type in TYPE_NUMBERS:
+            type_number, elements = TYPE_NUMBERS[view.type], counted.elements
+        else:  # only copies get here
+            type_number, elements = TYPE_NUMBERS["u8"], counted.size_in_bytes
+        call = _Call(self._open(), op, type_number, elements, stream, *capsules, **fields)
         if recv is not None:
             FRAMEWORKS[type(recv.array)].mark_written(recv.array)
         if _open_group.calls is None:

@@ -64,7 +64,10 @@ class _NumPy(Framework):
     def export(self, array: Any) -> "Capsule":
         if not isinstance(array, self.module.ndarray):
             raise self.stranger(array)
-        capsule: Capsule = array.__dlpack__(**self._request)
+        try:
+            capsule: Capsule = array.__dlpack__(**self._request)
+        except BufferError as error:
+            raise TypeError(f"DLPack cannot describe this array of {array.dtype}: {error}") from None
         return capsule
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:

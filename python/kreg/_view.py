@@ -42,7 +42,21 @@ TYPES = (
     ElementType("u64", "uint64", (1, 64)),
 )
 
+TYPE_NUMBERS = {element.name: number for number, element in enumerate(TYPES)}
+
 _TYPE_NAMES = {element.dlpack: element.name for element in TYPES}
+# By DLPack's code, for the types that kreg lacks.
+_OTHER_TYPE_NAMES = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    5: "complex{}",
+    6: "bool",
+    11: "float8_e4m3fnuz",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    17: "float4_e2m1fn",
+}
 # DLPack's device types: plain and pinned host memory, plain and managed CUDA memory.
 _DEVICE_NAMES = {1: "cpu", 3: "cpu", 2: "cuda:{}", 13: "cuda:{}"}
 
@@ -61,7 +75,7 @@ def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 class View:
     name: str
     device: str
-    type: str
+    type: str  # in TYPE_NUMBERS, unless kreg lacks it
     element_bytes: int
     shape: Shape
     strides: Shape  # in elements
@@ -74,11 +88,12 @@ class View:
         device_type, ordinal, code, bits, align, read_only, *axes = memoryview(layout).cast("q")
         if device_type not in _DEVICE_NAMES:
             raise ValueError(f"{name}: is neither on the CPU nor on a CUDA device")
-        if (code, bits) not in _TYPE_NAMES:
-            raise TypeError(f"{name}: kreg has no type for its {bits}-bit elements")
+        type_name = _TYPE_NAMES.get((code, bits)) or _OTHER_TYPE_NAMES.get(code, "DLPack's type {1}").format(bits, code)
+        if bits % 8:
+            raise TypeError(f"{name}: elements of {type_name} do not fill whole bytes")
         device = _DEVICE_NAMES[device_type].format(ordinal)
         shape, strides = tuple(axes[: len(axes) // 2]), tuple(axes[len(axes) // 2 :])
-        return View(name, device, _TYPE_NAMES[code, bits], bits // 8, shape, strides, align, bool(read_only))
+        return View(name, device, type_name, bits // 8, shape, strides, align, bool(read_only))
 
     @property
     def gpu(self) -> int | None:

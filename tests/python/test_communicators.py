@@ -76,6 +76,22 @@ def test_copies(ranks: list[Communicator], device: str) -> None:
     assert arrived.eq(x[1]).all()
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.uint16, torch.complex64], ids=str)
+def test_copies_take_any_type(dtype: torch.dtype, ranks: list[Communicator], device: str) -> None:
+    x = (data("cpu").relu() * 1001).to(dtype).to(device)
+    arrived = torch.empty_like(x)
+    assert all(got.cpu().equal(x.cpu().flatten(0, 1)) for got in together(ranks, lambda r: r.all_gather(x[r.rank])))
+
+    def pass_on(rank: Communicator) -> None:
+        rank.send(x[rank.rank], to=(rank.rank + 1) % SIZE)
+        rank.recv(arrived[rank.rank], source=(rank.rank - 1) % SIZE)
+
+    together(ranks, pass_on)
+    assert arrived.tolist() == [x[rank - 1].tolist() for rank in range(SIZE)]
+    together(ranks, lambda r: r.broadcast(arrived[r.rank], root=2))
+    assert arrived.tolist() == [x[1].tolist()] * SIZE
+
+
 def test_threads_wait_for_each_other_without_the_gil() -> None:
     with ThreadPoolExecutor(SIZE) as pool:
         ranks = Communicator.create_all(["cpu"] * SIZE, timeout=5)
@@ -124,6 +140,11 @@ def test_mistakes_are_named() -> None:
         first.all_gather(x, out=x.clone())
     with pytest.raises(ValueError, match="does not split among 2"):
         first.reduce_scatter(x)
+    for dtype, name in ((torch.bool, "bool"), (torch.int16, "int16"), (torch.complex64, "cf32")):
+        with pytest.raises(TypeError, match=f"x: a reduction takes .* not {name}"):
+            first.all_reduce(x.to(dtype))
+    with pytest.raises(TypeError, match="out: must be int16, not uint16"):
+        first.all_gather(x.short(), out=torch.empty(6, 2, dtype=torch.uint16))
     with pytest.raises(ValueError, match="id: is not"):
         Communicator(b"short", 0, 1, "cpu")
     first.abort()

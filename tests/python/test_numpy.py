@@ -10,6 +10,7 @@ from typing import Any
 import kreg
 import numpy as np
 import pytest
+from kreg._call import _plan_once
 from numpy.testing import assert_allclose, assert_array_equal
 
 
@@ -78,6 +79,28 @@ def test_the_whole_epilogue() -> None:
     result = kreg.matmul(a, b, residual=residual, mask=mask, alpha=2, beta=-1, activation="relu", **vectors)
     assert_array_equal(result, expected)
     assert_array_equal(sums, expected.sum(axis=1))
+
+
+@pytest.mark.parametrize("out_type", ["f32", "tf32", "s8"])
+def test_a_mask_has_the_type_that_was_asked_for(out_type: str) -> None:
+    a, b, mask = whole(5, 7), whole(7, 3), whole(5, 3, dtype=np.int8 if out_type == "s8" else np.float32)
+    expected = (a @ b * (mask > 0)).astype(mask.dtype)
+    assert_array_equal(kreg.matmul(a, b, mask=mask, out_type=out_type), expected, strict=True)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_the_column_sums_of_no_rows_are_zero(batch: tuple[int, ...]) -> None:
+    sums = np.ones((*batch, 3), np.float32)
+    kreg.matmul(whole(*batch, 0, 7), whole(7, 3), column_sums=sums)
+    assert_array_equal(sums, 0)
+
+
+@pytest.mark.parametrize("one", [1, 1.0, True, np.float32(1)], ids=repr)
+def test_equal_numbers_mean_the_same_with_no_plan_cached(one: Any) -> None:
+    _plan_once.cache_clear()
+    a, b, x, w = whole(5, 7, dtype=np.int8), whole(7, 3, dtype=np.int8), whole(1, 2, 5, 5), whole(4, 2, 3, 3)
+    assert_array_equal(kreg.matmul(a, b, a_zero=one, alpha=one), (a - 1) @ b)
+    assert_array_equal(kreg.conv(x, w, stride=(one, 2), groups=one), correlate(x, w)[..., ::2])
 
 
 def test_a_numpy_scalar_keeps_its_value() -> None:
@@ -157,7 +180,17 @@ SQUARE = whole(4, 4)
 MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (TypeError, "not list", lambda: kreg.matmul(A.tolist(), B)),
     (TypeError, "only numpy arrays", lambda: kreg.matmul(A, B.tolist())),
-    (TypeError, "no type for its 16-bit", lambda: kreg.matmul(A.astype(np.int16), B)),
+    (TypeError, "a: kreg does not compute with int16", lambda: kreg.matmul(A.astype(np.int16), B)),
+    (TypeError, "mask: kreg does not compute with bool", lambda: kreg.matmul(A, B, mask=SQUARE > 0)),
+    (TypeError, "array of object", lambda: kreg.matmul(A.astype(object), B)),
+    (TypeError, "mask: must be f32, not s32", lambda: kreg.matmul(A, B, mask=SQUARE.astype(np.int32))),
+    (TypeError, "mask: must be f16, not f32", lambda: kreg.matmul(A, B, mask=SQUARE, out_type="f16")),
+    (TypeError, "mask: is not an argument", lambda: kreg.conv(X, W, mask=whole(1, 4, 3, 3))),
+    (TypeError, "bias: is not an argument", lambda: kreg.conv_weight_grad(X, X, filter=1, bias=whole(2))),
+    (TypeError, "alpha: must be real.*alpha_imag", lambda: kreg.matmul(A, B, alpha=1j)),
+    (TypeError, "alpha: .* flat sequence", lambda: kreg.matmul(A, B, alpha=SQUARE)),
+    (TypeError, "stride: expected whole numbers", lambda: kreg.conv(X, W, stride=1.5)),
+    (ValueError, "a_zero", lambda: kreg.matmul(A.astype(np.int8), B.astype(np.int8), a_zero=1.5)),
     (TypeError, "numpy has no bfloat16", lambda: kreg.matmul(A, B, out_type="bf16")),
     (TypeError, "row_scale: must be f32", lambda: kreg.matmul(A, B, row_scale=np.ones(4))),
     (TypeError, "mask: must be f32", lambda: kreg.matmul(A, B, mask=np.ones((4, 4)), out=SQUARE)),

@@ -1,9 +1,11 @@
 """kreg among PyTorch's machinery: layers, autocast, tracers and higher gradients."""
 
 import copy
+import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -14,6 +16,7 @@ import kreg.torch
 import torch
 from kreg._frameworks import FRAMEWORKS
 from kreg.torch import _runner
+from kreg.torch._convolutions import _memory_format
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -169,13 +172,51 @@ def test_nothing_is_dropped_silently() -> None:
             kreg.matmul(a, odd)
 
 
+def test_a_mistake_is_named_in_the_callers_terms() -> None:
+    with pytest.raises(ValueError, match=r"input: has shape \(2, 3\), but a weight of shape \(5, 4\) takes 4"):
+        kreg.torch.linear(torch.ones(2, 3), torch.ones(5, 4))
+    same: Any = "same"
+    with pytest.raises(TypeError, match=r"padding: .* only numbers, not 'same'"):
+        kreg.torch.conv_transpose(torch.ones(1, 2, 3), torch.ones(2, 2, 3), padding=same)
+
+
+@pytest.mark.parametrize("module", [kreg, kreg.torch])
+def test_public_names_belong_to_public_modules(module: ModuleType) -> None:
+    for name in module.__all__:
+        member = getattr(module, name)
+        assert member.__module__ == module.__name__
+        assert pickle.loads(pickle.dumps(member)) is member
+
+
+@pytest.mark.parametrize("axes", [4, 5])
+def test_the_memory_format_is_the_one_that_pytorch_suggests(axes: int) -> None:
+    channels_last = torch.channels_last if axes == 4 else torch.channels_last_3d
+    plain = torch.empty((2,) * axes)
+    for shape, order in itertools.product(itertools.product((1, 3), repeat=axes), itertools.permutations(range(axes))):
+        dense = torch.empty(shape).permute(order)
+        for x in (dense, dense[:, ::2], dense[..., :1], dense[:0], dense[:, :1].expand_as(dense)):
+            suggested = torch.ops.aten.is_strides_like_format(x, channels_last)
+            assert (_memory_format(x, plain) == channels_last) == suggested, (x.shape, x.stride())
+
+
 def cropped(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)[:, :, 1:, 1:]
 
 
+def every_other_channel(x: Tensor) -> Tensor:
+    return x.repeat_interleave(2, 1).contiguous(memory_format=torch.channels_last)[:, ::2]
+
+
+def transposed(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last).mT
+
+
 @pytest.mark.parametrize(("channels", "taps", "groups"), [(4, 1, 1), (4, 3, 1), (1, 3, 1), (1, 1, 1), (4, 3, 4)])
 @pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("arrange", [torch.clone, partial(Tensor.to, memory_format=torch.channels_last), cropped])
+@pytest.mark.parametrize(
+    "arrange",
+    [torch.clone, partial(Tensor.to, memory_format=torch.channels_last), cropped, every_other_channel, transposed],
+)
 def test_channels_lie_where_pytorch_puts_them(
     channels: int, taps: int, groups: int, weights: torch.memory_format, arrange: Callable[[Tensor], Tensor]
 ) -> None:

@@ -29,3 +29,7 @@ __all__ = [
     "linear",
     "matmul",
 ]
+
+# Pickles, reprs and tracebacks must not name the private modules, which may change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -54,6 +54,8 @@ def conv_transpose(
     dilation: PerAxis = 1,
 ) -> Tensor:
     """As `torch.nn.functional.conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`, whichever fits `weight`."""
+    if isinstance(padding, str):
+        raise TypeError(f"padding: a transposed convolution takes only numbers, not {padding!r}")
     axes = weight.ndim - 2
     if input.ndim == axes + 1:
         batch = input.unsqueeze(0)
@@ -90,11 +92,23 @@ def _named_padding(name: str, filter: Sizes, stride: Sizes, dilation: Sizes) -> 
 
 def _memory_format(a: Tensor, b: Tensor) -> torch.memory_format:
     """Of both inputs and the result. As in PyTorch, channels lie last if either input's strides say so."""
-    ours, theirs = a.stride(), b.stride()
-    axes = len(ours)
-    if axes in _CHANNELS_LAST and len(theirs) == axes and (ours[1] == 1 < ours[2] or theirs[1] == 1 < theirs[2]):
+    axes = a.ndim
+    if axes in _CHANNELS_LAST and b.ndim == axes and (_suggests_channels_last(a) or _suggests_channels_last(b)):
         return _CHANNELS_LAST[axes]
     return torch.contiguous_format
+
+
+def _suggests_channels_last(tensor: Tensor) -> bool:
+    """The rule of `suggest_memory_format` in PyTorch's C++, which also judges views with gaps and axes of one."""
+    strides = tensor.stride()
+    if not 0 < strides[1] <= strides[-1]:
+        return False
+    shape, reach = tensor.shape, 0
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if shape[axis] == 0 or strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return bool(shape[0] != 0 and strides[1] != reach <= strides[0])
 
 
 def _empty(a: Tensor, b: Tensor, shape: Sizes) -> Tensor:
