@@ -4,7 +4,6 @@ All reasoning about shapes happens once, when a plan is made.
 """
 
 import functools
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -175,7 +174,9 @@ def _canonical(name: str, value: Value) -> Value:
 
 def _as_whole(value: Any) -> Any:
     """The cache cannot tell 1 from 1.0 or True, so they must mean the same to the call that makes the plan."""
-    return int(value) if isinstance(value, numbers.Real) and abs(float(value)) < 2**63 and value % 1 == 0 else value
+    value = value.item() if hasattr(value, "item") else value  # a NumPy scalar inside a tuple
+    is_whole = isinstance(value, (int, float)) and abs(value) < 2**63 and value % 1 == 0
+    return int(value) if is_whole else value
 
 
 def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Operands:

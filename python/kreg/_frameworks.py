@@ -88,8 +88,30 @@ class _Torch(Framework):
         )
         self._needs_capsules = not _native.has_exchange_table(module.Tensor)  # before PyTorch 2.10
         self.lend_own = self._to_capsule if self._needs_capsules else lambda array: array
+        self._is_jit_tracing = module._C._is_tracing
+        self._has_function_mode = module._C._is_torch_function_mode_enabled
+        self._dispatch_modes = module._C._len_torch_dispatch_stack
+        self._forward_ad = module.autograd.forward_ad
+        # Inductor's allocators skip the dispatcher, which takes longer than they do.
+        guards = getattr(getattr(module._C, "_dynamo", None), "guards", None)
+        self._empty_on_cpu: Any = getattr(guards, "_empty_strided_cpu", None)
+        self._empty_on_current_gpu: Any = getattr(guards, "_empty_strided_cuda", None)
+        self._current_gpu: Any = getattr(module._C, "_cuda_getDevice", None)
+        has_allocators = self._empty_on_cpu and self._empty_on_current_gpu
+        self._allocated_directly = (module.Tensor, module.nn.Parameter) if has_allocators else ()
+
+    def _is_fx_tracing(self) -> bool:
+        internals = self.module._C
+        before_dispatch = internals._dispatch_tls_is_dispatch_key_included(internals.DispatchKey.PreDispatch)
+        return before_dispatch or internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY) is not None
+
+    def _has_tangent(self, array: Any) -> bool:
+        return self.module._C._is_fwd_grad_enabled() and self._forward_ad.unpack_dual(array).tangent is not None
 
     def _check(self, arrays: Sequence[Any]) -> None:
+        if self._is_jit_tracing() or ((self._has_function_mode() or self._dispatch_modes()) and self._is_fx_tracing()):
+            raise ValueError("PyTorch is tracing, and would miss this call: use kreg.torch, or a custom operator")
+        in_forward_mode = self._forward_ad._current_level >= 0
         for array in arrays:
             if array is None:
                 continue
@@ -97,8 +119,12 @@ class _Torch(Framework):
                 raise self.stranger(array)
             if array.requires_grad and self.module.is_grad_enabled():
                 raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
-            if array.is_conj() or array.is_neg():
+            if in_forward_mode and self._has_tangent(array):
+                raise ValueError("a tensor has a tangent, which would be lost: use kreg.torch, or detach it")
+            if array.is_neg() or (array.dtype.is_complex and array.is_conj()):
                 raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
+            if array._is_zerotensor():
+                raise LayoutError("a tensor is a ZeroTensor, which has no memory: clone it")
 
     def export(self, array: Any) -> "Capsule":
         self._check((array,))
@@ -116,8 +142,11 @@ class _Torch(Framework):
             self.module.autograd.graph.increment_version(array)
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
-        if dtype is beside.dtype:  # PyTorch is slow to parse keywords
-            return beside.new_empty_strided(shape, strides)
+        if type(beside) in self._allocated_directly:
+            if beside.is_cpu:
+                return self._empty_on_cpu(shape, strides, dtype)
+            if beside.get_device() == self._current_gpu():
+                return self._empty_on_current_gpu(shape, strides, dtype)
         return beside.new_empty_strided(shape, strides, dtype=dtype)
 
     def stream(self, ordinal: int) -> int:

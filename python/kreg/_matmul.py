@@ -176,9 +176,7 @@ def _describe_linear(operands: Operands, given: Keys) -> Description:
     if len(weight.shape) != 2:
         raise ValueError(f"weight: must have 2 axes, not {len(weight.shape)}")
     if operands.a.shape[-1:] != weight.shape[1:]:
-        raise ValueError(
-            f"input: has shape {operands.a.shape}, but a weight of shape {weight.shape} takes {weight.shape[1]} features"
-        )
+        raise ValueError(f"input and weight must end in axes of one size, not {operands.a.shape} and {weight.shape}")
     transposed = replace(weight, shape=weight.shape[::-1], strides=weight.strides[::-1])
     return _describe(operands._replace(b=transposed), given)
 

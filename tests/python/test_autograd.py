@@ -72,6 +72,45 @@ def test_a_tangent_is_never_dropped() -> None:
         torch.ops.kreg.linear(forward_ad.make_dual(x, x), w, None)
 
 
+def test_an_array_function_refuses_only_a_tensor_with_a_tangent() -> None:
+    x = torch.ones(3, 3)
+    with pytest.raises(ValueError, match="has a tangent"):
+        func.jvp(lambda v: kreg.matmul(v, x), (x,), (x,))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.clone(), x)
+        with pytest.raises(ValueError, match="has a tangent"):
+            kreg.matmul(x, x, residual=dual)
+        assert_close(kreg.matmul(x, dual.detach()), x @ x)
+
+
+def zero_tensor(like: Tensor, offset: int) -> Tensor:
+    """What autograd passes for a gradient that it knows to be zero. With an offset, even its address is not null."""
+    zeros = torch._efficientzerotensor(offset + like.numel(), dtype=like.dtype)[offset:].view(like.shape)
+    assert zeros._is_zerotensor()
+    return zeros
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_zero_tensor_is_zeros(name: str, offset: int) -> None:
+    ours, theirs, _ = PAIRS[name]
+    inputs = [tensor.requires_grad_() for tensor in operands(name)]
+    result = ours(*inputs)
+    zeros = [torch.zeros_like(tensor) for tensor in inputs]
+    assert_close(torch.autograd.grad(result, inputs, zero_tensor(result, offset)), zeros)
+    for index, tensor in enumerate(inputs):
+        before, after = inputs[:index], inputs[index + 1 :]
+        assert_close(ours(*before, zero_tensor(tensor, offset), *after), theirs(*before, zeros[index], *after))
+    with pytest.raises(kreg.LayoutError, match="ZeroTensor"):
+        kreg.matmul(zero_tensor(result, offset), zeros[0])
+
+
+def test_a_gradient_passes_through_sgn() -> None:
+    x, w, _ = operands("linear")
+    kreg.torch.linear(x, w.requires_grad_()).sgn().sum().backward()
+    assert_close(w.grad, torch.zeros_like(w))
+
+
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_factor_is_saved_only_for_the_others_gradient(name: str) -> None:
     ours, theirs, _ = PAIRS[name]

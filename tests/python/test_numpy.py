@@ -187,7 +187,7 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (TypeError, "mask: must be f16, not f32", lambda: kreg.matmul(A, B, mask=SQUARE, out_type="f16")),
     (TypeError, "mask: is not an argument", lambda: kreg.conv(X, W, mask=whole(1, 4, 3, 3))),
     (TypeError, "bias: is not an argument", lambda: kreg.conv_weight_grad(X, X, filter=1, bias=whole(2))),
-    (TypeError, "alpha: must be real.*alpha_imag", lambda: kreg.matmul(A, B, alpha=1j)),
+    (TypeError, "alpha: must be real.*alpha_imag", lambda: kreg.matmul(A, B, alpha=np.complex64(1j))),
     (TypeError, "alpha: .* flat sequence", lambda: kreg.matmul(A, B, alpha=SQUARE)),
     (TypeError, "stride: expected whole numbers", lambda: kreg.conv(X, W, stride=1.5)),
     (ValueError, "a_zero", lambda: kreg.matmul(A.astype(np.int8), B.astype(np.int8), a_zero=1.5)),

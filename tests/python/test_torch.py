@@ -20,6 +20,7 @@ from kreg.torch._convolutions import _memory_format
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 
 @pytest.fixture(autouse=True)
@@ -148,11 +149,55 @@ def test_tracers_see_the_operators() -> None:
     ours, theirs = pair(small_network("cpu"))
     x, other = torch.randn(2, 2, 3, 8, 8)
     with torch.no_grad():
-        for graph in (make_fx(ours)(x), torch.export.export(ours, (x,)).module()):
+        for graph in (make_fx(ours)(x), make_fx(ours, pre_dispatch=True)(x), torch.export.export(ours, (x,)).module()):
             assert all(f"kreg.{name}." in graph.code for name in ("conv", "conv_transpose", "linear"))
             assert_close(graph(other), theirs(other))
         assert_close(torch.vmap(ours)(x[:, None])[:, 0], theirs(x))
         assert ours.to("meta")(x.to("meta")).shape == (2, 5)
+
+
+TRACERS: dict[str, Callable[[Any, Tensor], Any]] = {
+    "jit": lambda function, x: torch.jit.trace(function, (x,)),
+    "fx": lambda function, x: make_fx(function)(x),
+    "fx before dispatch": lambda function, x: make_fx(function, pre_dispatch=True)(x),
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_tracer_refuses_an_array_function_unless_an_operator_wraps_it(tracer: str) -> None:
+    x, other = torch.randint(-3, 4, (2, 1, 1, 3, 3)).float()
+    (rank,) = kreg.Communicator.create_all(["cpu"])
+    for function in (lambda v: kreg.matmul(v, v), lambda v: kreg.conv(v, v), lambda v: rank.all_reduce(v)):
+        with pytest.raises(ValueError, match="is tracing"):
+            TRACERS[tracer](function, x)
+
+    name = f"kreg_test::square_{tracer.replace(' ', '_')}"
+    square = torch.library.custom_op(name, lambda v: kreg.matmul(v, v), mutates_args=(), schema="(Tensor v) -> Tensor")
+    square.register_fake(torch.empty_like)
+    assert_close(TRACERS[tracer](lambda v: square(v), x)(other), other @ other)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_an_array_function_runs_where_nothing_would_replay_it() -> None:
+    x, other = torch.randint(-3, 4, (2, 3, 3)).float()
+    with torch.device("meta"), FlopCounterMode(display=False):
+        result = kreg.matmul(x, x)
+    assert_close(result, x @ x)
+    compiled = torch.compile(lambda v: kreg.matmul(v + 1, v) + 1, backend="aot_eager")
+    for v in (x, other):
+        assert_close(compiled(v), (v + 1) @ v + 1)
+
+
+def test_a_result_has_its_inputs_class(device: str) -> None:
+    class Marked(Tensor):
+        pass
+
+    x = torch.ones(3, 3, device=device)
+    for a, wanted in ((x, Tensor), (nn.Parameter(x, requires_grad=False), Tensor), (x.as_subclass(Marked), Marked)):
+        result = kreg.matmul(a, x, out_type="f16")
+        assert (type(result), result.device, result.dtype) == (wanted, x.device, torch.float16)
+    with torch.inference_mode():
+        assert kreg.torch.linear(x, x).is_inference()
 
 
 def test_nothing_is_dropped_silently() -> None:
@@ -173,7 +218,7 @@ def test_nothing_is_dropped_silently() -> None:
 
 
 def test_a_mistake_is_named_in_the_callers_terms() -> None:
-    with pytest.raises(ValueError, match=r"input: has shape \(2, 3\), but a weight of shape \(5, 4\) takes 4"):
+    with pytest.raises(ValueError, match=r"input and weight .* not \(2, 3\) and \(5, 4\)"):
         kreg.torch.linear(torch.ones(2, 3), torch.ones(5, 4))
     same: Any = "same"
     with pytest.raises(TypeError, match=r"padding: .* only numbers, not 'same'"):

@@ -6,8 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_storage,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from kreg.torch._autograd import Backward, Forward, Numbers, differentiate, save, with_every_mode, with_reverse_mode
 
@@ -15,6 +22,10 @@ if not hasattr(torch.library, "custom_op"):
     raise ImportError(f"kreg.torch needs PyTorch 2.4 or later, not {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
+
+
+def _traces_before_dispatch() -> bool:
+    return bool(torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch))
 
 
 class Operator:
@@ -53,22 +64,26 @@ class Operator:
         self._run_with_every_mode = with_every_mode(name, self._dispatch, backward)
 
     def apply(self, a: Tensor, b: Tensor, bias: Tensor | None = None, numbers: Numbers = ()) -> Tensor:
-        is_compiling = torch.compiler.is_compiling()
+        is_compiling = is_dynamo_compiling()
         if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
             if is_compiling:
                 torch._dynamo.graph_break()  # it would trace the result alone, and lose the tangent
             return self._run_with_every_mode(a, b, bias, numbers)
         # A trip through the dispatcher and back into Python costs several times all the rest of a call. Only the
-        # compiler, tracers, dispatch modes, subclasses, and meta or batched tensors need it.
+        # compiler, tracers, dispatch modes, subclasses, and tensors with no memory of their own need it.
         if (
             is_compiling
             or _is_tracing()
             or _len_torch_dispatch_stack()
+            or (_is_torch_function_mode_enabled() and _traces_before_dispatch())
             or type(a) not in _PLAIN_TYPES
             or type(b) not in _PLAIN_TYPES
             or type(bias) not in _PLAIN_TYPES
             or a.is_meta
             or not (_has_storage(a) and _has_storage(b))
+            or a._is_zerotensor()
+            or b._is_zerotensor()
+            or (bias is not None and bias._is_zerotensor())
         ):
             return self._dispatch(a, b, bias, numbers)
         needs_grad = b.requires_grad or a.requires_grad or (bias is not None and bias.requires_grad)

@@ -62,9 +62,9 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
                 known[key] = prepared
             a, b, bias = tensors
 
-        plan, gpu, workspace_bytes, shape, strides, _ = prepared
-        out = a.new_empty_strided(shape, strides)
-        workspace = a.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None
+        plan, gpu, workspace_bytes, shape, strides, dtype = prepared
+        out = _TORCH.empty(a, shape, strides, dtype)
+        workspace = _TORCH.empty(a, (workspace_bytes,), (1,), torch.uint8) if workspace_bytes else None
         stream = 0 if gpu is None else _TORCH.stream(gpu)
         _on_tensors.run(plan, stream, workspace, a, b, None, out, bias, None, None, None, None)
         return out
