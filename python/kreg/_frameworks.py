@@ -88,6 +88,8 @@ class _Torch(Framework):
         )
         self._needs_capsules = not _native.has_exchange_table(module.Tensor)  # before PyTorch 2.10
         self.lend_own = self._to_capsule if self._needs_capsules else lambda array: array
+        # Only in later releases does it take a sequence, and pass over inference tensors.
+        self._increment_versions = None if self._needs_capsules else getattr(module._C, "_increment_version", None)
         self._is_jit_tracing = module._C._is_tracing
         self._has_function_mode = module._C._is_torch_function_mode_enabled
         self._dispatch_modes = module._C._len_torch_dispatch_stack
@@ -108,7 +110,7 @@ class _Torch(Framework):
     def _has_tangent(self, array: Any) -> bool:
         return self.module._C._is_fwd_grad_enabled() and self._forward_ad.unpack_dual(array).tangent is not None
 
-    def _check(self, arrays: Sequence[Any]) -> None:
+    def lend(self, arrays: Sequence[Any]) -> "list[Export | None]":
         if self._is_jit_tracing() or ((self._has_function_mode() or self._dispatch_modes()) and self._is_fx_tracing()):
             raise ValueError("PyTorch is tracing, and would miss this call: use kreg.torch, or a custom operator")
         in_forward_mode = self._forward_ad._current_level >= 0
@@ -121,24 +123,23 @@ class _Torch(Framework):
                 raise ValueError("a tensor requires a gradient, which would be lost: use kreg.torch, or detach it")
             if in_forward_mode and self._has_tangent(array):
                 raise ValueError("a tensor has a tangent, which would be lost: use kreg.torch, or detach it")
-            if array.is_neg() or (array.dtype.is_complex and array.is_conj()):
+            if array.is_conj() or array.is_neg():
                 raise LayoutError("a tensor's conjugation or negation is pending: call resolve_conj and resolve_neg")
             if array._is_zerotensor():
                 raise LayoutError("a tensor is a ZeroTensor, which has no memory: clone it")
+        if self._needs_capsules:
+            return [None if array is None else self._to_capsule(array) for array in arrays]
+        return [*arrays]
 
     def export(self, array: Any) -> "Capsule":
-        self._check((array,))
+        self.lend((array,))  # for its checks
         return self._to_capsule(array)
-
-    def lend(self, arrays: Sequence[Any]) -> "list[Export | None]":
-        if self._needs_capsules:
-            return super().lend(arrays)
-        self._check(arrays)
-        return list(arrays)
 
     def mark_written(self, array: Any) -> None:
         # Autograd then refuses to use the old contents for a gradient.
-        if not array.is_inference():
+        if self._increment_versions:
+            self._increment_versions((array,))
+        elif not array.is_inference():
             self.module.autograd.graph.increment_version(array)
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:

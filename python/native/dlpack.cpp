@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 namespace kreg::python {
 namespace {
@@ -64,8 +65,21 @@ const ExchangeTable* exchange_table(PyObject* type) {
   return table != nullptr && table->describe != nullptr ? table : nullptr;
 }
 
+// A call looks for each array's table twice, and nearly always for the same type. The GIL guards the memo.
+const ExchangeTable* exchange_table_of(PyObject* array) {
+  static PyObject* last_type = nullptr;  // owned, so that no other type takes its address
+  static const ExchangeTable* last_table = nullptr;
+  auto* const type = reinterpret_cast<PyObject*>(Py_TYPE(array));
+  if (type == last_type) return last_table;
+  const ExchangeTable* const table = exchange_table(type);
+  if (table == nullptr) return nullptr;
+  last_table = table;
+  Py_DecRef(std::exchange(last_type, Py_NewRef(type)));
+  return table;
+}
+
 Borrowed borrow_array(PyObject* array) {
-  const ExchangeTable* table = exchange_table(reinterpret_cast<PyObject*>(Py_TYPE(array)));
+  const ExchangeTable* table = exchange_table_of(array);
   if (table == nullptr) throw Error(KREG_INVALID, "an array has neither a DLPack capsule nor an exchange table");
   Borrowed borrowed{};
   if (table->describe(array, &borrowed.tensor) != 0) throw PythonError();

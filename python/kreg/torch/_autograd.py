@@ -10,7 +10,7 @@ from torch._C._functorch import TransformType, get_interpreter_stack
 
 Gradients = tuple[Tensor | None, ...]
 Numbers = tuple[Any, ...]
-Saved = tuple[torch.Size, torch.Size, Numbers]  # the factors' shapes, and the numbers
+Saved = tuple[torch.Size, torch.Size, Numbers]  # the shapes of the factors that need a gradient, and the numbers
 
 Forward = Callable[[Tensor, Tensor, Tensor | None, Numbers], Tensor]
 # Takes which tensors need a gradient, the result's gradient and the factors, each only if the other needs one.
@@ -19,8 +19,9 @@ Backward = Callable[[Sequence[bool], Tensor, Tensor, Tensor, Saved], Gradients]
 
 def save(ctx: Any, a: Tensor, b: Tensor, numbers: Numbers) -> None:
     # A frozen layer thus keeps no input alive, and lets it change in place.
-    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
-    ctx.rest = (a.shape, b.shape, numbers)
+    for_a, for_b = a.requires_grad, b.requires_grad
+    ctx.to_save = (a if for_b else None, b if for_a else None)  # all that save_for_backward does
+    ctx.rest = (a.shape if for_a else None, b.shape if for_b else None, numbers)
 
 
 def differentiate(backward: Backward, ctx: Any, grad: Tensor | None) -> Gradients:

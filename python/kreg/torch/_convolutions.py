@@ -78,7 +78,8 @@ def conv_transpose(
 
 
 def _each(value: PerAxis, axes: int) -> tuple[int, ...]:
-    if isinstance(value, (tuple, list)):
+    # A failing isinstance is slow, so the commonest case goes around it.
+    if type(value) is not int and isinstance(value, (tuple, list)):
         return tuple(value) if len(value) != 1 else (value[0],) * axes
     return (value,) * axes  # type: ignore[return-value]
 
@@ -104,7 +105,7 @@ def _suggests_channels_last(tensor: Tensor) -> bool:
     if not 0 < strides[1] <= strides[-1]:
         return False
     shape, reach = tensor.shape, 0
-    for axis in (1, *range(len(shape) - 1, 1, -1)):
+    for axis in (1, 3, 2) if len(shape) == 4 else (1, 4, 3, 2):
         if shape[axis] == 0 or strides[axis] < reach:
             return False
         reach = strides[axis] * shape[axis]
@@ -119,7 +120,8 @@ def _lower(
     operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, geometry: Geometry, more: Settings = ()
 ) -> Lowered:
     memory_format = _memory_format(a, b)
-    a, b = (factor.contiguous(memory_format=memory_format).resolve_neg() for factor in (a, b))
+    a = a.contiguous(memory_format=memory_format).resolve_neg()
+    b = b.contiguous(memory_format=memory_format).resolve_neg()
     if memory_format is not torch.contiguous_format:
         more += (("out_layout", "nhwc"),)  # the inputs may fit both layouts
     stride, pad, pad_end, dilation, groups = geometry

@@ -5,10 +5,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import (
     _are_functorch_transforms_active,
-    _has_storage,
     _is_torch_function_mode_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
@@ -22,6 +21,19 @@ if not hasattr(torch.library, "custom_op"):
     raise ImportError(f"kreg.torch needs PyTorch 2.4 or later, not {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
+# A tensor with no memory has its offset for an address, and asking for that is the quickest test.
+_BEYOND_ANY_OFFSET = 2**44
+
+
+def _lack_memory(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+    """Whether one is batched, sparse, meta or a ZeroTensor."""
+    try:
+        in_doubt = a.data_ptr() < _BEYOND_ANY_OFFSET or b.data_ptr() < _BEYOND_ANY_OFFSET
+    except RuntimeError:
+        return True
+    if in_doubt and (a.is_meta or a._is_zerotensor() or b._is_zerotensor()):
+        return True
+    return bias is not None and bias._is_zerotensor()
 
 
 def _traces_before_dispatch() -> bool:
@@ -79,15 +91,11 @@ class Operator:
             or type(a) not in _PLAIN_TYPES
             or type(b) not in _PLAIN_TYPES
             or type(bias) not in _PLAIN_TYPES
-            or a.is_meta
-            or not (_has_storage(a) and _has_storage(b))
-            or a._is_zerotensor()
-            or b._is_zerotensor()
-            or (bias is not None and bias._is_zerotensor())
+            or _lack_memory(a, b, bias)
         ):
             return self._dispatch(a, b, bias, numbers)
         needs_grad = b.requires_grad or a.requires_grad or (bias is not None and bias.requires_grad)
-        if needs_grad and torch.is_grad_enabled():
+        if needs_grad and is_grad_enabled():
             return self._run_with_reverse_mode(a, b, bias, numbers)
         return self._run(a, b, bias, numbers)
 

@@ -71,9 +71,11 @@ def _fake_matmul(a: Tensor, b: Tensor, _: Numbers) -> Tensor:
 def _matmul_backward(needs: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, saved: Saved) -> Gradients:
     a_shape, b_shape, _ = saved
     grad_a = _MATMUL.apply(grad, b.mT).sum_to_size(a_shape) if needs[0] else None
+    if not needs[1]:
+        return grad_a, None
     if len(b_shape) == 2:  # one long sum, instead of a product for each batch
-        return grad_a, _MATMUL.apply(_as_rows(a).t(), _as_rows(grad)) if needs[1] else None
-    return grad_a, _MATMUL.apply(a.mT, grad).sum_to_size(b_shape) if needs[1] else None
+        return grad_a, _MATMUL.apply(_as_rows(a).t(), _as_rows(grad))
+    return grad_a, _MATMUL.apply(a.mT, grad).sum_to_size(b_shape)
 
 
 _LINEAR = Operator(

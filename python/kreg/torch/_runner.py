@@ -4,8 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from torch import Tensor, float32, uint8
 from torch.utils.dlpack import to_dlpack
 
 from kreg import _native
@@ -52,7 +51,7 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
         except (BufferError, RuntimeError):
             layouts = None  # `lower` will copy the tensor, or say what is wrong with it
         negated = a.is_neg() or b.is_neg() or (bias is not None and bias.is_neg())
-        key = (layouts, numbers, negated, a.dtype is torch.float32 and allows_tf32())
+        key = (layouts, numbers, negated, a.dtype is float32 and allows_tf32())
         prepared = known.get(key)
         if prepared is None:
             prepared, tensors = lower(a, b, bias, numbers)
@@ -64,7 +63,7 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
 
         plan, gpu, workspace_bytes, shape, strides, dtype = prepared
         out = _TORCH.empty(a, shape, strides, dtype)
-        workspace = _TORCH.empty(a, (workspace_bytes,), (1,), torch.uint8) if workspace_bytes else None
+        workspace = _TORCH.empty(a, (workspace_bytes,), (1,), uint8) if workspace_bytes else None
         stream = 0 if gpu is None else _TORCH.stream(gpu)
         _on_tensors.run(plan, stream, workspace, a, b, None, out, bias, None, None, None, None)
         return out
