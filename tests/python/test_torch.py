@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -99,6 +100,29 @@ def test_convert_keeps_the_state_and_reports_what_it_left() -> None:
     assert type(pickle.loads(pickle.dumps(model["head"]))) is kreg.torch.Conv2d
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tools_that_match_classes_come_before_convert() -> None:
+    quantization = pytest.importorskip("torch.ao.quantization")
+    ours, theirs = pair(nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Linear(3, 5)).eval())
+    x = torch.randn(1, 2, 3)
+    assert type(quantization.quantize_dynamic(ours)[2]) is kreg.torch.Linear
+    with pytest.raises(AssertionError, match="did not find fuser method"):
+        quantization.fuse_modules(ours, ["0", "1"])
+    fused = quantization.fuse_modules(theirs, ["0", "1"])
+    assert kreg.torch.convert(fused).converted == ["0", "2"]
+    assert_close(fused(x), theirs(x))
+    assert kreg.torch.convert(quantization.quantize_dynamic(theirs)).converted == ["0"]
+
+
+def test_flops_are_counted_only_with_a_formula() -> None:
+    x, w = torch.ones(2, 3), torch.ones(5, 3)
+    formula = {torch.ops.kreg.linear: lambda x, w, *_, out_shape, **__: 2 * math.prod(out_shape) * w[1]}
+    for formulas, wanted in (({}, 0), (formula, 60)):
+        with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+            kreg.torch.linear(x, w)
+        assert counter.get_total_flops() == wanted
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(dtype: torch.dtype, device: str) -> None:
     ours, theirs = pair(small_network(device))
@@ -156,25 +180,25 @@ def test_tracers_see_the_operators() -> None:
         assert ours.to("meta")(x.to("meta")).shape == (2, 5)
 
 
-TRACERS: dict[str, Callable[[Any, Tensor], Any]] = {
-    "jit": lambda function, x: torch.jit.trace(function, (x,)),
-    "fx": lambda function, x: make_fx(function)(x),
-    "fx before dispatch": lambda function, x: make_fx(function, pre_dispatch=True)(x),
-}
+def trace(tracer: str, function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
+    def plain(v: Tensor) -> Tensor:
+        return function(v)
+
+    return torch.jit.trace(plain, (x,)) if tracer == "jit" else make_fx(plain, pre_dispatch=tracer == "pre_dispatch")(x)
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("tracer", ["jit", "fx", "pre_dispatch"])
 def test_a_tracer_refuses_an_array_function_unless_an_operator_wraps_it(tracer: str) -> None:
     x, other = torch.randint(-3, 4, (2, 1, 1, 3, 3)).float()
     (rank,) = kreg.Communicator.create_all(["cpu"])
-    for function in (lambda v: kreg.matmul(v, v), lambda v: kreg.conv(v, v), lambda v: rank.all_reduce(v)):
+    for function in (lambda v: kreg.matmul(v, v), lambda v: kreg.conv(v, v), rank.all_reduce):
         with pytest.raises(ValueError, match="is tracing"):
-            TRACERS[tracer](function, x)
+            trace(tracer, function, x)
 
-    name = f"kreg_test::square_{tracer.replace(' ', '_')}"
+    name = f"kreg_test::square_{tracer}"
     square = torch.library.custom_op(name, lambda v: kreg.matmul(v, v), mutates_args=(), schema="(Tensor v) -> Tensor")
     square.register_fake(torch.empty_like)
-    assert_close(TRACERS[tracer](lambda v: square(v), x)(other), other @ other)
+    assert_close(trace(tracer, square, x)(other), other @ other)
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know")
