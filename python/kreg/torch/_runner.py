@@ -33,9 +33,15 @@ def lowered(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, set
 class _ThroughCapsules:
     """`_native` for tensors without an exchange table, as before PyTorch 2.10."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(_native, name)
-        return lambda *values: function(*[to_dlpack(value) if isinstance(value, Tensor) else value for value in values])
+    @staticmethod
+    def layouts(a: Tensor, b: Tensor, bias: Tensor | None) -> object:
+        # These capsules hide the stride of an axis of one element, on which the result's memory format may depend.
+        capsules = (to_dlpack(a), to_dlpack(b), None if bias is None else to_dlpack(bias))
+        return _native.layouts(*capsules), a.stride(), b.stride()
+
+    @staticmethod
+    def run(*values: Any) -> None:
+        _native.run(*[to_dlpack(value) if isinstance(value, Tensor) else value for value in values])
 
 
 _on_tensors: Any = _native if _native.has_exchange_table(Tensor) else _ThroughCapsules()
