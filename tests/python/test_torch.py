@@ -1,9 +1,12 @@
 """kreg among PyTorch's machinery: layers, autocast, tracers and higher gradients."""
 
 import copy
+import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -14,9 +17,11 @@ import kreg.torch
 import torch
 from kreg._frameworks import FRAMEWORKS
 from kreg.torch import _runner
+from kreg.torch._convolutions import _memory_format
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +100,29 @@ def test_convert_keeps_the_state_and_reports_what_it_left() -> None:
     assert type(pickle.loads(pickle.dumps(model["head"]))) is kreg.torch.Conv2d
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tools_that_match_classes_come_before_convert() -> None:
+    quantization = pytest.importorskip("torch.ao.quantization")
+    ours, theirs = pair(nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Linear(3, 5)).eval())
+    x = torch.randn(1, 2, 3)
+    assert type(quantization.quantize_dynamic(ours)[2]) is kreg.torch.Linear
+    with pytest.raises(AssertionError, match="did not find fuser method"):
+        quantization.fuse_modules(ours, ["0", "1"])
+    fused = quantization.fuse_modules(theirs, ["0", "1"])
+    assert kreg.torch.convert(fused).converted == ["0", "2"]
+    assert_close(fused(x), theirs(x))
+    assert kreg.torch.convert(quantization.quantize_dynamic(theirs)).converted == ["0"]
+
+
+def test_flops_are_counted_only_with_a_formula() -> None:
+    x, w = torch.ones(2, 3), torch.ones(5, 3)
+    formula = {torch.ops.kreg.linear: lambda x, w, *_, out_shape, **__: 2 * math.prod(out_shape) * w[1]}
+    for formulas, wanted in (({}, 0), (formula, 60)):
+        with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+            kreg.torch.linear(x, w)
+        assert counter.get_total_flops() == wanted
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(dtype: torch.dtype, device: str) -> None:
     ours, theirs = pair(small_network(device))
@@ -145,11 +173,55 @@ def test_tracers_see_the_operators() -> None:
     ours, theirs = pair(small_network("cpu"))
     x, other = torch.randn(2, 2, 3, 8, 8)
     with torch.no_grad():
-        for graph in (make_fx(ours)(x), torch.export.export(ours, (x,)).module()):
+        for graph in (make_fx(ours)(x), make_fx(ours, pre_dispatch=True)(x), torch.export.export(ours, (x,)).module()):
             assert all(f"kreg.{name}." in graph.code for name in ("conv", "conv_transpose", "linear"))
             assert_close(graph(other), theirs(other))
         assert_close(torch.vmap(ours)(x[:, None])[:, 0], theirs(x))
         assert ours.to("meta")(x.to("meta")).shape == (2, 5)
+
+
+def trace(tracer: str, function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
+    def plain(v: Tensor) -> Tensor:
+        return function(v)
+
+    return torch.jit.trace(plain, (x,)) if tracer == "jit" else make_fx(plain, pre_dispatch=tracer == "pre_dispatch")(x)
+
+
+@pytest.mark.parametrize("tracer", ["jit", "fx", "pre_dispatch"])
+def test_a_tracer_refuses_an_array_function_unless_an_operator_wraps_it(tracer: str) -> None:
+    x, other = torch.randint(-3, 4, (2, 1, 1, 3, 3)).float()
+    (rank,) = kreg.Communicator.create_all(["cpu"])
+    for function in (lambda v: kreg.matmul(v, v), lambda v: kreg.conv(v, v), rank.all_reduce):
+        with pytest.raises(ValueError, match="is tracing"):
+            trace(tracer, function, x)
+
+    name = f"kreg_test::square_{tracer}"
+    square = torch.library.custom_op(name, lambda v: kreg.matmul(v, v), mutates_args=(), schema="(Tensor v) -> Tensor")
+    square.register_fake(torch.empty_like)
+    assert_close(trace(tracer, square, x)(other), other @ other)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_an_array_function_runs_where_nothing_would_replay_it() -> None:
+    x, other = torch.randint(-3, 4, (2, 3, 3)).float()
+    with torch.device("meta"), FlopCounterMode(display=False):
+        result = kreg.matmul(x, x)
+    assert_close(result, x @ x)
+    compiled = torch.compile(lambda v: kreg.matmul(v + 1, v) + 1, backend="aot_eager")
+    for v in (x, other):
+        assert_close(compiled(v), (v + 1) @ v + 1)
+
+
+def test_a_result_has_its_inputs_class(device: str) -> None:
+    class Marked(Tensor):
+        pass
+
+    x = torch.ones(3, 3, device=device)
+    for a, wanted in ((x, Tensor), (nn.Parameter(x, requires_grad=False), Tensor), (x.as_subclass(Marked), Marked)):
+        result = kreg.matmul(a, x, out_type="f16")
+        assert (type(result), result.device, result.dtype) == (wanted, x.device, torch.float16)
+    with torch.inference_mode():
+        assert kreg.torch.linear(x, x).is_inference()
 
 
 def test_nothing_is_dropped_silently() -> None:
@@ -169,13 +241,51 @@ def test_nothing_is_dropped_silently() -> None:
             kreg.matmul(a, odd)
 
 
+def test_a_mistake_is_named_in_the_callers_terms() -> None:
+    with pytest.raises(ValueError, match=r"input and weight .* not \(2, 3\) and \(5, 4\)"):
+        kreg.torch.linear(torch.ones(2, 3), torch.ones(5, 4))
+    same: Any = "same"
+    with pytest.raises(TypeError, match=r"padding: .* only numbers, not 'same'"):
+        kreg.torch.conv_transpose(torch.ones(1, 2, 3), torch.ones(2, 2, 3), padding=same)
+
+
+@pytest.mark.parametrize("module", [kreg, kreg.torch])
+def test_public_names_belong_to_public_modules(module: ModuleType) -> None:
+    for name in module.__all__:
+        member = getattr(module, name)
+        assert member.__module__ == module.__name__
+        assert pickle.loads(pickle.dumps(member)) is member
+
+
+@pytest.mark.parametrize("axes", [4, 5])
+def test_the_memory_format_is_the_one_that_pytorch_suggests(axes: int) -> None:
+    channels_last = torch.channels_last if axes == 4 else torch.channels_last_3d
+    plain = torch.empty((2,) * axes)
+    for shape, order in itertools.product(itertools.product((1, 3), repeat=axes), itertools.permutations(range(axes))):
+        dense = torch.empty(shape).permute(order)
+        for x in (dense, dense[:, ::2], dense[..., :1], dense[:0], dense[:, :1].expand_as(dense)):
+            suggested = torch.ops.aten.is_strides_like_format(x, channels_last)
+            assert (_memory_format(x, plain) == channels_last) == suggested, (x.shape, x.stride())
+
+
 def cropped(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)[:, :, 1:, 1:]
 
 
+def every_other_channel(x: Tensor) -> Tensor:
+    return x.repeat_interleave(2, 1).contiguous(memory_format=torch.channels_last)[:, ::2]
+
+
+def transposed(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last).mT
+
+
 @pytest.mark.parametrize(("channels", "taps", "groups"), [(4, 1, 1), (4, 3, 1), (1, 3, 1), (1, 1, 1), (4, 3, 4)])
 @pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("arrange", [torch.clone, partial(Tensor.to, memory_format=torch.channels_last), cropped])
+@pytest.mark.parametrize(
+    "arrange",
+    [torch.clone, partial(Tensor.to, memory_format=torch.channels_last), cropped, every_other_channel, transposed],
+)
 def test_channels_lie_where_pytorch_puts_them(
     channels: int, taps: int, groups: int, weights: torch.memory_format, arrange: Callable[[Tensor], Tensor]
 ) -> None:

@@ -4,8 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from torch import Tensor, float32, uint8
 from torch.utils.dlpack import to_dlpack
 
 from kreg import _native
@@ -34,9 +33,15 @@ def lowered(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, set
 class _ThroughCapsules:
     """`_native` for tensors without an exchange table, as before PyTorch 2.10."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(_native, name)
-        return lambda *values: function(*[to_dlpack(value) if isinstance(value, Tensor) else value for value in values])
+    @staticmethod
+    def layouts(a: Tensor, b: Tensor, bias: Tensor | None) -> object:
+        # These capsules hide the stride of an axis of one element, on which the result's memory format may depend.
+        capsules = (to_dlpack(a), to_dlpack(b), None if bias is None else to_dlpack(bias))
+        return _native.layouts(*capsules), a.stride(), b.stride()
+
+    @staticmethod
+    def run(*values: Any) -> None:
+        _native.run(*[to_dlpack(value) if isinstance(value, Tensor) else value for value in values])
 
 
 _on_tensors: Any = _native if _native.has_exchange_table(Tensor) else _ThroughCapsules()
@@ -52,7 +57,7 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
         except (BufferError, RuntimeError):
             layouts = None  # `lower` will copy the tensor, or say what is wrong with it
         negated = a.is_neg() or b.is_neg() or (bias is not None and bias.is_neg())
-        key = (layouts, numbers, negated, a.dtype is torch.float32 and allows_tf32())
+        key = (layouts, numbers, negated, a.dtype is float32 and allows_tf32())
         prepared = known.get(key)
         if prepared is None:
             prepared, tensors = lower(a, b, bias, numbers)
@@ -62,9 +67,9 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
                 known[key] = prepared
             a, b, bias = tensors
 
-        plan, gpu, workspace_bytes, shape, strides, _ = prepared
-        out = a.new_empty_strided(shape, strides)
-        workspace = a.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None
+        plan, gpu, workspace_bytes, shape, strides, dtype = prepared
+        out = _TORCH.empty(a, shape, strides, dtype)
+        workspace = _TORCH.empty(a, (workspace_bytes,), (1,), uint8) if workspace_bytes else None
         stream = 0 if gpu is None else _TORCH.stream(gpu)
         _on_tensors.run(plan, stream, workspace, a, b, None, out, bias, None, None, None, None)
         return out
