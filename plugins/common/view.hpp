@@ -33,6 +33,26 @@ struct RowRadix {
     }
     return index;
   }
+
+  // The same with no branches, where all the sizes are set.
+  [[nodiscard]] KREG_HOST_DEVICE constexpr RowIndex split_in_four(int row) const {
+    const Divisor::Result w = sizes[0].divide(row);
+    const Divisor::Result h = sizes[1].divide(w.quotient);
+    const Divisor::Result d = sizes[2].divide(h.quotient);
+    return {{w.remainder, h.remainder, d.remainder, d.quotient}};
+  }
+};
+
+// Batches that are one row short along either of the first two digits, as the later phases of a strided dgrad can be.
+// The inner batch goes with the first digit.
+struct MissingRows {
+  BatchIndex from{INT32_MAX, INT32_MAX};  // the first short batch
+  int digits[2] = {};
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr bool include(BatchIndex batch, const RowIndex& row) const {
+    return (batch.inner >= from.inner && row.digits[0] == digits[0]) ||
+           (batch.outer >= from.outer && row.digits[1] == digits[1]);
+  }
 };
 
 // Indices are never negative, and saying so halves the instructions of a 64-bit product.

@@ -2,7 +2,7 @@
 //
 //   using Config = ...;
 //   static bool takes(const Config&, const kreg_problem&);  // its types
-//   static Abilities abilities(const Config&);
+//   static Abilities abilities(const Config&, const kreg_problem&);
 //   static const char* objection(const Config&, const Lowering&, const Part&);
 //   static Tiling tiling(const Config&, const kreg_problem&, const Lowering&, const Part&, const kreg_device&);
 //   static LoweredPlan::Product product(const Row<Config>&, const Lowering&, const Part&, const Tiling&,
@@ -21,13 +21,14 @@ inline bool takes_types(kreg_type a_type, kreg_type b_type, const kreg_problem& 
 // Of an average tile. A gather deals out its own steps, so these only steer the choice: parts run one after another,
 // and the first stands in for all, with their steps together.
 inline Tiling::Load load_of(Form form, const Lowering& lowering, const Part& part, int tile_depth) {
+  const double bytes = operand_bytes(lowering, part);
+  if (form == Form::wgrad) return {.steps = ceil_div(lowering.matrices.depth, tile_depth), .operand_bytes = bytes};
   const int64_t taps = lowering.parts() > 1 ? lowering.matrices.taps : part.taps;
-  const int64_t steps = form == Form::wgrad
-                            ? ceil_div(lowering.matrices.depth, tile_depth)
-                            : ceil_div(taps * ceil_div(lowering.images.channels, tile_depth), part.phases);
-  return {.steps = std::max<int64_t>(steps, 1),
-          .operand_bytes = operand_bytes(lowering, part),
-          .even = lowering.parts() == 1 && part.phases == 1 && taps > 0};
+  const int64_t slabs = ceil_div(lowering.images.channels, tile_depth);
+  return {.steps = std::max<int64_t>(ceil_div(taps * slabs, volume(part.phases)), 1),
+          .operand_bytes = bytes,
+          .even = lowering.parts() == 1 && volume(part.phases) == 1 && taps > 0,
+          .longest_steps = part.most_taps * slabs};
 }
 
 inline WindowSteps window_steps(const Lowering& lowering, int tile_depth, const Variant& variant) {
@@ -44,7 +45,7 @@ void offer_rows(Rows<typename Engine::Config> rows, const kreg_problem& problem,
   Part largest;
   for (const auto& row : rows) {
     if (!row.kernel->serves(device) || !Engine::takes(row.config, problem)) continue;
-    if (const Abilities abilities = Engine::abilities(row.config); abilities != lowered_for) {
+    if (const Abilities abilities = Engine::abilities(row.config, problem); abilities != lowered_for) {
       lowered_for = abilities;
       lowering = Lowering::of(problem, abilities);
       if (lowering) largest = lowering->part(0);
@@ -73,7 +74,7 @@ std::unique_ptr<Plan> plan_row(Rows<typename Engine::Config> rows, const kreg_pr
   const auto* row = find_row(rows, candidate);
   if (row == nullptr) return nullptr;
   const Variant variant = Variant::of(candidate.variant);
-  const Lowering lowering = Lowering::of(problem, Engine::abilities(row->config)).value();
+  const Lowering lowering = Lowering::of(problem, Engine::abilities(row->config, problem)).value();
   const HelperCosts costs(problem, lowering, lowering.part(0), device);
   auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
   for (int64_t number = 0; number < lowering.parts(); ++number) {

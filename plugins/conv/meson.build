@@ -3,5 +3,5 @@ conv_lowering_sources = files('lowering/geometry.cpp', 'lowering/inputs.cpp', 'l
 plugin_specs += {
   'name': 'conv',
   'sources': conv_lowering_sources + files('patch/patch.cpp', 'plan.cpp', 'plugin.cpp', 'portable/portable.cpp',
-    'stem/stem.cpp', 'wgmma/wgmma.cpp'),
+    'stem/stem.cpp', 'wgmma/product.cpp', 'wgmma/wgmma.cpp'),
 }

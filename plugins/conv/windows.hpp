@@ -54,8 +54,8 @@ struct Windows {
     return inner_is_phase ? 0 : batch.inner;
   }
 
-  [[nodiscard]] KREG_HOST_DEVICE constexpr Window window(int number) const {
-    const RowIndex row = pixels.split(number);
+  [[nodiscard]] KREG_HOST_DEVICE constexpr Window window(int number) const { return window(pixels.split(number)); }
+  [[nodiscard]] KREG_HOST_DEVICE constexpr Window window(const RowIndex& row) const {
     return {{row.digits[0] * axes[0].stride, row.digits[1] * axes[1].stride, row.digits[2] * axes[2].stride},
             row.digits[3]};
   }
@@ -69,6 +69,10 @@ struct Windows {
 
 KREG_HOST_DEVICE constexpr Point operator+(Point first, Point second) {
   return {first.w + second.w, first.h + second.h, first.d + second.d};
+}
+
+KREG_HOST_DEVICE constexpr Point operator-(Point first, Point second) {
+  return {first.w - second.w, first.h - second.h, first.d - second.d};
 }
 
 // The taps of one batch. It keeps a reference to `windows`, which on a GPU lie in constant memory.

@@ -7,16 +7,8 @@
 
 namespace kreg {
 
-// TMA takes far longer to fill a line with zeros than to fetch one. So a k-major matrix that ends within a tile has a
-// second map, whose box is just the lines that are there; the rest of that tile's products are never stored.
-struct MatrixOperand {
-  TiledOperand whole, edge;
-  int whole_tiles;  // INT32_MAX if every tile goes by `whole`
-  int edge_lines;
-};
-
 struct MatrixLoaderParams {
-  MatrixOperand a, b;
+  TiledOperand a, b;
 };
 
 extern const Rows<WgmmaConfig> gemm_wgmma_rows;

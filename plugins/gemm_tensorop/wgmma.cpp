@@ -1,7 +1,7 @@
 #include "gemm_tensorop/wgmma.hpp"
 
 #include "common/gemm/plan.hpp"
-#include "common/host/tensor_maps.hpp"
+#include "common/wgmma/boxes.hpp"
 #include "common/wgmma/tiling.hpp"
 
 namespace kreg {
@@ -19,7 +19,8 @@ bool fits(const WgmmaConfig& config, const kreg_problem& problem, const InputRou
 
 WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) {
   const auto lines = [&](const OperandTile& tile, const Input& input) {
-    return lines_of(tile, input.k_major ? inputs.depth : input.matrix.rows, input.line_stride());
+    return lines_of(tile, input.k_major ? inputs.depth : input.matrix.rows, input.line_stride(),
+                    input.k_major ? tile.line_elements() : tile.unit_elements());
   };
   return {.steps = ceil_div(inputs.depth, config.tile.k),
           .operand_bytes = inputs.bytes(),
@@ -49,11 +50,11 @@ bool streams(const Input& input, const Input& other, int other_tile) {
          input.matrix.batches() >= other.matrix.batches();
 }
 
-// One input's tensor map, but for its address.
+// One input's tensor maps, but for its address.
 class MappedInput {
  public:
   MappedInput(const Input& input, int64_t depth, const OperandTile& tile, bool shared, bool streamed)
-      : streamed_(streamed) {
+      : boxes_(tile, input.matrix.rows, tile.depth, shared), streamed_(streamed) {
     const Matrix& matrix = input.matrix;
     const int64_t line = matrix.type == KREG_TYPE_B1 ? bytes_of(matrix.type, depth)
                          : input.k_major             ? depth
@@ -62,23 +63,14 @@ class MappedInput {
         .type = matrix.type,
         .sizes = {line, input.k_major ? matrix.rows : depth, matrix.inner_batches, matrix.outer_batches},
         .stride_bytes = {bytes_of(matrix.type, input.line_stride()), bytes_of(matrix.type, matrix.view.inner_stride),
-                         bytes_of(matrix.type, matrix.view.outer_stride)},
-        .box = panel_box(tile, shared)};
-    if (tile.k_major) {
-      whole_tiles_ = static_cast<int>(matrix.rows / tile.extent);
-      edge_lines_ = static_cast<int>(matrix.rows % tile.extent);
-    }
+                         bytes_of(matrix.type, matrix.view.outer_stride)}};
   }
 
-  [[nodiscard]] MatrixOperand at(const void* data) const {
-    const auto operand = [&](bool used, int lines) {
-      TiledShape shape = shape_;
-      shape.box[1] = lines;
-      return TiledOperand{used ? encode(shape, data) : TensorMap{},
-                          {.outer = shape.sizes[3] > 1 ? 1 : 0, .inner = shape.sizes[2] > 1 ? 1 : 0},
-                          streamed_};
-    };
-    return {operand(whole_tiles_ > 0, shape_.box[1]), operand(edge_lines_ > 0, edge_lines_), whole_tiles_, edge_lines_};
+  [[nodiscard]] TiledOperand at(const void* data) const {
+    return {.maps = boxes_.maps(shape_, data),
+            .extent = boxes_.extent(),
+            .batch_step = {.outer = shape_.sizes[3] > 1 ? 1 : 0, .inner = shape_.sizes[2] > 1 ? 1 : 0},
+            .streamed = streamed_};
   }
 
   // From the first element to the last.
@@ -91,8 +83,7 @@ class MappedInput {
 
  private:
   TiledShape shape_{};
-  int whole_tiles_ = INT32_MAX;
-  int edge_lines_ = 0;
+  TileBoxes boxes_;
   bool streamed_;
 };
 

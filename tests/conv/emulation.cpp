@@ -104,15 +104,16 @@ class Emulation {
     return sum;
   }
 
-  [[nodiscard]] float wgrad_sum(const Part& part, int group, int row, int column, int panel_channels) const {
+  [[nodiscard]] float wgrad_sum(const Part& part, BatchIndex batch, int row, int column, int panel_channels) const {
     const auto tap_columns = static_cast<int>(round_up(lowering_.images.channels, panel_channels));
     const int channel = column % tap_columns;
     if (channel >= lowering_.images.channels) return NAN;
-    const auto tap = static_cast<int>(lowering_.flipped ? part.taps - 1 - column / tap_columns : column / tap_columns);
+    const int stored_tap = batch.outer + column / tap_columns;
+    const auto tap = static_cast<int>(lowering_.flipped ? part.taps - 1 - stored_tap : stored_tap);
     const Point offset = PhaseTaps(part.windows, {}).step(tap).tap.offset;
     float sum = 0;
     for (int window = 0; window < lowering_.matrices.depth; ++window) {
-      sum += matrix(group, 0, row, window) * image(part, group, window, offset, channel);
+      sum += matrix(batch.inner, 0, row, window) * image(part, batch.inner, window, offset, channel);
     }
     return sum;
   }
@@ -169,9 +170,10 @@ void emulate(const kreg_problem& problem, const Lowering& lowering, const Abilit
       const int64_t matrix = index / shape.columns / shape.rows;
       const BatchIndex batch{static_cast<int>(matrix / shape.inner_batches),
                              static_cast<int>(matrix % shape.inner_batches)};
+      if (shape.missing_rows.include(batch, shape.row_radix.split(row))) continue;
       const float sum = abilities.form == Form::gather
                             ? emulation.gather_sum(part, batch, row, column)
-                            : emulation.wgrad_sum(part, batch.inner, row, column, abilities.panel_channels);
+                            : emulation.wgrad_sum(part, batch, row, column, abilities.panel_channels);
       const int64_t offset =
           shape.out.row_offset(batch, shape.row_radix.split(row)) +
           shape.out.column_offset(static_cast<int>(column + batch.inner * shape.columns_per_inner_batch));

@@ -15,6 +15,7 @@ constexpr std::array kinds_of_kernel{
     Abilities{.k_major = false, .merges_phases = true, .cuts_units = true},
     Abilities{},
     Abilities{.form = Form::wgrad, .k_major = false, .panel_channels = 32, .cuts_units = true},
+    Abilities{.form = Form::wgrad, .k_major = false, .panel_channels = 32, .taps_as_batches = true, .cuts_units = true},
     Abilities{.form = Form::wgrad, .k_major = false, .panel_channels = 8},
 };
 
@@ -77,6 +78,9 @@ TEST_CASE("windows meet every edge") {
            "size=4,6 filter=3 pad=1 stride=2",
            "size=5,7 filter=3 pad=1 stride=2",
            "size=4,6 filter=1 stride=2",
+           "size=5,2 filter=1,3 pad=0,1 stride=2",
+           "size=6,7 filter=3 pad=1 stride=4",
+           "size=7 filter=3 pad=1 stride=3",
            "size=3,2 filter=1 pad=1",
            "size=2,2 filter=1 pad=1 pad_end=0 stride=2",
            "size=7,9 filter=4,3 stride=2,3 dilation=1,2 pad=1,2 pad_end=2",

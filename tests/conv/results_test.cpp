@@ -1,4 +1,4 @@
-// What seeded, finite data cannot show. cuDNN lets an Inf spread further, so these pin the plugin.
+// What the conformance problems cannot show. cuDNN lets an Inf spread further, so these pin the plugin.
 #include <cmath>
 
 #include "../cases/trial.hpp"
@@ -11,9 +11,23 @@ void set_infinity(Trial& trial, int64_t channel, int64_t h, int64_t w) {
   trial.set(KREG_OPERAND_A, [=](At at) { return at[1] == channel && at[2] == h && at[3] == w ? INFINITY : 1; });
 }
 
+void check_all_kernels(const std::string& words) {
+  harness::Rig& rig = gpu_rig();
+  harness::Checker checker(rig);
+  for (const Workload::Entry& entry : Workload::open({"op=conv plugin=conv " + words})) {
+    INFO(to_words(*entry.problem));
+    harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
+    REQUIRE(!lineup.contenders.empty());
+    checker.check(*entry.problem, lineup.contenders);
+    for (const harness::Contender& contender : lineup.contenders) {
+      CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+    }
+  }
+}
+
 TEST_SUITE("gpu") {
   TEST_CASE("an Inf stays in its group") {
-    for (const int64_t size : {4, 8, 24, 96}) {
+    for (const int64_t size : {4, 8, 16, 24, 48, 96}) {
       const std::string channels = std::to_string(4 * size);
       const std::string words =
           "op=conv plugin=conv n=2 groups=4 size=3,3 filter=3 layout=nhwc type=f16,f32 c=" + channels +
@@ -42,22 +56,32 @@ TEST_SUITE("gpu") {
   }
 
   TEST_CASE("blocked layouts and 4-bit types are right through each kind of copy and store") {
-    harness::Rig& rig = gpu_rig();
-    harness::Checker checker(rig);
     // Only with a stride of 1 are an image's pixels whole strips, which TMA can store.
     const std::string words =
-        "op=conv plugin=conv n=5 c=128 k=320 size=12,12 filter=1 type=s8,u4 out_type=s8,u4 layout=nchw4,nchw32,nchw64 ";
-    for (const char* more : {"stride=1 bias=none,f32 activation=none,hswish", "stride=2 bias=f32"}) {
-      for (const Workload::Entry& entry : Workload::open({words + more})) {
-        INFO(to_words(*entry.problem));
-        harness::Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, harness::Field::all_kernels);
-        REQUIRE(!lineup.contenders.empty());
-        checker.check(*entry.problem, lineup.contenders);
-        for (const harness::Contender& contender : lineup.contenders) {
-          CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
-        }
-      }
+        "n=5 c=128 k=320 size=12,12 filter=1 type=s8,u4 out_type=s8,u4 layout=nchw4,nchw32,nchw64 ";
+    check_all_kernels(words + "stride=1 bias=none,f32 activation=none,hswish");
+    check_all_kernels(words + "stride=2 bias=f32");
+  }
+
+  TEST_CASE("channels may end anywhere within a step or a panel") {
+    const std::string words = "n=3 size=11,13 filter=3 pad=1 layout=nhwc ";
+    check_all_kernels(words + "pass=fprop c=16,96,104,112 k=168");
+    check_all_kernels(words + "pass=dgrad c=168,296 k=16,96,104");
+    check_all_kernels(words + "pass=fprop,dgrad c=96,160 k=96 groups=2");
+    check_all_kernels(words + "pass=fprop c=32,168,224 k=72 type=s8,tf32");
+    check_all_kernels(words + "pass=wgrad c=40,96,168 k=168 mode=cross,convolution");
+    check_all_kernels(words + "pass=wgrad c=208 k=144 groups=2 beta=0,1");
+  }
+
+  TEST_CASE("the phases of a dgrad may differ in size") {
+    const std::string words = "pass=dgrad n=5 k=64 filter=3 pad=1 ";
+    for (const char* shape : {"size=13,9 stride=2", "size=8,7 stride=3,4", "size=9,2 stride=2", "size=41 stride=2"}) {
+      check_all_kernels(words + shape + " c=8,72 layout=nhwc");
     }
+    const std::string odd = words + "size=7,9 stride=2 c=64 ";
+    check_all_kernels(odd + "layout=nhwc,nchw beta=1 bias=f32 row_scale=true");
+    check_all_kernels(odd + "type=s8 out_type=s8,s4 layout=nchw4,nchw64");
+    check_all_kernels(odd + "type=f16,f32 layout=nhwc groups=1,2 kernel=*");
   }
 
   TEST_CASE("prepared weights give the results of plain ones, at another batch size") {

@@ -103,7 +103,8 @@ KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
                "r"(at.z), "r"(at.w));
 }
 
-// For data that nothing reads again: its lines are the first to leave L2.
+// For data that nothing reads again: its lines are the first to leave L2. load_box() takes no policy instead, since an
+// explicit evict_normal is slower than none.
 KREG_DEVICE void stream_box(uint32_t to, const TensorMap& map, BoxOrigin at, Barrier full) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));

@@ -74,6 +74,17 @@ KREG_DEVICE void with_constant(int index, Body body) {
   }
 }
 
+// Keeps the compiler from putting off a value's arithmetic, or repeating it, where the value is used.
+template <class T>
+KREG_DEVICE T settled(T value) {
+  uint32_t words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof words);
+#pragma unroll
+  for (uint32_t& word : words) asm volatile("" : "+r"(word));
+  memcpy(&value, words, sizeof words);
+  return value;
+}
+
 // A predicated store to global memory. Left to itself, the compiler branches around a store and what feeds it, and so
 // exposes the latency of each in turn.
 template <class T>

@@ -8,13 +8,14 @@ namespace kreg {
 template <class Chunk>
 class ChunkOutlet {
  public:
-  // Each lane brings the offset of row lane % 16.
+  static constexpr int64_t no_row = -1;
+
+  // Each lane brings the offset of row lane % 16, or no_row.
   KREG_DEVICE ChunkOutlet(const EpilogueParams& params, BatchIndex batch, Cell origin, int64_t row_offset,
                           uint32_t buffer)
       : params_(params),
         row_offset_(row_offset),
         first_column_(origin.column + batch.inner * params.columns_per_inner_batch),
-        rows_(params.rows - origin.row),
         columns_(params.columns - origin.column),
         buffer_(buffer) {}
 
@@ -44,13 +45,13 @@ class ChunkOutlet {
 
   KREG_DEVICE Element* out() const { return static_cast<Element*>(params_.out.data); }
   KREG_DEVICE int64_t column_offset(int column) const { return params_.out.view.column_offset(first_column_ + column); }
-  KREG_DEVICE bool exists(Cell cell) const { return cell.row < rows_ && cell.column < columns_; }
+  KREG_DEVICE bool exists(int64_t row_offset, int column) const { return row_offset >= 0 && column < columns_; }
 
   // With the lanes across the columns, each takes its row's offset from the lane that has it.
   template <class Unit>
   KREG_DEVICE void copy_across(Cell cell, Element* column_start) const {
-    Element* to = column_start + __shfl_sync(all_lanes, row_offset_, cell.row);
-    store_if(exists(cell), to, shared_at<Unit>(staged(buffer_, cell)));
+    const int64_t row_offset = __shfl_sync(all_lanes, row_offset_, cell.row);
+    store_if(exists(row_offset, cell.column), column_start + row_offset, shared_at<Unit>(staged(buffer_, cell)));
   }
 
   KREG_DEVICE void copy_vectors() const {
@@ -80,7 +81,7 @@ class ChunkOutlet {
 #pragma unroll 1
     for (int index = 0; index < units_per_row / 2; ++index) {
       const Cell cell = own_unit(index);
-      if (!exists(cell)) break;
+      if (!exists(row_offset_, cell.column)) break;
       const auto words = shared_at<uint4>(staged(buffer_, cell));
       Element elements[per_unit];
       memcpy(elements, &words, sizeof words);
@@ -100,7 +101,7 @@ class ChunkOutlet {
       const auto words = shared_at<Vector<uint32_t, 4>>(staged(buffer_, cell));
 #pragma unroll
       for (int i = 0; i < 4; ++i, to += params_.out.view.block_stride) {
-        store_if(exists({cell.row, cell.column + i * 4}), to, words[i]);
+        store_if(exists(row_offset_, cell.column + i * 4), to, words[i]);
       }
     }
   }
@@ -117,17 +118,17 @@ class ChunkOutlet {
     Element* to = out() + ((row_offset_ + column_offset(cell.column)) >> 1);
     const uint2 first = packed(0);
     if constexpr (units_per_row == 2) {
-      store_if(exists(cell), to, first);
+      store_if(exists(row_offset_, cell.column), to, first);
     } else {
       const uint2 second = packed(1);
-      store_if(exists(cell), to, uint4{first.x, first.y, second.x, second.y});
+      store_if(exists(row_offset_, cell.column), to, uint4{first.x, first.y, second.x, second.y});
     }
   }
 
   const EpilogueParams& params_;
   int64_t row_offset_;
   int first_column_;
-  int rows_, columns_;  // from the chunk's origin to the output's edge
+  int columns_;  // from the chunk's origin to the output's edge
   uint32_t buffer_;
 };
 

@@ -102,11 +102,11 @@ class FastMath {
     return place.column + place.batch.inner * params.columns_per_inner_batch;
   }
 
-  // Rows and columns past the edge repeat the last one: their results are never stored.
+  // Rows and columns that the output lacks read one that it has: their results are never stored.
   static KREG_DEVICE int64_t row_offset(const EpilogueParams& params, const View& view, const WarpPlace& place,
                                         int strip, int row) {
-    return view.row_offset(place.batch,
-                           params.row_radix.split(min(place.row + strip * Tile::pitch + row, params.rows - 1)));
+    const RowIndex index = params.row_radix.split(min(place.row + strip * Tile::pitch + row, params.rows - 1));
+    return params.missing_rows.include(place.batch, index) ? 0 : view.row_offset(place.batch, index);
   }
 
   // The vectors of this path are f16, bf16, f32 or s32.

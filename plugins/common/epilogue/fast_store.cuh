@@ -62,7 +62,9 @@ class FastStore {
 
   static KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, const WarpPlace& place, int strip) {
     const int row = place.row + strip * Tile::pitch + lane_index() % strip_rows;
-    return params.out.view.row_offset(place.batch, params.row_radix.split(row));
+    const RowIndex index = params.row_radix.split(row);
+    const bool exists = row < params.rows && !params.missing_rows.include(place.batch, index);
+    return exists ? params.out.view.row_offset(place.batch, index) : Outlet::no_row;
   }
 
   static KREG_DEVICE void stage(uint32_t buffer, const Pairs& pairs) {

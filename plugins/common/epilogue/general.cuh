@@ -89,8 +89,9 @@ class GeneralPath {
   // One thread finishes `count` columns from `at` on. Returns them as they stood before `out_scale`.
   static KREG_DEVICE Run<Real> finish_run(const EpilogueParams& params, BatchIndex batch, Cell at, int count,
                                           Run<Sum> sums) {
-    const RunPlace place{batch, params.row_radix.split(at.row),
-                         at.column + batch.inner * params.columns_per_inner_batch, count};
+    const RowIndex row = params.row_radix.split(at.row);
+    if (params.missing_rows.include(batch, row)) return {};
+    const RunPlace place{batch, row, at.column + batch.inner * params.columns_per_inner_batch, count};
     Run<Real> values;
     Run<Word> words;
     if constexpr (std::is_integral_v<Sum>) {

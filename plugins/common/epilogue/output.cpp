@@ -77,23 +77,27 @@ bool suits_blocked_boxes(const kreg_problem& problem, const OutputShape& shape, 
          std::max(view.block_stride, view.row_strides[1]) <= tma_max_stride_bytes;
 }
 
-TiledShape box_shape(const OutputShape& shape, const FastPath& fast) {
+TiledShape map_shape(const OutputShape& shape, const FastPath& fast) {
   if (const View& view = shape.out; view.block_shift != View::unblocked) {
     const int block = 1 << view.block_shift;
     const int64_t rows = rows_per_image(shape);
     return {.type = KREG_TYPE_U32,
             .sizes = {rows * block / 4, shape.columns / block, shape.rows / rows, 1},
-            .stride_bytes = {view.block_stride, view.row_strides[1], 0},
-            .box = {strip_rows * block / 4, blocked_box_bytes / block},
-            .swizzled = false};
+            .stride_bytes = {view.block_stride, view.row_strides[1], 0}};
   }
   const int64_t bytes = bytes_of(fast.type, 1);
   return {.type = fast.type,
           .sizes = {shape.columns, shape.rows, shape.inner_batches, shape.outer_batches},
           .stride_bytes = {shape.out.row_strides[0] * bytes,
                            (shape.out.inner_stride + shape.columns_per_inner_batch) * bytes,
-                           shape.out.outer_stride * bytes},
-          .box = {fast_chunk_bytes(fast.type, fast.warp_columns) / static_cast<int>(bytes), strip_rows}};
+                           shape.out.outer_stride * bytes}};
+}
+
+Box chunk_box(const View& view, const FastPath& fast) {
+  if (view.block_shift != View::unblocked)
+    return {(strip_rows << view.block_shift) / 4, blocked_box_bytes >> view.block_shift};
+  const int row_bytes = fast_chunk_bytes(fast.type, fast.warp_columns);
+  return {row_bytes * 8 / kreg_type_bits(fast.type), strip_rows, row_bytes};
 }
 
 Quantizer quantizer(kreg_type type, int32_t zero) {
@@ -178,7 +182,7 @@ StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, cons
   if (suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
   if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return narrow_mode(problem, shape);
   if (!fast.tma || shape.row_radix.divisors > 0 || shape.out.block_shift != View::unblocked) return StoreMode::vectors;
-  const auto strides = box_shape(shape, fast).stride_bytes;
+  const auto strides = map_shape(shape, fast).stride_bytes;
   return *std::max_element(strides.begin(), strides.end()) <= tma_max_stride_bytes ? StoreMode::boxes
                                                                                    : StoreMode::vectors;
 }
@@ -193,9 +197,10 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.inner_batches = static_cast<int>(shape.inner_batches);
   params.columns_per_inner_batch = static_cast<int>(shape.columns_per_inner_batch);
   params.row_radix = shape.row_radix;
+  params.missing_rows = shape.missing_rows;
   params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
   if (params.store == StoreMode::boxes) {
-    params.out_map = encode(box_shape(shape, fast), operands.out);
+    params.out_map = encode(map_shape(shape, fast), chunk_box(shape.out, fast), operands.out);
     params.box_rows = Divisor(rows_per_image(shape));
   }
   params.exact = is_exact(problem, scalars);

@@ -13,6 +13,7 @@ struct OutputShape {
   int64_t outer_batches = 1, inner_batches = 1;
   int64_t columns_per_inner_batch = 0;
   RowRadix row_radix;
+  MissingRows missing_rows;  // only of rows that have several digits, and so never leave by TMA
   View out, c;
   View row_vector{.row_strides = {1}};
   View column_vector{.column_stride = 1};

@@ -117,6 +117,7 @@ struct EpilogueParams {
   int inner_batches = 1;
   int columns_per_inner_batch = 0;  // a group's channels follow those of the groups before it
   RowRadix row_radix;
+  MissingRows missing_rows;
 
   StoreMode store = StoreMode::general;
   FastTerms fast;

@@ -18,8 +18,8 @@ CUtensorMapDataType data_type(kreg_type type) {
   }
 }
 
-CUtensorMapSwizzle swizzle(kreg_type type, int line_elements) {
-  switch (bytes_of(type, 1) * line_elements) {
+CUtensorMapSwizzle swizzle(const Box& box) {
+  switch (box.swizzle_bytes) {
     case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
     case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
     case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
@@ -41,28 +41,26 @@ struct Axes {
 
 }  // namespace
 
-TensorMap encode(const TiledShape& shape, const void* data) {
+TensorMap encode(const TiledShape& shape, const Box& box, const void* data) {
   const Axes<4> axes(shape.sizes, shape.stride_bytes);
-  const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(shape.box[0]), static_cast<cuuint32_t>(shape.box[1]), 1,
-                                      1};
+  const std::array<cuuint32_t, 4> sides{static_cast<cuuint32_t>(box.length), static_cast<cuuint32_t>(box.lines), 1, 1};
   constexpr std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap map;
   KREG_DRIVER(cuTensorMapEncodeTiled, &map, data_type(shape.type), 4, const_cast<void*>(data), axes.sizes.data(),
-              axes.strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              shape.swizzled ? swizzle(shape.type, shape.box[0]) : CU_TENSOR_MAP_SWIZZLE_NONE,
+              axes.strides.data(), sides.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(box),
               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return std::bit_cast<TensorMap>(map);
 }
 
-TensorMap encode(const Im2colShape& shape, const void* data) {
+TensorMap encode(const Im2colShape& shape, const Box& box, const void* data) {
   const Axes<5> axes(shape.sizes, shape.stride_bytes);
   std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   std::copy_n(shape.steps.begin(), shape.spatial_axes, steps.begin() + 1);
   CUtensorMap map;
   KREG_DRIVER(cuTensorMapEncodeIm2col, &map, data_type(shape.type), shape.spatial_axes + 2, const_cast<void*>(data),
-              axes.sizes.data(), axes.strides.data(), shape.lower.data(), shape.upper.data(), shape.box_channels,
-              shape.box_windows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(shape.type, shape.box_channels),
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+              axes.sizes.data(), axes.strides.data(), shape.lower.data(), shape.upper.data(), box.length, box.lines,
+              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(box), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return std::bit_cast<TensorMap>(map);
 }
 

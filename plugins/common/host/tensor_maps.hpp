@@ -12,14 +12,20 @@ namespace kreg {
 inline constexpr int tma_alignment = 16;
 inline constexpr int64_t tma_max_stride_bytes = (int64_t{1} << 40) - tma_alignment;
 
-// Axes go innermost first. The first is contiguous, and the box's side along it is the width of the swizzle.
-// A b1 tensor is described in bytes.
+// What one copy moves: `lines` of `length` contiguous elements. In shared memory, swizzled lines lie the swizzle's
+// width apart even if they are shorter.
+struct Box {
+  int length = 0, lines = 0;
+  int swizzle_bytes = 0;
+
+  [[nodiscard]] constexpr bool empty() const { return length == 0 || lines == 0; }
+};
+
+// Axes go innermost first, and the first is contiguous. A b1 tensor is described in bytes.
 struct TiledShape {
   kreg_type type;
   std::array<int64_t, 4> sizes;
   std::array<int64_t, 3> stride_bytes;  // of the later axes; ignored where the size is 1
-  std::array<int, 2> box;
-  bool swizzled = true;
 };
 
 // Channels, two or three spatial axes, images.
@@ -30,10 +36,9 @@ struct Im2colShape {
   std::array<int64_t, 4> stride_bytes;
   // Where windows start: from `lower` to the last pixel plus `upper`, `steps` apart.
   std::array<int, 3> lower, upper, steps;
-  int box_channels, box_windows;
 };
 
-TensorMap encode(const TiledShape& shape, const void* data);
-TensorMap encode(const Im2colShape& shape, const void* data);
+TensorMap encode(const TiledShape& shape, const Box& box, const void* data);
+TensorMap encode(const Im2colShape& shape, const Box& box, const void* data);
 
 }  // namespace kreg

@@ -23,15 +23,16 @@ class Tiling {
   // What makes the lines of an operand's tile slower for TMA than usual.
   struct Lines {
     double extra_cycles = 0;
-    bool straddle = false;  // some lie in two cache lines
-    double cut_share = 0;   // that end early, and are filled with zeros
+    double straddling_share = 0;  // that lie in two cache lines
+    double cut_share = 0;         // that end early, and are filled with zeros
   };
 
   struct Load {
-    int64_t steps;         // of the mainloop, for one tile
-    double operand_bytes;  // that must come from memory, once
-    bool may_share_a = true, may_share_b = true;
-    bool even = true;  // every tile takes exactly `steps`
+    int64_t steps;              // of the mainloop, for one tile
+    double operand_bytes;       // that must come from memory, once
+    bool even = true;           // every tile takes exactly `steps`
+    int64_t longest_steps = 0;  // of any tile, where they differ
+    double depth_share = 1;     // of a whole step's depth, in an average one
     Lines a_lines = {}, b_lines = {};
     double clipped_b_share = 0;  // of the steps, in which a box of B with k across its lines reaches past the edge
   };

@@ -16,9 +16,12 @@ struct OperandTile {
 
   [[nodiscard]] constexpr int bytes() const { return static_cast<int>(bytes_of(type, int64_t{extent} * depth)); }
   [[nodiscard]] constexpr int line_elements() const { return line_bytes * 8 / kreg_type_bits(type); }
+  // Boxes end on whole units of 16 bytes.
+  [[nodiscard]] constexpr int unit_elements() const { return 128 / kreg_type_bits(type); }
   [[nodiscard]] constexpr int lines() const { return k_major ? extent : depth; }
   [[nodiscard]] constexpr int panel_bytes() const { return lines() * line_bytes; }
   [[nodiscard]] constexpr int panels() const { return bytes() / panel_bytes(); }
+  [[nodiscard]] constexpr int box_extent() const { return k_major ? extent : line_elements(); }
 
   [[nodiscard]] constexpr bool valid() const {
     return (k_major || kreg_type_bits(type) == 16) && bytes() % panel_bytes() == 0 && lines() <= 256 &&
@@ -36,6 +39,9 @@ struct WgmmaConfig {
   int line_bytes = 128;
   bool scatters = false;  // the rows of its output are often not evenly spaced, which TMA needs
 
+  // Warps that take turns to load the steps. One needs 400 to 700 cycles for a step of a convolution, which is longer
+  // than a small tile's products take. Four are no faster than two.
+  static constexpr int producers = 2;
   static constexpr int atom_rows = 64;  // of one instruction
   static constexpr int atom_depth_bytes = 32;
   static constexpr int warpgroup_size = 128;
@@ -45,13 +51,15 @@ struct WgmmaConfig {
   [[nodiscard]] constexpr OperandTile a() const { return {a_type, a_k_major, tile.m, tile.k, line_bytes}; }
   [[nodiscard]] constexpr OperandTile b() const { return {b_type, b_k_major, tile.n, tile.k, line_bytes}; }
 
+  [[nodiscard]] constexpr int atom_depth() const { return atom_depth_bytes * 8 / kreg_type_bits(a_type); }
+
   // Warpgroups that multiply, stacked along m.
   [[nodiscard]] constexpr int consumers() const { return tile.m == 64 ? 1 : tile.m == 192 ? 3 : 2; }
   [[nodiscard]] constexpr int consumer_warps() const { return consumers() * 4; }
   [[nodiscard]] constexpr int atoms() const { return tile.m / atom_rows / consumers(); }
-  // Registers move only between whole warpgroups. A lone consumer needs none moved, so a warp will do as its producer.
+  // Registers move only between whole warpgroups. A lone consumer needs none moved, so its producers need not be one.
   [[nodiscard]] constexpr int threads() const {
-    return consumers() * warpgroup_size + (consumers() == 1 ? warp_size : warpgroup_size);
+    return consumers() * warpgroup_size + (consumers() == 1 ? producers * warp_size : warpgroup_size);
   }
 
   // Shared memory holds the stages, then the epilogue's staging, then the barriers: two for each stage, and one
@@ -101,17 +109,21 @@ struct WgmmaParams {
   Loader loader;
   EpilogueParams epilogue;
   Schedule schedule;
-  int idle_bytes = 0;  // of each stage: lines that the loader leaves out, whose products are never stored
   ByteSpan wanted[2] = {};
 };
 
-// A batch of matrices behind a tensor map, whose axes are the contiguous side, the other side and the two batch axes.
+// TMA takes far longer to fill a box with zeros than to fetch it. So an operand that ends within a box has a second
+// map, whose box ends with it. The rest of that tile holds whatever was there, and its products are never stored.
+struct BoxMaps {
+  TensorMap whole, edge;
+};
+
+// A batch of matrices. Its maps' axes are the contiguous side, the other side and the two batch axes.
 struct TiledOperand {
-  TensorMap map;
+  BoxMaps maps;
+  int extent;             // TileBoxes::extent()
   BatchIndex batch_step;  // 0 along an axis that is broadcast, which a tensor map cannot express; else 1
   bool streamed = false;  // each element is loaded once
-  // Of an operand that is not k_major. TMA is slow to fill a panel past it with zeros, so it gets the first one again.
-  int extent = INT32_MAX;
 };
 
 }  // namespace kreg

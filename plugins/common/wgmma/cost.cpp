@@ -21,8 +21,8 @@ constexpr double step_overhead = 119;
 constexpr double doubled_by_chance = 0.222;  // two small blocks may share a processor although another is free
 
 // The lines that TMA is asked for.
-constexpr double cycles_per_line = 0.733, cycles_per_straddle = 1.33, cycles_per_cut = 1.56;
-constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 1.13;
+constexpr double cycles_per_line = 0.733, cycles_per_straddle = 2.4, cycles_per_cut = 1.56;
+constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 0.26;
 constexpr double readers_that_halve_l2_load = 15.1;  // neighbours' requests for a line are merged
 constexpr double cycles_per_clipped_line = 0.14;     // but all the readers of a clipped box queue for it
 
@@ -60,14 +60,16 @@ double bus_waste(double blocks_per_processor, bool doubled, double bytes_in_flig
          (reread ? 0.0984 : 0);
 }
 
-double product_cycles(const WgmmaConfig& config) {
-  const double bytes = 1.0 * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
+double product_cycles(const WgmmaConfig& config, const Tiling::Load& load) {
+  const double bytes = load.depth_share * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
   return bytes / product_bytes_per_cycle * (config.promote ? promotion_slowdown : 1);
 }
 
-double line_cycles(const Tiling::Lines& lines) {
-  return cycles_per_line + lines.extra_cycles + (lines.straddle ? cycles_per_straddle : 0) +
-         lines.cut_share * cycles_per_cut;
+// A short step has fewer lines of an operand that lies across the depth, but only shorter ones of a k-major operand.
+double cycles_per_byte(const OperandTile& tile, const Tiling::Lines& lines, double depth_share) {
+  const double cycles = cycles_per_line + lines.extra_cycles + lines.straddling_share * cycles_per_straddle +
+                        lines.cut_share * cycles_per_cut;
+  return cycles / (tile.line_bytes * (tile.k_major ? depth_share : 1));
 }
 
 // What L2 sends for each byte fetched of an operand that `tiles` tiles need, where the other operand has `other_tiles`.
@@ -77,7 +79,7 @@ double l2_load(const Tiling::Lines& lines, int64_t tiles, int64_t other_tiles, d
   const double at_once = std::max<double>(processors / static_cast<double>(other_tiles), side_of_wave);
   const double readers = std::min(static_cast<double>(tiles), at_once);
   const double halving = readers_that_halve_l2_load * apart;
-  return (lines.straddle ? l2_load_of_straddle : 1) * halving / (halving + readers);
+  return (1 + lines.straddling_share * l2_load_of_straddle) * halving / (halving + readers);
 }
 
 // The longest of three, and a little more where another comes close.
@@ -103,7 +105,8 @@ WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
 
   const Tile& tile = config_.tile;
   const double sum_bytes = tile.m * tile.n * 4;
-  const double step = std::max(product_cycles(config_), config_.stage_bytes() / bytes_into_processor_per_cycle);
+  const double step = std::max(product_cycles(config_, load_),
+                               load_.depth_share * config_.stage_bytes() / bytes_into_processor_per_cycle);
   const double giving = (give + sum_bytes * give_per_byte) / step;
   const double taking = sum_bytes * take_per_byte / step;
   const auto steps = static_cast<int>(load_.steps);
@@ -124,7 +127,7 @@ WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
 
 WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, double per_processor) const {
   const Tile& tile = config_.tile;
-  const auto line_bytes = static_cast<double>(tile.k * width_of(config_.a_type)) / 8;
+  const double line_bytes = load_.depth_share * tile.k * width_of(config_.a_type) / 8;
   const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
   const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
   const int a_sharers = variant.pairing == Pairing::share_a ? 2 : 1;
@@ -133,8 +136,8 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   const double b_bytes = columns * line_bytes / b_sharers;
   const double stage_bytes = (rows + columns) * line_bytes;
 
-  const double requests =
-      (a_bytes * line_cycles(load_.a_lines) + b_bytes * line_cycles(load_.b_lines)) / config_.line_bytes;
+  const double requests = a_bytes * cycles_per_byte(config_.a(), load_.a_lines, load_.depth_share) +
+                          b_bytes * cycles_per_byte(config_.b(), load_.b_lines, load_.depth_share);
   const int depths = variant.splits(SplitMode::cluster) ? variant.slices : 1;
   const double l2_bytes =
       a_bytes * l2_load(load_.a_lines, tile_columns_, tile_rows_, device_.processors, depths * a_sharers) +
@@ -147,7 +150,7 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   const double latency =
       (prefetched ? latency_of_prefetched : load_latency) + (variant.pairing != Pairing::none ? pairing_latency : 0);
   const double waiting = latency / (config_.stages - 1) + step_overhead;
-  double cycles = slowest(per_processor * product_cycles(config_), loading, waiting);
+  double cycles = slowest(per_processor * product_cycles(config_, load_), loading, waiting);
   if (load_.clipped_b_share > 0) {
     const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
     cycles += load_.clipped_b_share * std::max(readers * tile.k * cycles_per_clipped_line - cycles, 0.0);
@@ -163,13 +166,15 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const auto waves = static_cast<double>(ceil_div(whole_turns, resident_blocks(variant)));
   const double processors = device_.processors;
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
-  const double all_steps = (waves - 1) * steps + (variant.shares_tail() ? shared_tail(variant).steps : steps);
+  const auto longest = static_cast<double>(ceil_div(load_.longest_steps, variant.slices));
+  const double all_steps =
+      (waves - 1) * steps + (variant.shares_tail() ? shared_tail(variant).steps : std::max(steps, longest));
   const double running = all_turns * steps / all_steps;
   const int usable = resident_blocks(variant) / blocks_per_processor_;
   const bool doubled = blocks_per_processor_ > 1 && running > usable;
   const double per_processor = doubled ? 2 : 1 + (blocks_per_processor_ - 1) * doubled_by_chance * running / usable;
   const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_processor);
-  const double products = product_cycles(config_);
+  const double products = product_cycles(config_, load_);
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
   const double hidden = config_.lag(static_cast<int>(steps)) * products * hidden_per_lagged_cycle;

@@ -1,4 +1,4 @@
-// The wgmma mainloop: a persistent kernel in which one thread fills a ring of stages by TMA, while one to three
+// The wgmma mainloop: a persistent kernel in which producers fill a ring of stages by TMA, while one to three
 // warpgroups multiply what has arrived and finish their tiles.
 //
 // An operation supplies the loader:
@@ -6,17 +6,22 @@
 //   struct Loader {
 //     using Params = ...;
 //     static void prefetch_maps(const Params&);
-//     Loader(const Params&, const Work&, Pairing);  // stands at the work's first step
-//     void load(const Stage&);                      // starts the copies of every byte of the stage, and steps on
-//     void prefetch() const;                        // optional: asks L2 for the step that it stands at
-//     static void set_steps(const Params&, Work&);  // optional: where batches differ in depth, which may be 0
+//     Loader(const Params&, const Work&, Pairing);
+//     Step locate(int step) const;                // its coordinates, worked out while the stage is still in use
+//     int bytes(const Step&) const;               // that it brings into the stage
+//     void load(const Stage&, const Step&) const; // starts its copies
+//     void prefetch(const Step&) const;           // optional: asks L2 for it
+//
+//     // Optional, where batches differ in depth, which may be 0, and their last steps can be short:
+//     static void set_steps(const Params&, Work&);
+//     static int first_short_step(const Params&, BatchIndex);
+//     static int short_atoms(const Params&);  // how many instructions deep they are
 //   };
 #pragma once
 
 #include "common/epilogue/epilogue.cuh"
 #include "common/epilogue/handover.cuh"
-#include "common/wgmma/instruction.cuh"
-#include "common/wgmma/ring.cuh"
+#include "common/wgmma/multiplier.cuh"
 
 namespace kreg {
 
@@ -42,7 +47,7 @@ class WgmmaMainloop {
 
     if (warp >= producer_warp) {
       if constexpr (Config.consumers() > 1) shrink_registers<producer_registers>();
-      if (warp == producer_warp && elect_one()) produce(params, pairing, ring);
+      if (warp - producer_warp < Config.producers && elect_one()) produce(params, warp - producer_warp, pairing, ring);
     } else {
       if constexpr (Config.consumers() > 1) grow_registers<consumer_registers>();
       consume(params, warp, ring);
@@ -50,16 +55,15 @@ class WgmmaMainloop {
   }
 
  private:
-  using Sum = Accumulator<Config.a_type>;
-  using Tile = WarpTile<Sum, Config.atoms(), Config.tile.n, Config.atom_rows>;
-
   static constexpr bool sets_steps = requires(typename Loader::Params params, Work work) {
     Loader::set_steps(params, work);
   };
+  using Products = Multiplier<Config, sets_steps>;
+  using Tile = typename Products::Tile;
+
   static constexpr int producer_warp = Config.consumer_warps();
   static constexpr int producer_registers = Config.consumers() == 3 ? 32 : 40;
   static constexpr int consumer_registers = Config.consumers() == 3 ? 160 : 232;
-  static constexpr int atom_steps = bytes_of(Config.a_type, Config.tile.k) / Config.atom_depth_bytes;
 
   // What the sums and the loop leave of a consumer's registers. Bytes need none: a tile of them fits the staging.
   static constexpr int loop_registers = 40;
@@ -92,32 +96,54 @@ class WgmmaMainloop {
     return work;
   }
 
+  static KREG_DEVICE TileSteps steps_of(const Params& params, uint32_t turn) {
+    const Work work = work_of(params, turn);
+    if constexpr (sets_steps)
+      return {work.steps, Loader::first_short_step(params.loader, work.batch) - work.first_step};
+    return {work.steps};
+  }
+
+  static KREG_DEVICE int short_atoms(const Params& params) {
+    if constexpr (sets_steps) return Loader::short_atoms(params.loader);
+    return 0;
+  }
+
   // A large block starts when the previous kernel's leaves, with time to fetch one step. More would delay that
   // kernel's end.
-  static KREG_DEVICE void wait_to_load(const Loader& loader) {
-    if constexpr (Config.consumers() > 1 && requires { loader.prefetch(); }) loader.prefetch();
+  static KREG_DEVICE void wait_to_load(const Loader& loader, int producer, const auto& step) {
+    if constexpr (Config.consumers() > 1 && requires { loader.prefetch(step); }) {
+      if (producer == 0) loader.prefetch(step);
+    }
     wait_for_prior_grid();
   }
 
-  static KREG_DEVICE void produce(const Params& params, Pairing pairing, Ring<Config>& ring) {
+  // The producers take the steps in turn, on through the tiles.
+  static KREG_DEVICE void produce(const Params& params, int producer, Pairing pairing, Ring<Config>& ring) {
     bool waited = false;
+    int step = producer;
+    ring.skip(producer);
     for (uint32_t turn = blockIdx.x; turn < end_of_turns(params.schedule); turn += gridDim.x) {
       const Work work = work_of(params, turn);
-      Loader loader(params.loader, work, pairing);
-      int bytes = Config.stage_bytes() - params.idle_bytes;
-      if constexpr (requires { loader.idle_bytes(); }) bytes -= loader.idle_bytes();
       // Consumers always take a first step, and drop its sums if the tile has no depth.
-      if (sets_steps && work.steps == 0) ring.fill_next(0);
+      const bool is_empty = sets_steps && work.steps == 0;
+      if (is_empty && step == 0) {
+        ring.fill_next(0);
+        step = Config.producers;
+      } else if (step < work.steps) {
+        const Loader loader(params.loader, work, pairing);
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step) {
-        const Stage stage = ring.fill_next(bytes);
-        // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
-        if (!waited) wait_to_load(loader);
-        waited = true;
-        loader.load(stage);
+        for (; step < work.steps; step += Config.producers) {
+          const auto located = settled(loader.locate(work.first_step + step));
+          const Stage stage = ring.fill_next(loader.bytes(located));
+          // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
+          if (!waited) wait_to_load(loader, producer, located);
+          waited = true;
+          loader.load(stage, located);
+        }
       }
+      step -= is_empty ? 1 : work.steps;
     }
-    ring.outlive_partner();
+    ring.outlive_partner(step);
   }
 
   static KREG_DEVICE void consume(const Params& params, int warp, Ring<Config>& ring) {
@@ -129,10 +155,11 @@ class WgmmaMainloop {
     // The tensor cores idle between two tiles, so all else that a tile needs is worked out while its products run.
     uint32_t turn = blockIdx.x;
     bool more_turns = turn < end_of_turns(params.schedule);
-    int next_steps = more_turns ? work_of(params, turn).steps : 0;
+    TileSteps next_steps = more_turns ? steps_of(params, turn) : TileSteps{};
     while (more_turns) {
-      const int steps = next_steps;
+      const bool is_empty = sets_steps && next_steps.count == 0;
       Tile tile;
+      Products products(ring, first_row, next_steps, short_atoms(params), tile);
       WarpPlace place;
       typename decltype(epilogue)::Prepared prepared;
       const auto resume = [&] { epilogue.resume(); };
@@ -140,7 +167,7 @@ class WgmmaMainloop {
         place = place_of(work_of(params, turn), warp, first_row);
         turn += gridDim.x;
         more_turns = turn < end_of_turns(params.schedule);
-        if (more_turns) next_steps = work_of(params, turn).steps;
+        if (more_turns) next_steps = steps_of(params, turn);
       };
       const auto prepare = [&] {
         wait_for_prior_grid();
@@ -148,12 +175,15 @@ class WgmmaMainloop {
       };
       if constexpr (Config.promote) {
         locate();
-        multiply_promoting(ring, first_row, steps, tile);
+        products.multiply_promoting();
         prepare();
       } else {
-        multiply(ring, first_row, steps, tile, resume, locate, prepare);
+        products.multiply(resume, locate, prepare);
       }
-      if (sets_steps && steps == 0) tile = {};
+      if (is_empty) {
+        asm volatile("");  // keeps the branch from becoming a select for every sum of every tile
+        tile = {};
+      }
 
       if (!params.epilogue.split.joins || join(params.epilogue, place, warp, ring, tile)) {
         epilogue.finish(place, prepared, tile);
@@ -185,99 +215,6 @@ class WgmmaMainloop {
       if (!split.bare) return true;
     }
     return join_in_workspace(params, place, tile);
-  }
-
-  // `stage` is a descriptor_address().
-  static KREG_DEVICE void start_atom(Sum (&sums)[Tile::per_strip], uint32_t stage, int row, int atom_step,
-                                     bool accumulate) {
-    wgmma<Config>(sums, describe<Config.a()>(stage, row, atom_step),
-                  describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate);
-  }
-
-  static KREG_DEVICE void start_step(Ring<Config>& ring, int first_row, Tile& tile, bool accumulate) {
-    const uint32_t stage = descriptor_address(ring.await_next().a);
-    wgmma_fence();
-#pragma unroll
-    for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
-#pragma unroll
-      for (int atom = 0; atom < Config.atoms(); ++atom) {
-        start_atom(tile.sums[atom], stage, first_row + atom * Config.atom_rows, atom_step, accumulate || atom_step > 0);
-      }
-    }
-    wgmma_commit();
-  }
-
-  // Keeps one step in flight behind the one it issues.
-  static KREG_DEVICE void go_on(Ring<Config>& ring, int first_row, int steps, Tile& tile) {
-#pragma unroll 1
-    for (; steps > 0; --steps) {
-      start_step(ring, first_row, tile, true);
-      wgmma_wait<1>();
-      ring.release_oldest();
-    }
-  }
-
-  // The same, but the other warpgroups leave their last `lag` steps until the first has started all of its own. Any
-  // late stage lets them catch up, so a lag made once would not last.
-  static KREG_DEVICE void go_on_staggered(Ring<Config>& ring, int first_row, int steps, int lag, Tile& tile) {
-    using Consumers = Gate<Config.consumer_warps() * warp_size>;
-    const int yield_at = first_row > 0 ? lag : 0;
-    const int open_at = first_row == 0 && lag > 0 ? 1 : 0;
-#pragma unroll 1
-    for (; steps > 0; --steps) {
-      if (steps == yield_at) {
-        wgmma_wait<0>();
-        ring.release_oldest();
-        Consumers::pass();
-      }
-      start_step(ring, first_row, tile, true);
-      if (steps == open_at) Consumers::open();
-      wgmma_wait<1>();
-      if (steps != yield_at) ring.release_oldest();
-    }
-  }
-
-  // Does one chore under each of the first steps, or what is left of them under the last. With a lag, the chores wait
-  // until the other warpgroups are back to fill the gaps that they leave.
-  template <class First, class... Later>
-  static KREG_DEVICE void multiply(Ring<Config>& ring, int first_row, int steps, Tile& tile, First first,
-                                   Later... later) {
-    const int lag = Config.lag(steps);
-    start_step(ring, first_row, tile, false);
-    go_on(ring, first_row, lag, tile);
-    steps -= lag;
-    first();
-    ((go_on(ring, first_row, min(--steps, 1), tile), later()), ...);
-    go_on_staggered(ring, first_row, steps - 1, lag, tile);
-    wgmma_wait<0>();
-    ring.release_oldest();
-#pragma unroll
-    for (auto& strip : tile.sums) pin(strip);
-  }
-
-  // While one warpgroup adds, the other has the tensor cores.
-  static KREG_DEVICE void multiply_promoting(Ring<Config>& ring, int first_row, int steps, Tile& tile) {
-    tile = {};
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      const uint32_t stage = descriptor_address(ring.await_next().a);
-#pragma unroll
-      for (int atom = 0; atom < Config.atoms(); ++atom) {
-        Sum products[Tile::per_strip];
-        wgmma_fence();
-#pragma unroll
-        for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
-          start_atom(products, stage, first_row + atom * Config.atom_rows, atom_step, atom_step > 0);
-        }
-        wgmma_commit();
-        wgmma_wait<0>();
-        if (atom == Config.atoms() - 1) ring.release_oldest();
-        pin(products);
-#pragma unroll
-        for (int i = 0; i < Tile::per_strip; ++i) tile.sums[atom][i] += products[i];
-        pin(tile.sums[atom]);
-      }
-    }
   }
 };
 

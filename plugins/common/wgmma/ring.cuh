@@ -1,4 +1,4 @@
-// The stages between a wgmma kernel's producer and its consumers. Each thread tracks its own position in them.
+// The stages between a wgmma kernel's producers and its consumers. Each thread tracks its own position in them.
 #pragma once
 
 #include "common/device/hopper.cuh"
@@ -14,6 +14,8 @@ struct Stage {
 template <WgmmaConfig Config>
 class Ring {
  public:
+  static_assert(Config.producers <= Config.stages);
+
   // Paired blocks write into each other's stages, so a stage is free only once both have released it.
   KREG_DEVICE explicit Ring(bool paired) : base_(dynamic_shared_address()), paired_(paired) {
     // Lane r releases stages in block r of a pair.
@@ -35,29 +37,41 @@ class Ring {
   // For join_in_cluster().
   KREG_DEVICE Barrier inbox_filled(int warp) const { return barrier(2 * Config.stages + warp); }
 
-  // ---- The producer ----
+  // ---- The producers, each of which fills every so many stages ----
 
-  KREG_DEVICE Stage fill_next(int bytes) {
-    empty(next_).wait(parity_ ^ 1);
-    full(next_).arrive_expecting(bytes);
-    return take();
+  // By at most a whole ring.
+  KREG_DEVICE void skip(int stages) {
+    next_ += stages;
+    if (next_ >= Config.stages) next_ -= Config.stages, parity_ ^= 1;
   }
 
-  // The partner's last releases must find this block's barriers still there.
-  KREG_DEVICE void outlive_partner() {
+  // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
+  KREG_DEVICE Stage fill_next(int bytes) {
+    const Stage stage = next_stage();
+    empty(next_).wait(parity_ ^ 1);
+    stage.full.arrive_expecting(bytes);
+    skip(Config.producers);
+    return stage;
+  }
+
+  // The partner's last releases must find this block's barriers still there. This producer stands `beyond` stages past
+  // the first that was not filled.
+  KREG_DEVICE void outlive_partner(int beyond) {
     if (!paired_) return;
 #pragma unroll 1
-    for (int stage = 0; stage < Config.stages; ++stage) {
+    for (; beyond < Config.stages; beyond += Config.producers) {
       empty(next_).wait(parity_ ^ 1);
-      take();
+      skip(Config.producers);
     }
   }
 
   // ---- The consumers, warp by warp ----
 
   KREG_DEVICE Stage await_next() {
-    full(next_).wait(parity_);
-    return take();
+    const Stage stage = next_stage();
+    stage.full.wait(parity_);
+    if (++next_ == Config.stages) next_ = 0, parity_ ^= 1;
+    return stage;
   }
 
   KREG_DEVICE void release_oldest() {
@@ -70,11 +84,9 @@ class Ring {
   KREG_DEVICE Barrier full(int stage) const { return barrier(stage); }
   KREG_DEVICE Barrier empty(int stage) const { return barrier(Config.stages + stage); }
 
-  KREG_DEVICE Stage take() {
+  KREG_DEVICE Stage next_stage() const {
     const uint32_t a = base_ + next_ * Config.stage_bytes();
-    const Stage stage{a, a + Config.a().bytes(), full(next_)};
-    if (++next_ == Config.stages) next_ = 0, parity_ ^= 1;
-    return stage;
+    return {a, a + Config.a().bytes(), full(next_)};
   }
 
   uint32_t base_;

@@ -1,4 +1,4 @@
-// Loads the tiles of a plain matrix. What lies outside it arrives as zeros.
+// Loads the tiles of a plain matrix. What lies past its depth arrives as zeros.
 #pragma once
 
 #include "common/wgmma/ring.cuh"
@@ -6,61 +6,109 @@
 namespace kreg {
 
 template <OperandTile Operand>
-class TiledLoader {
+KREG_DEVICE void prefetch_box_maps(const BoxMaps& maps, int extent) {
+  if (extent >= Operand.box_extent()) prefetch_tensor_map(maps.whole);
+  if (extent % Operand.box_extent() != 0) prefetch_tensor_map(maps.edge);
+}
+
+// How much of a tile lies within its operand, and which of that this block fetches. Of a shared tile, each block of the
+// pair fetches half of a box's lines, but the first fetches all of a k-major edge.
+template <OperandTile Operand>
+class TileCover {
  public:
-  // `first` is the tile's first row of A or column of B. Of a shared tile, each block fetches half of the lines.
-  KREG_DEVICE TiledLoader(const TiledOperand& operand, BatchIndex batch, int first, bool shared)
-      : map_(operand.map),
-        streamed_(operand.streamed),
-        batch_{batch.outer * operand.batch_step.outer, batch.inner * operand.batch_step.inner},
-        first_(first),
-        extent_(operand.extent),
-        first_line_(shared ? blockIdx.x % 2 * (Operand.lines() / 2) : 0),
-        shared_(shared) {}
+  // `first` is the tile's first row of A or column of B.
+  KREG_DEVICE TileCover(int extent, int first, bool shared)
+      : covered_(max(min(extent - first, Operand.extent), 0)), shared_(shared) {}
 
-  // `depth` counts the tensor map's elements, which for b1 are bytes.
-  KREG_DEVICE void load(uint32_t tile, int depth, Barrier full) const {
-#pragma unroll
-    for (int panel = 0; panel < Operand.panels(); ++panel) {
-      const uint32_t to = tile + panel * Operand.panel_bytes() + first_line_ * Operand.line_bytes;
-      if (shared_) {
-        load_box_for_pair(to, map_, origin(panel, depth), full);
-      } else if (streamed_) {
-        stream_box(to, map_, origin(panel, depth), full);
-      } else {
-        load_box(to, map_, origin(panel, depth), full);
-      }
-    }
+  KREG_DEVICE bool shared() const { return shared_; }
+  // That arrive in each block for a step of `depth`.
+  KREG_DEVICE int bytes(int depth) const { return covered_ * (depth * width_of(Operand.type) >> 3); }
+
+  KREG_DEVICE bool fetches(int panel) const {
+    return Operand.k_major ? is_whole(panel) || (covered_ > 0 && !is_second()) : covered_ > start(panel);
   }
-
-  KREG_DEVICE void prefetch(int depth) const {
-#pragma unroll
-    for (int panel = 0; panel < Operand.panels(); ++panel) prefetch_box(map_, origin(panel, depth));
+  KREG_DEVICE const TensorMap& map(const BoxMaps& maps, int panel) const {
+    return is_whole(panel) ? maps.whole : maps.edge;
   }
-
-  // Moves along the inner batch axis, which for a filter is its taps.
-  KREG_DEVICE void seek_inner(int inner) { batch_.inner = inner; }
-
-  static constexpr int packing = Operand.type == KREG_TYPE_B1 ? 8 : 1;
-  static constexpr int step_depth = Operand.depth / packing;
+  KREG_DEVICE int first_line(int depth) const {
+    return is_second() ? (Operand.k_major ? Operand.extent : depth) >> 1 : 0;
+  }
 
  private:
-  KREG_DEVICE BoxOrigin origin(int panel, int depth) const {
-    const int along = panel * (Operand.line_elements() / packing);
-    if constexpr (Operand.k_major) {
-      return {depth + along, first_ + first_line_, batch_.inner, batch_.outer};
-    } else {
-      return {first_ + along < extent_ ? first_ + along : 0, depth + first_line_, batch_.inner, batch_.outer};
+  static KREG_DEVICE int start(int panel) { return Operand.k_major ? 0 : panel * Operand.box_extent(); }
+  KREG_DEVICE bool is_whole(int panel) const { return covered_ >= start(panel) + Operand.box_extent(); }
+  KREG_DEVICE bool is_second() const { return shared_ && blockIdx.x % 2 == 1; }
+
+  int covered_;
+  bool shared_;
+};
+
+// The part of an operand's depth that one step takes, and the maps whose boxes are that deep. A filter's depth also
+// runs along its inner batch axis, the taps.
+struct Slab {
+  const BoxMaps& maps;
+  int number, depth;
+  int tap = 0;
+};
+
+template <OperandTile Operand>
+class TiledLoader {
+ public:
+  static KREG_DEVICE void prefetch_maps(const TiledOperand& operand) {
+    prefetch_box_maps<Operand>(operand.maps, operand.extent);
+  }
+
+  KREG_DEVICE TiledLoader(const TiledOperand& operand, BatchIndex batch, int tile, bool shared)
+      : operand_(operand),
+        batch_{batch.outer * operand.batch_step.outer, batch.inner * operand.batch_step.inner},
+        first_(tile * Operand.extent),
+        cover_(operand.extent, first_, shared) {}
+
+  KREG_DEVICE Slab slab(int number) const { return {operand_.maps, number, Operand.depth}; }
+  KREG_DEVICE int bytes(int depth = Operand.depth) const { return cover_.bytes(depth); }
+
+  KREG_DEVICE void load(uint32_t tile, const Slab& slab, Barrier full) const {
+    if (cover_.shared()) return load_panels<load_box_for_pair>(tile, slab, full);
+    if (operand_.streamed) return load_panels<stream_box>(tile, slab, full);
+    load_panels<load_box>(tile, slab, full);
+  }
+
+  KREG_DEVICE void prefetch(const Slab& slab) const {
+#pragma unroll
+    for (int panel = 0; panel < Operand.panels(); ++panel) {
+      if (cover_.fetches(panel)) prefetch_box(cover_.map(slab.maps, panel), origin(panel, slab));
     }
   }
 
-  const TensorMap& map_;
-  bool streamed_;
+ private:
+  // A b1 tensor's map counts bytes.
+  static constexpr int packing = Operand.type == KREG_TYPE_B1 ? 8 : 1;
+
+  template <auto Copy>
+  KREG_DEVICE void load_panels(uint32_t tile, const Slab& slab, Barrier full) const {
+#pragma unroll
+    for (int panel = 0; panel < Operand.panels(); ++panel) {
+      if (!cover_.fetches(panel)) return;
+      Copy(tile + panel * Operand.panel_bytes() + cover_.first_line(slab.depth) * Operand.line_bytes,
+           cover_.map(slab.maps, panel), origin(panel, slab), full);
+    }
+  }
+
+  KREG_DEVICE BoxOrigin origin(int panel, const Slab& slab) const {
+    const int depth = slab.number * (Operand.depth / packing);
+    const int along = panel * (Operand.line_elements() / packing);
+    const int line = cover_.first_line(slab.depth);
+    if constexpr (Operand.k_major) {
+      return {depth + along, first_ + line, batch_.inner + slab.tap, batch_.outer};
+    } else {
+      return {first_ + along, depth + line, batch_.inner + slab.tap, batch_.outer};
+    }
+  }
+
+  const TiledOperand& operand_;
   BatchIndex batch_;
   int first_;
-  int extent_;
-  int first_line_;
-  bool shared_;
+  TileCover<Operand> cover_;
 };
 
 }  // namespace kreg

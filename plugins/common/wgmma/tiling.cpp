@@ -25,8 +25,8 @@ void WgmmaTiling::add_variants(Variants& variants) const {
   const bool pinned = problem_.kernel != nullptr;
   constexpr int64_t paired_rows = 512;  // with fewer, memory is the limit and not L2
   if (pinned || (tiles_ * 2 > device_.processors && output_.rows * output_.batches() >= paired_rows)) {
-    if (tile_rows_ > 1 && load_.may_share_b) variants.add({.pairing = Pairing::share_b});
-    if (tile_columns_ > 1 && load_.may_share_a) variants.add({.pairing = Pairing::share_a});
+    if (tile_rows_ > 1) variants.add({.pairing = Pairing::share_b});
+    if (tile_columns_ > 1) variants.add({.pairing = Pairing::share_a});
   }
 
   if (config_.may_share_tail() && load_.even && problem_.split_k == KREG_AUTO) add_shared_tails(variants);
@@ -55,19 +55,17 @@ void WgmmaTiling::add_variants(Variants& variants) const {
 
 // The pairing that shares the larger operand and leaves no tile without a partner, if there is one.
 Pairing WgmmaTiling::even_pairing() const {
-  const bool along_rows = tile_rows_ % 2 == 0 && load_.may_share_b;
-  const bool along_columns = tile_columns_ % 2 == 0 && load_.may_share_a;
+  const bool along_rows = tile_rows_ % 2 == 0;
+  const bool along_columns = tile_columns_ % 2 == 0;
   if (along_columns && (!along_rows || config_.tile.m > config_.tile.n)) return Pairing::share_a;
   return along_rows ? Pairing::share_b : Pairing::none;
 }
 
 void WgmmaTiling::add_shared_tails(Variants& variants) const {
-  const bool may_share_a = tile_columns_ > 1 && load_.may_share_a;
-  const bool may_share_b = tile_rows_ > 1 && load_.may_share_b;
   if (problem_.kernel != nullptr) {
     for (const Pairing pairing : {Pairing::none, Pairing::share_b, Pairing::share_a}) {
       const Variant variant{.mode = SplitMode::tail, .pairing = pairing};
-      const bool pairs = pairing == Pairing::none || (pairing == Pairing::share_b ? may_share_b : may_share_a);
+      const bool pairs = pairing == Pairing::none || (pairing == Pairing::share_b ? tile_rows_ : tile_columns_) > 1;
       if (pairs && shared_tail(variant).shape.shares > 0) variants.add(variant);
     }
     return;
@@ -75,7 +73,7 @@ void WgmmaTiling::add_shared_tails(Variants& variants) const {
 
   constexpr int many_rows = 32;  // beside which one tile without a partner hardly counts
   Variant variant{.mode = SplitMode::tail, .pairing = even_pairing()};
-  if (variant.pairing == Pairing::none && may_share_b && tile_rows_ > many_rows) variant.pairing = Pairing::share_b;
+  if (variant.pairing == Pairing::none && tile_rows_ > many_rows) variant.pairing = Pairing::share_b;
   const SharedTail& tail = shared_tail(variant);
   if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
 }

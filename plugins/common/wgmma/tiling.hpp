@@ -49,16 +49,17 @@ constexpr bool worth_prefetching(const WgmmaConfig& config, int64_t input_bytes)
   return config.blocks_per_processor() > 1 && input_bytes <= 6 << 20;
 }
 
-// Of an operand whose contiguous side has `length` elements, and repeats after `stride`.
-inline Tiling::Lines lines_of(const OperandTile& tile, int64_t length, int64_t stride) {
-  const auto is_ragged = [&](int64_t elements) { return (bytes_of(tile.type, elements) & (tile.line_bytes - 1)) != 0; };
-  return {.straddle = is_ragged(stride),
-          .cut_share = is_ragged(length) ? 1.0 / static_cast<double>(ceil_div(length, tile.line_elements())) : 0};
-}
-
-// The TMA box of one panel. Of a shared tile, each block of the pair fetches half.
-constexpr std::array<int, 2> panel_box(const OperandTile& tile, bool shared) {
-  return {tile.line_bytes / static_cast<int>(bytes_of(tile.type, 1)), tile.lines() / (shared ? 2 : 1)};
+// Of an operand whose contiguous side has `length` elements and repeats after `stride`. A box along it can end on any
+// multiple of `grain` elements.
+inline Tiling::Lines lines_of(const OperandTile& tile, int64_t length, int64_t stride, int64_t grain) {
+  constexpr int64_t cache_line = 128;
+  const auto boxes = static_cast<double>(ceil_div(length, tile.line_elements()));
+  // Lines start on any multiple of `apart` within a cache line, each as often as the others.
+  const int64_t starts = bytes_of(tile.type, stride) | cache_line;
+  const int64_t apart = starts & -starts;
+  const double bytes = static_cast<double>(bytes_of(tile.type, length)) / boxes;
+  return {.straddling_share = std::max(bytes - static_cast<double>(apart), 0.0) / cache_line,
+          .cut_share = (length & (grain - 1)) != 0 ? 1 / boxes : 0};
 }
 
 }  // namespace kreg

@@ -69,7 +69,8 @@ class Sweep {
 
   [[nodiscard]] Phase phase(int64_t number) const;
   [[nodiscard]] int64_t phases() const { return std::min(spacing_, rows_); }
-  [[nodiscard]] bool phases_alike() const { return rows_ % spacing_ == 0 || rows_ < spacing_; }
+  // How many phases have as many rows as the first. The others have one fewer.
+  [[nodiscard]] int64_t long_phases() const { return (rows_ - 1) % spacing_ + 1; }
   // Between the outputs of one phase.
   [[nodiscard]] int64_t spacing() const { return spacing_; }
 

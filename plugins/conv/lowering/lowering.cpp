@@ -25,9 +25,16 @@ OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups = 1) {
   return shape;
 }
 
-// An output whose rows are every `spacing`-th pixel of `tensor`. Digits that run on from each other are joined, because
-// only rows of one digit can leave by TMA.
-OutputShape pixel_output(const Stored& tensor, const Extents& rows, const Extents& spacing) {
+// Each row is cut into `count` pieces, which become the outer batches.
+void cut_into_batches(OutputShape& shape, int64_t count) {
+  shape.columns /= count;
+  shape.outer_batches = count;
+  shape.out.outer_stride = shape.c.outer_stride = shape.column_vector.outer_stride = shape.columns;
+}
+
+// An output whose rows are every `spacing`-th pixel of `tensor`. With `joined`, digits that run on from each other
+// become one, because only rows of one digit can leave by TMA.
+OutputShape pixel_output(const Stored& tensor, const Extents& rows, const Extents& spacing, bool joined) {
   OutputShape shape;
   shape.rows = volume(rows) * tensor.images;
   shape.columns = tensor.channels;
@@ -42,8 +49,8 @@ OutputShape pixel_output(const Stored& tensor, const Extents& rows, const Extent
   for (int digit = 0; digit < max_row_digits; ++digit) {
     const int64_t size = digit < spatial_axes ? rows.at(digit) : tensor.images;
     const int64_t step = digit < spatial_axes ? spacing.at(digit) : 1;
-    if (size == 1) continue;
-    if (last >= 0 && elements.row_strides[digit] * step == shape.out.row_strides[last] * last_size &&
+    if (joined && size == 1) continue;
+    if (joined && last >= 0 && elements.row_strides[digit] * step == shape.out.row_strides[last] * last_size &&
         pixels.row_strides[digit] * step == shape.row_vector.row_strides[last] * last_size) {
       last_size *= size;
       continue;
@@ -124,15 +131,14 @@ bool has_product(const kreg_problem& problem) {
 OutputShape whole_output(const kreg_problem& problem) {
   const Stored tensor = written_tensor(problem, Geometry(problem));
   if (problem.pass == KREG_PASS_WGRAD) return packed_output(tensor.images, tensor.image_stride());
-  return pixel_output(tensor, tensor.extents, {1, 1, 1});
+  return pixel_output(tensor, tensor.extents, {1, 1, 1}, true);
 }
 
 Part::Span Part::span(int axis) const {
   const WindowAxis& along = windows.axes[axis];
-  const int64_t runs = axis == 0 ? phases / output.outer_batches : axis == 1 ? output.outer_batches : 1;
   int low = INT32_MAX;
   int high = INT32_MIN;
-  for (const TapRun& run : std::span(along.phases, runs)) {
+  for (const TapRun& run : std::span(along.phases, phases.at(axis))) {
     if (run.empty) continue;
     low = std::min(low, run.first_offset);
     high = std::max(high, run.first_offset + (run.count.value() - 1) * along.dilation);
@@ -218,7 +224,7 @@ void Lowering::lower_dgrad(const InputRouter& router, const Abilities& abilities
     // A product has two batch axes, and groups need one. Zero points need a correction for each phase.
     const bool has_batch_axis = axis == 1 || (axis == 0 && groups == 1);
     const bool merged = abilities.merges_phases && has_batch_axis && !needs_correction(problem_) &&
-                        sweep.phases_alike() && sweep.phases() <= WindowAxis::max_phases;
+                        sweep.phases() <= WindowAxis::max_phases;
     launches_.at(axis) = merged ? 1 : sweep.phases();
   }
   // A phase of a plane is every few elements of it, and each pass over partial sectors costs as much as a whole one.
@@ -263,10 +269,12 @@ void Lowering::lower_wgrad(const InputRouter& router, const Abilities& abilities
   const Stored filter = geometry_.w(problem_.out_type, problem_.out_layout);
   const int64_t taps = geometry_.taps() / (folded > 0 ? geometry_.filter[0] : 1);
   const int64_t tap_columns = round_up(images.channels, abilities.panel_channels);
-  if (folded == 0 && merged == 1 && !is_complex(problem_.type) &&
-      (taps == 1 || (filter.channels_last() && tap_columns == images.channels))) {
+  const bool taps_adjoin = taps == 1 || tap_columns == images.channels;
+  if (folded == 0 && merged == 1 && !is_complex(problem_.type) && (taps == 1 || filter.channels_last()) &&
+      (taps_adjoin || abilities.taps_as_batches)) {
     flipped = filter_flipped;
     output_ = packed_output(matrices.extent, filter.image_stride(), groups);
+    if (!taps_adjoin) cut_into_batches(*output_, taps);
     return;
   }
   output_ = packed_output(matrices.extent, taps * tap_columns, groups);
@@ -351,20 +359,25 @@ void Lowering::flatten_pixels() {
 Part Lowering::part(int64_t number) const {
   Part part;
   Extents first_phase{};
-  part.taps = 1;
+  part.taps = part.most_taps = 1;
   part.windows.pixels.divisors = plain_rows ? 0 : spatial_axes;
   for (int axis = 0; axis < spatial_axes; ++axis) {
     const Sweep& sweep = sweeps_.at(axis);
     const int64_t first = first_phase.at(axis) = number % launches_.at(axis);
-    const int64_t phases = sweep.phases() / launches_.at(axis);
+    const int64_t phases = part.phases.at(axis) = sweep.phases() / launches_.at(axis);
     number /= launches_.at(axis);
     part.windows.axes[axis] = sweep.axis(first, phases, tap_weights_.at(axis));
     part.rows.at(axis) = sweep.phase(first).rows;
     part.windows.pixels.sizes[axis] = Divisor(part.rows.at(axis));
     int64_t taps = 0;
-    for (int64_t phase = first; phase < first + phases; ++phase) taps += sweep.phase(phase).taps;
+    int64_t most_taps = 0;
+    for (int64_t phase = first; phase < first + phases; ++phase) {
+      const int64_t own_taps = sweep.phase(phase).taps;
+      taps += own_taps;
+      most_taps = std::max(most_taps, own_taps);
+    }
     part.taps *= taps;
-    part.phases *= phases;
+    part.most_taps *= most_taps;
   }
   if (output_) {
     part.output = *output_;
@@ -377,18 +390,26 @@ Part Lowering::part(int64_t number) const {
 void Lowering::place_pixels(Part& part, const Extents& first_phase) const {
   const Stored tensor = written_tensor(problem_, geometry_);
   OutputShape& shape = part.output;
-  shape = pixel_output(tensor, part.rows, {sweeps_[0].spacing(), sweeps_[1].spacing(), sweeps_[2].spacing()});
+  const auto uneven = [&](int axis) { return part.phases.at(axis) > sweeps_.at(axis).long_phases(); };
+  shape = pixel_output(tensor, part.rows, {sweeps_[0].spacing(), sweeps_[1].spacing(), sweeps_[2].spacing()},
+                       !uneven(0) && !uneven(1));
+  for (const int axis : {0, 1}) {
+    if (!uneven(axis)) continue;
+    MissingRows& missing = shape.missing_rows;
+    (axis == 0 ? missing.from.inner : missing.from.outer) = static_cast<int>(sweeps_.at(axis).long_phases());
+    missing.digits[axis] = static_cast<int>(part.rows.at(axis) - 1);
+  }
   shape.columns /= groups;
   shape.inner_batches = groups;
   if (groups > 1) shape.columns_per_inner_batch = shape.columns;
 
   const int64_t width = tensor.extents[0];
-  if (const int64_t phases = sweeps_[0].phases() / launches_[0]; phases > 1) {
+  if (part.phases[0] > 1) {
     part.windows.inner_is_phase = true;
-    shape.inner_batches = phases;
+    shape.inner_batches = part.phases[0];
     shape.row_vector.inner_stride = 1;
   }
-  shape.outer_batches = sweeps_[1].phases() / launches_[1];
+  shape.outer_batches = part.phases[1];
   if (shape.outer_batches > 1) shape.row_vector.outer_stride = width;
   shape.out.inner_stride = shape.row_vector.inner_stride * tensor.block;
   shape.out.outer_stride = shape.row_vector.outer_stride * tensor.block;
@@ -399,10 +420,7 @@ void Lowering::place_pixels(Part& part, const Extents& first_phase) const {
 
 kreg_problem Lowering::problem_of(const Part& part) const {
   if (unpacking) {
-    return {.type = problem_.type,
-            .out_type = KREG_TYPE_F32,
-
-            .kernel = problem_.kernel};
+    return {.type = problem_.type, .out_type = KREG_TYPE_F32, .kernel = problem_.kernel};
   }
   kreg_problem problem = problem_;
   for (const kreg_type type : {problem.out_type, problem.c_type}) {

@@ -17,22 +17,24 @@ enum class Form { gather, wgrad };
 // What a kernel can load.
 struct Abilities {
   Form form = Form::gather;
-  bool k_major = true;         // of a gather's matrices
-  int panel_channels = 1;      // in a wgrad's columns, each tap's channels are padded to a multiple of this
-  bool merges_phases = false;  // its batches may differ in depth
-  bool cuts_units = false;     // it can stop in the middle of a 16-byte unit, whose rest is not zeros
+  bool k_major = true;           // of a gather's matrices
+  int panel_channels = 1;        // in a wgrad's columns, each tap's channels are padded to a multiple of this
+  bool merges_phases = false;    // its batches may differ in depth
+  bool taps_as_batches = false;  // a wgrad is to give each tap tiles of its own, where that spares the unpacking
+  bool cuts_units = false;       // it can stop in the middle of a 16-byte unit, whose rest is not zeros
 
   bool operator==(const Abilities&) const = default;
 };
 
-// One launch of the kernel. Only a strided dgrad needs more than one, where its phases differ in size.
+// One launch of the kernel. Only a strided dgrad needs more than one, where the batch axes cannot hold its phases.
 struct Part {
   Windows windows;
-  Extents rows;  // the windows of one image
+  Extents rows;  // the windows of one image, in the largest phase
   OutputShape output;
   int64_t first_element = 0, first_pixel = 0;  // where its output starts
   int64_t taps = 0;                            // of all its phases together
-  int64_t phases = 1;
+  int64_t most_taps = 0;                       // of one phase
+  Extents phases{1, 1, 1};
 
   // Along one axis, where the first window starts, how far past the last pixel the last one does, and how far their
   // taps reach from there.
@@ -58,7 +60,7 @@ class Lowering {
   int64_t groups = 1;
   bool images_are_b = false;  // of kreg_operands
   bool plain_rows = false;    // windows are the pixels along w, and taps those along h
-  bool flipped = false;       // in a wgrad, the columns take the taps last to first
+  bool flipped = false;       // in a wgrad, the output takes the taps last to first
 
   // Set if a wgrad leaves its sums in the workspace, for unpack_filter.
   std::optional<FilterSums> unpacking;

@@ -22,7 +22,7 @@ RowRadix radix_of(const Box& sizes) {
 // Returns how many strands are in use. The others lie past the last column.
 int assign_strands(const Lowering& lowering, const Part& part, PatchParams& params) {
   const int64_t per_product = ceil_div(part.output.columns, strand_columns);
-  const int64_t w_phases = part.phases / part.output.outer_batches;
+  const int64_t w_phases = part.phases[0];
   const int64_t per_set = std::min<int64_t>(per_product, strands);
   params.groups = static_cast<int>(lowering.groups);
   params.groups_per_set = static_cast<int>(std::min(strands / per_set, lowering.groups));
@@ -30,14 +30,14 @@ int assign_strands(const Lowering& lowering, const Part& part, PatchParams& para
   params.sets = Divisor(ceil_div(lowering.groups, params.groups_per_set) * params.sets_per_group.value());
   params.slot_columns = static_cast<int>(std::min<int64_t>(part.output.columns, strand_columns));
 
-  const auto used = static_cast<int>(per_set * params.groups_per_set * part.phases);
+  const auto used = static_cast<int>(per_set * params.groups_per_set * volume(part.phases));
   for (int number = 0; number < strands; ++number) {
     const auto which = static_cast<int>(number / per_set);
     Strand& strand = params.strands[number];
     strand.column = static_cast<int>(number < used ? number % per_set * strand_columns : part.output.columns);
     if (number >= used) continue;
     if (lowering.groups > 1) strand.group = which;
-    if (part.phases > 1) {
+    if (volume(part.phases) > 1) {
       strand.w_phase = static_cast<int>(which % w_phases);
       strand.h_phase = static_cast<int>(which / w_phases);
     }
@@ -171,7 +171,7 @@ Abilities patch_abilities(const kreg_problem& problem) {
 
 std::optional<PatchLayout> PatchLayout::of(const Lowering& lowering, const Part& part, int warps, int shared_limit) {
   const int64_t group_units = ceil_div(bytes_of(lowering.images.type, lowering.images.channels), unit_bytes);
-  if (lowering.matrices.taps > UINT8_MAX || group_units * part.taps > max_units * part.phases ||
+  if (lowering.matrices.taps > UINT8_MAX || group_units * part.taps > max_units * volume(part.phases) ||
       group_units > max_units || !offsets_fit(lowering, part)) {
     return {};
   }

@@ -102,7 +102,7 @@ class Patch {
 #pragma unroll 4
     for (int unit = threadIdx.x; unit < params.patch_units; unit += blockDim.x) {
       const Divisor::Result place = params.pixel_units.divide(unit);
-      const RowIndex pixel = split(params.patch, place.quotient);
+      const RowIndex pixel = params.patch.split_in_four(place.quotient);
       uint32_t offset = start.group * images.group_stride + place.remainder;
       bool exists = place.remainder < units_left;
 #pragma unroll
@@ -120,16 +120,8 @@ class Patch {
     }
   }
 
-  // All four digits, without the branches of RowRadix::split().
-  static KREG_DEVICE RowIndex split(const RowRadix& radix, int number) {
-    const Divisor::Result w = radix.sizes[0].divide(number);
-    const Divisor::Result h = radix.sizes[1].divide(w.quotient);
-    const Divisor::Result d = radix.sizes[2].divide(h.quotient);
-    return {{w.remainder, h.remainder, d.remainder, d.quotient}};
-  }
-
   static KREG_DEVICE RowIndex window_of(const Params& params, int row) {
-    return split(params.box, warp_index() * Config.warp_windows + row);
+    return params.box.split_in_four(warp_index() * Config.warp_windows + row);
   }
 
   static KREG_DEVICE void multiply(const Params& params, Tile& tile) {

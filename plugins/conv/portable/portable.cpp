@@ -54,7 +54,7 @@ struct PortableEngine {
            (config.a_type == KREG_TYPE_F32 && problem.type == KREG_TYPE_TF32);
   }
 
-  static Abilities abilities(const Config& config) {
+  static Abilities abilities(const Config& config, const kreg_problem& /*problem*/) {
     return {.form = ProductForm,
             .k_major = gathers,
             .panel_channels = gathers ? 1 : wgrad_panel_channels(config),

@@ -11,66 +11,92 @@ namespace kreg {
 template <WgmmaConfig Config>
 class GatherLoader {
  public:
-  using Params = ConvLoaderParams;
+  using Params = GatherLoaderParams;
   static_assert(Config.a_k_major && Config.a().panels() == 1);
 
-  static KREG_DEVICE void prefetch_maps(const Params& params) { prefetch_conv_maps(params); }
+  static KREG_DEVICE void prefetch_maps(const Params& params) {
+    const auto prefetch = [&](const BoxMaps& images, const BoxMaps& matrices) {
+      prefetch_box_maps<Config.a()>(images, params.images.extent);
+      prefetch_box_maps<Config.b()>(matrices, params.matrices.extent);
+    };
+    if (params.short_slab.number > 0) prefetch(params.images.maps, params.matrices.maps);
+    if (params.short_slab.atoms > 0) prefetch(params.short_slab.images, params.short_slab.matrices);
+  }
+
   static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
 
-  // Of a shared tile of windows, each block fetches half.
+  static KREG_DEVICE int first_short_step(const Params& params, BatchIndex batch) {
+    const ShortSlab& slab = params.short_slab;
+    return slab.atoms == 0 ? INT32_MAX : slab.number * PhaseTaps(params.windows, batch).count();
+  }
+  static KREG_DEVICE int short_atoms(const Params& params) { return params.short_slab.atoms; }
+
   KREG_DEVICE GatherLoader(const Params& params, const Work& work, Pairing pairing)
       : params_(params),
         taps_(params.windows, work.batch),
-        filters_(params.matrices, {params.windows.group(work.batch), 0}, work.tile_column * Config.tile.n,
-                 pairing == Pairing::share_b),
-        shared_(pairing == Pairing::share_a),
-        is_last_(work.tile_row >= params.images.last_tile),
+        filters_(params.matrices, {params.windows.group(work.batch), 0}, work.tile_column, pairing == Pairing::share_b),
+        windows_(params.images.extent, work.tile_row * Config.tile.m, pairing == Pairing::share_a),
         group_(params.windows.group(work.batch)),
-        origin_(window_origin(params, work.tile_row * Config.tile.m + first_line())),
-        step_(work.first_step) {}
+        origin_(window_origin(params, work.tile_row * Config.tile.m + first_line())) {}
 
-  KREG_DEVICE int idle_bytes() const { return is_last_ ? params_.images.last_idle_bytes : 0; }
+  struct Step {
+    Point offset;  // of the tap, within the map's window
+    int tap, slab, depth;
+  };
 
-  KREG_DEVICE void prefetch() const {
-    const PhaseTaps::Step step = params_.steps.step(taps_, step_);
-    if (params_.images.tiled) prefetch_box(is_last_ ? params_.images.last_map : params_.images.map, box(step));
-    TiledLoader<Config.b()> filters = filters_;
-    filters.seek_inner(step.tap.number);
-    filters.prefetch(depth(step));
+  KREG_DEVICE Step locate(int step) const {
+    const auto [tap, slab] = params_.steps.step(taps_, step);
+    const ShortSlab& last = params_.short_slab;
+    return {tap.offset - params_.images.lowest, tap.number, slab,
+            slab == last.number ? last.atoms * Config.atom_depth() : Config.tile.k};
   }
 
-  KREG_DEVICE void load(const Stage& stage) {
-    const WindowOperand& images = params_.images;
-    const TensorMap& map = is_last_ ? images.last_map : images.map;
-    const PhaseTaps::Step step = params_.steps.step(taps_, step_++);
-    const uint32_t to = stage.a + first_line() * Config.line_bytes;
-    if (!images.tiled) {
-      origin_.channel = group_ * images.group_stride + depth(step);
-      load_windows(to, map, images.three_axes, origin_, tap_in_window(images, step.tap.offset), stage.full, shared_);
-    } else if (shared_) {
-      load_box_for_pair(to, map, box(step), stage.full);
-    } else {
-      load_box(to, map, box(step), stage.full);
-    }
-    filters_.seek_inner(step.tap.number);
-    filters_.load(stage.b, depth(step), stage.full);
+  KREG_DEVICE int bytes(const Step& step) const { return windows_.bytes(step.depth) + filters_.bytes(step.depth); }
+
+  KREG_DEVICE void prefetch(const Step& step) const {
+    if (params_.images.tiled && windows_.fetches(0)) prefetch_box(window_map(step), box(step));
+    filters_.prefetch(filter_slab(step));
+  }
+
+  KREG_DEVICE void load(const Stage& stage, const Step& step) const {
+    if (windows_.fetches(0)) load_images(stage.a + first_line() * Config.line_bytes, step, stage.full);
+    filters_.load(stage.b, filter_slab(step), stage.full);
   }
 
  private:
-  static KREG_DEVICE int depth(const PhaseTaps::Step& step) { return step.slab * Config.tile.k; }
-  KREG_DEVICE int first_line() const { return shared_ ? blockIdx.x % 2 * (Config.tile.m / 2) : 0; }
+  static KREG_DEVICE bool is_short(const Step& step) { return step.depth < Config.tile.k; }
+  KREG_DEVICE int first_line() const { return windows_.first_line(Config.tile.k); }
 
-  KREG_DEVICE BoxOrigin box(const PhaseTaps::Step& step) const {
-    return {depth(step), origin_.w, step.tap.offset.h, group_ * params_.images.group_step};
+  KREG_DEVICE const TensorMap& window_map(const Step& step) const {
+    return windows_.map(is_short(step) ? params_.short_slab.images : params_.images.maps, 0);
+  }
+  KREG_DEVICE Slab filter_slab(const Step& step) const {
+    return {is_short(step) ? params_.short_slab.matrices : params_.matrices.maps, step.slab, step.depth, step.tap};
+  }
+  KREG_DEVICE BoxOrigin box(const Step& step) const {
+    return {step.slab * Config.tile.k, origin_.w, step.offset.h, group_ * params_.images.group_step};
+  }
+
+  KREG_DEVICE void load_images(uint32_t to, const Step& step, Barrier full) const {
+    const WindowOperand& images = params_.images;
+    const TensorMap& map = window_map(step);
+    if (!images.tiled) {
+      WindowOrigin origin = origin_;
+      origin.channel = group_ * images.group_stride + step.slab * Config.tile.k;
+      load_windows(to, map, images.three_axes, origin, as_tap(step.offset), full, windows_.shared());
+    } else if (windows_.shared()) {
+      load_box_for_pair(to, map, box(step), full);
+    } else {
+      load_box(to, map, box(step), full);
+    }
   }
 
   const Params& params_;
   PhaseTaps taps_;
   TiledLoader<Config.b()> filters_;
-  bool shared_, is_last_;
+  TileCover<Config.a()> windows_;
   int group_;
   WindowOrigin origin_;
-  int step_;
 };
 
 template <WgmmaConfig Config>

@@ -6,29 +6,39 @@
 
 namespace kreg {
 
-// Images behind an im2col map. Where windows are just the rows of a matrix, the map is a tiled one instead, whose inner
+// Images behind im2col maps. Where windows are just the rows of a matrix, the maps are tiled ones instead, whose inner
 // batch axis is h.
 struct WindowOperand {
-  TensorMap map;
-  // TMA takes longer to fill a line with zeros than to fetch one, so tiles from `last_tile` on have a shorter box.
-  TensorMap last_map;
-  int last_tile = INT32_MAX, last_idle_bytes = 0;
+  BoxMaps maps;
+  int extent;      // TileBoxes::extent(): a gather's windows, or the channels of one tap of a wgrad
   int group_step;  // of a tiled map: 0 if the groups share their images, else 1
-  Point lowest;    // of any tap's offset, where the map's windows start
+  Point lowest;    // of any tap's offset, where an im2col map's windows start
   int group_stride;
   bool three_axes, tiled;
 };
 
-struct ConvLoaderParams {
+struct ConvOperands {
   WindowOperand images;
   TiledOperand matrices;  // the inner batch axis is the tap, and the outer one the group
   Windows windows;
+};
 
-  WindowSteps steps;  // fprop and dgrad
+// Where the channels end within a step, their last slab is loaded and multiplied only as deep as it needs.
+struct ShortSlab {
+  BoxMaps images, matrices;
+  int number = INT32_MAX;
+  int atoms = 0;  // how many instructions deep
+};
 
-  // wgrad, whose columns are panels of channels, tap by tap
+struct GatherLoaderParams : ConvOperands {
+  WindowSteps steps;
+  ShortSlab short_slab;
+};
+
+// The columns are panels of channels, tap by tap. The outer batch is the first tap.
+struct WgradLoaderParams : ConvOperands {
   Divisor panels_per_tap;
-  int taps;
+  int taps, taps_per_batch;
   bool flipped;
 };
 

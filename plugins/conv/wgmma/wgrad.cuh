@@ -11,53 +11,75 @@ namespace kreg {
 template <WgmmaConfig Config>
 class WgradLoader {
  public:
-  using Params = ConvLoaderParams;
+  using Params = WgradLoaderParams;
   static_assert(!Config.a_k_major && !Config.b_k_major);
 
-  static KREG_DEVICE void prefetch_maps(const Params& params) { prefetch_conv_maps(params); }
+  static KREG_DEVICE void prefetch_maps(const Params& params) {
+    TiledLoader<Config.a()>::prefetch_maps(params.matrices);
+    prefetch_box_maps<Config.b()>(params.images.maps, params.images.extent);
+  }
 
+  // Of a shared tile of windows, each block fetches every other panel.
   KREG_DEVICE WgradLoader(const Params& params, const Work& work, Pairing pairing)
       : params_(params),
-        gradients_(params.matrices, {work.batch.inner, 0}, work.tile_row * Config.tile.m, pairing == Pairing::share_a),
+        gradients_(params.matrices, {work.batch.inner, 0}, work.tile_row, pairing == Pairing::share_a),
         shared_(pairing == Pairing::share_b),
-        pixel_(work.first_step * Config.tile.k) {
+        bytes_(gradients_.bytes()) {
     const PhaseTaps taps(params.windows, {});
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
       const Divisor::Result place = params.panels_per_tap.divide(work.tile_column * panels + panel);
-      const int number = params.flipped ? params.taps - 1 - place.quotient : place.quotient;
-      // Panels past the last tap, whose sums are never stored, load the first again.
-      const Tap tap = tap_in_window(params.images, taps.step(place.quotient < params.taps ? number : 0).tap.offset);
+      const bool exists = place.quotient < params.taps_per_batch;
+      const int number = work.batch.outer + place.quotient;
+      const Tap tap =
+          as_tap(taps.step(params.flipped ? params.taps - 1 - number : number).tap.offset - params.images.lowest);
+      const int channel = place.remainder * panel_channels;
+      const int width = exists ? min(params.images.extent - channel, panel_channels) : 0;
+      const bool fetched = exists && !(shared_ && panel % 2 != blockIdx.x % 2);
       // The map's limits keep each offset within a byte.
-      taps_[panel] = tap.w | tap.h << 8 | tap.d << 16;
-      channels_[panel] = work.batch.inner * params.images.group_stride + place.remainder * panel_channels;
+      tasks_[panel] = fetched ? tap.w | tap.h << 8 | tap.d << 16 | (width < panel_channels ? edge_box : whole_box) : 0;
+      channels_[panel] = work.batch.inner * params.images.group_stride + channel;
+      bytes_ += width * (Config.b().panel_bytes() / panel_channels);
     }
   }
 
-  // Of a shared tile of windows, each block fetches every other panel.
-  KREG_DEVICE void load(const Stage& stage) {
-    gradients_.load(stage.a, pixel_, stage.full);
-    WindowOrigin origin = window_origin(params_, pixel_);
+  struct Step {
+    int number;
+    WindowOrigin origin;
+  };
+
+  KREG_DEVICE Step locate(int step) const { return {step, window_origin(params_, step * Config.tile.k)}; }
+  KREG_DEVICE int bytes(const Step& /*step*/) const { return bytes_; }
+
+  KREG_DEVICE void load(const Stage& stage, const Step& step) const {
+    gradients_.load(stage.a, gradients_.slab(step.number), stage.full);
+    const WindowOperand& images = params_.images;
+    WindowOrigin origin = step.origin;
+    with_constant<4>(images.three_axes * 2 + shared_, [&](int mode) {
 #pragma unroll
-    for (int panel = 0; panel < panels; ++panel) {
-      if (shared_ && panel % 2 != blockIdx.x % 2) continue;
-      const auto byte = [&](int index) { return static_cast<uint16_t>(taps_[panel] >> index * 8 & 0xff); };
-      origin.channel = channels_[panel];
-      load_windows(stage.b + panel * Config.b().panel_bytes(), params_.images.map, params_.images.three_axes, origin,
-                   {byte(0), byte(1), byte(2)}, stage.full, shared_);
-    }
-    pixel_ += Config.tile.k;
+      for (int panel = 0; panel < panels; ++panel) {
+        const uint32_t task = tasks_[panel];
+        if (task == 0) continue;
+        const auto byte = [&](int index) { return static_cast<uint16_t>(task >> index * 8 & 0xff); };
+        origin.channel = channels_[panel];
+        load_windows(stage.b + panel * Config.b().panel_bytes(),
+                     task >= edge_box ? images.maps.edge : images.maps.whole, mode / 2, origin,
+                     {byte(0), byte(1), byte(2)}, stage.full, mode % 2);
+      }
+    });
   }
 
  private:
   static constexpr int panels = Config.b().panels();
   static constexpr int panel_channels = Config.b().line_elements();
+  // A panel's task is its tap's three offsets and one of these, or 0 if this block does not fetch it.
+  static constexpr uint32_t whole_box = 1 << 24, edge_box = 2 << 24;
 
   const Params& params_;
   TiledLoader<Config.a()> gradients_;
   bool shared_;
-  int pixel_;
-  uint32_t taps_[panels];
+  int bytes_;
+  uint32_t tasks_[panels];
   int channels_[panels];
 };
 
