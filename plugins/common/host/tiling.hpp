@@ -33,6 +33,8 @@ class Tiling {
     bool even = true;           // every tile takes exactly `steps`
     int64_t longest_steps = 0;  // of any tile, where they differ
     double depth_share = 1;     // of a whole step's depth, in an average one
+    double step_cycles = 0;     // the least that a step takes, for the loader's own arithmetic
+    double tile_cycles = 0;     // what that arithmetic adds to each tile
     Lines a_lines = {}, b_lines = {};
     double clipped_b_share = 0;  // of the steps, in which a box of B with k across its lines reaches past the edge
   };

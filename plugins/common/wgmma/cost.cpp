@@ -1,6 +1,5 @@
-// How long a wgmma kernel takes. Times are in cycles; the constants are a least-squares fit to every candidate of 740
-// products and convolutions on an H100 or an H200, with an error of 8% that mostly moves all of a problem's candidates
-// alike.
+// How long a wgmma kernel takes. Times are in cycles; the constants are fitted to every candidate of several hundred
+// products and convolutions on an H100 or an H200. The error mostly moves all of a problem's candidates alike.
 #include "common/host/cost.hpp"
 
 #include <algorithm>
@@ -21,10 +20,10 @@ constexpr double step_overhead = 119;
 constexpr double doubled_by_chance = 0.222;  // two small blocks may share a processor although another is free
 
 // The lines that TMA is asked for.
-constexpr double cycles_per_line = 0.733, cycles_per_straddle = 2.4, cycles_per_cut = 1.56;
-constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 0.26;
+constexpr double cycles_per_line = 0.733, cycles_per_straddle = 3.2, cycles_per_cut = 3.3;
+constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 0.4;
 constexpr double readers_that_halve_l2_load = 15.1;  // neighbours' requests for a line are merged
-constexpr double cycles_per_clipped_line = 0.14;     // but all the readers of a clipped box queue for it
+constexpr double cycles_per_clipped_line = 0.06;     // but all the readers of a clipped box queue for it
 
 // The power limit, as cycles that the whole chip is slowed by.
 constexpr double power_per_product_cycle = 0.787;
@@ -43,7 +42,7 @@ constexpr double give = 807, give_per_byte = 0.0377, take_per_byte = 0.0159;
 
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
-  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.0653;
+  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.053;
   switch (store) {
     case StoreMode::boxes: return 0.0267;
     case StoreMode::vectors: return 0.0997;
@@ -149,13 +148,25 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
       blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
   const double latency =
       (prefetched ? latency_of_prefetched : load_latency) + (variant.pairing != Pairing::none ? pairing_latency : 0);
-  const double waiting = latency / (config_.stages - 1) + step_overhead;
+  const double waiting = std::max(latency / (config_.stages - 1) + step_overhead, load_.step_cycles);
   double cycles = slowest(per_processor * product_cycles(config_, load_), loading, waiting);
   if (load_.clipped_b_share > 0) {
     const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
     cycles += load_.clipped_b_share * std::max(readers * tile.k * cycles_per_clipped_line - cycles, 0.0);
   }
   return {cycles, stage_bytes, a_bytes + b_bytes};
+}
+
+double WgmmaTiling::busiest_steps(const Variant& variant, double waves, double steps) const {
+  if (variant.shares_tail()) return (waves - 1) * steps + shared_tail(variant).steps;
+  const int64_t batches = output_.batches();
+  if (load_.longest_steps <= load_.steps || batches == 1) return waves * steps;
+
+  // One batch has the long tiles, and the others share the remaining steps.
+  const auto longest = static_cast<double>(ceil_div(load_.longest_steps, variant.slices));
+  const auto long_waves = static_cast<double>(ceil_div(turns(variant) / batches, resident_blocks(variant)));
+  const double shorter = std::max(steps - (longest - steps) / static_cast<double>(batches - 1), 0.0);
+  return long_waves * longest + (waves - long_waves) * shorter;
 }
 
 double WgmmaTiling::estimated_us(const Variant& variant) const {
@@ -166,9 +177,7 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const auto waves = static_cast<double>(ceil_div(whole_turns, resident_blocks(variant)));
   const double processors = device_.processors;
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
-  const auto longest = static_cast<double>(ceil_div(load_.longest_steps, variant.slices));
-  const double all_steps =
-      (waves - 1) * steps + (variant.shares_tail() ? shared_tail(variant).steps : std::max(steps, longest));
+  const double all_steps = busiest_steps(variant, waves, steps);
   const double running = all_turns * steps / all_steps;
   const int usable = resident_blocks(variant) / blocks_per_processor_;
   const bool doubled = blocks_per_processor_ > 1 && running > usable;
@@ -178,7 +187,8 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
 
   const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
   const double hidden = config_.lag(static_cast<int>(steps)) * products * hidden_per_lagged_cycle;
-  const double busy = all_steps * step + waves * (finish + out_bytes * finish_per_byte(store_, config_) - hidden);
+  const double busy =
+      all_steps * step + waves * (finish + load_.tile_cycles + out_bytes * finish_per_byte(store_, config_) - hidden);
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 

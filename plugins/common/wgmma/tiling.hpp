@@ -31,6 +31,9 @@ class WgmmaTiling final : public Tiling {
   // With `running` blocks on the GPU, of which a processor has `per_processor`.
   [[nodiscard]] Step step_of(const Variant& variant, double running, double per_processor) const;
 
+  // Of the block that takes the most, where an average turn has `steps`.
+  [[nodiscard]] double busiest_steps(const Variant& variant, double waves, double steps) const;
+
   // The quickest way to share the last wave, and how long that wave then is. Without shares if there is none.
   struct SharedTail {
     Tail::Shape shape;
