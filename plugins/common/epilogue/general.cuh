@@ -91,7 +91,11 @@ class GeneralPath {
                                           Run<Sum> sums) {
     const RowIndex row = params.row_radix.split(at.row);
     if (params.missing_rows.include(batch, row)) return {};
-    const RunPlace place{batch, row, at.column + batch.inner * params.columns_per_inner_batch, count};
+    return finish_run(params, {batch, row, at.column + batch.inner * params.columns_per_inner_batch, count}, sums);
+  }
+
+  // The same, of a row that is known to exist.
+  static KREG_DEVICE Run<Real> finish_run(const EpilogueParams& params, const RunPlace& place, Run<Sum> sums) {
     Run<Real> values;
     Run<Word> words;
     if constexpr (std::is_integral_v<Sum>) {

@@ -41,6 +41,9 @@ int assign_strands(const Lowering& lowering, const Part& part, PatchParams& para
       strand.w_phase = static_cast<int>(which % w_phases);
       strand.h_phase = static_cast<int>(which / w_phases);
     }
+    const BatchIndex first_short = part.output.missing_rows.from;
+    strand.rows[0] = static_cast<int>(part.rows[0]) - (strand.w_phase >= first_short.inner ? 1 : 0);
+    strand.rows[1] = static_cast<int>(part.rows[1]) - (strand.h_phase >= first_short.outer ? 1 : 0);
   }
   return used;
 }

@@ -40,6 +40,7 @@ struct PatchUnit {
 struct Strand {
   int group, column;
   int w_phase, h_phase;
+  int rows[2];  // of its phase, along w and h
 };
 
 struct PatchParams {

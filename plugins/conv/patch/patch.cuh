@@ -189,12 +189,16 @@ class Patch {
 #pragma unroll
         for (int digit = max_row_digits - 1; digit >= 0; --digit) {
           const int coordinate = origin.digits[digit] + window.digits[digit];
-          exists = exists && coordinate < params.rows[digit];
+          exists = exists && coordinate < (digit < 2 ? strand.rows[digit] : params.rows[digit]);
           row = row * params.rows[digit] + coordinate;
         }
         if (!exists) continue;
-        Path::finish_run(params.epilogue, {strand.h_phase, group + strand.w_phase}, {row, column}, count,
-                         Path::staged_run(staging, cell));
+        const EpilogueParams& epilogue = params.epilogue;
+        const BatchIndex batch{strand.h_phase, group + strand.w_phase};
+        Path::finish_run(
+            epilogue,
+            {batch, epilogue.row_radix.split(row), column + batch.inner * epilogue.columns_per_inner_batch, count},
+            Path::staged_run(staging, cell));
       }
     }
   }
