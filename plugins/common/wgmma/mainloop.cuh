@@ -177,6 +177,11 @@ class WgmmaMainloop {
         locate();
         products.multiply_promoting();
         prepare();
+      } else if constexpr (Config.consumers() == 1) {
+        // A small tile's steps are too short to hide a chore, but the wait for its first operands is long enough.
+        locate();
+        prepare();
+        products.multiply(resume);
       } else {
         products.multiply(resume, locate, prepare);
       }
