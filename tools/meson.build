@@ -31,6 +31,7 @@ harness_dep = declare_dependency(
   dependencies: harness_deps,
 )
 
+cli_deps = [harness_dep, core_documents_dep, cli11_dep]
 kreg_cli = executable('kreg',
   'cli/any_shape.cpp',
   'cli/check.cpp',
@@ -47,7 +48,7 @@ kreg_cli = executable('kreg',
   'cli/trim.cpp',
   'cli/tune.cpp',
   'cli/workbench.cpp',
-  dependencies: [harness_dep, core_documents_dep, cli11_dep],
+  dependencies: cli_deps,
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )

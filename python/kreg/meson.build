@@ -23,7 +23,7 @@ if install_python
   # A wheel's scripts do not know where its libraries will lie, so `kreg` there is a launcher for this copy.
   executable('kreg-cli',
     objects: kreg_cli.extract_all_objects(recursive: false),
-    dependencies: harness_dep,
+    dependencies: cli_deps,
     link_args: '-s',
     install: true, install_dir: package_dir, install_rpath: package_rpath, install_tag: 'python',
   )
