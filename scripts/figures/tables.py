@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from scripts.figures.measurements import CUBES, DEPTHWISE, GEMM_TYPES, QUANTISED, SIMT_TYPES
 from scripts.figures.results import Results, Row, mean_ratio, of_pass, total_ratio, total_us
@@ -144,10 +145,10 @@ def host(results: Results) -> str:
     return table(["m", "plugin", "first product, ms", "memory added, MB", "a run, µs", "a new shape's plan, µs"], lines)
 
 
-def cpu(results: Results) -> str:
+def cpu(results: Results, level: str) -> str:
     lines = []
     for name in ("gemm", "conv_resnet50", "dwconv_small", "dwconv_large"):
-        for line in results.text(f"cpu_{name}").splitlines():
+        for line in results.cpu(name, level).splitlines():
             if ": geometric mean " in line:
                 title, _, figures = line.partition(": geometric mean ")
                 lines.append([f"`{name}`, {title}", *figures.split(", worst ")])
@@ -163,6 +164,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
         make.__name__: make
         for make in (large, decode, awkward, cubes, portable, convolution, quantised, depthwise, random_shapes)
     },
-    **{make.__name__: make for make in (collectives, host, cpu)},
+    **{make.__name__: make for make in (collectives, host)},
+    **{f"cpu_{level}": partial(cpu, level=level) for level in ("x86v3", "x86v4")},
     **{name: verbatim(name) for name in ("python_replknet", "python_latency", "size")},
 }
