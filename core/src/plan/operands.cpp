@@ -24,12 +24,6 @@ Addresses addresses_of(const kreg_operands& operands) {
   return addresses;
 }
 
-// Strided views may interleave without meeting, so only the bytes that an operand surely holds count: its first and
-// last, against the other's gapless start. A wrapped difference is too large to pass.
-bool ends_inside(uintptr_t start, const Footprint& footprint, uintptr_t other_start, const Footprint& other) {
-  return start - other_start < other.solid_bytes || start + footprint.bytes - 1 - other_start < other.solid_bytes;
-}
-
 }  // namespace
 
 OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candidate)
@@ -38,9 +32,9 @@ OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candi
     footprints_[i] = resolved.footprints[i];
     footprints_[i].alignment = std::max<size_t>(footprints_[i].alignment, resolved.problem.align);
   }
-  footprints_[workspace_index] = {candidate.workspace_bytes, candidate.workspace_bytes, workspace_alignment};
+  footprints_[workspace_index] = Footprint::solid(candidate.workspace_bytes, workspace_alignment);
   if (resolved.problem.w_format != 0 && candidate.prepared_bytes != 0) {
-    footprints_[KREG_OPERAND_B] = {candidate.prepared_bytes, candidate.prepared_bytes, workspace_alignment};
+    footprints_[KREG_OPERAND_B] = Footprint::solid(candidate.prepared_bytes, workspace_alignment);
   }
 }
 
@@ -57,7 +51,7 @@ void OperandRules::enforce_preparation(const void* weights, Workspace prepared, 
   if (prepared.bytes < needed_bytes) {
     fail(KREG_INVALID, "prepared: has ", prepared.bytes, " bytes, but the plan needs ", needed_bytes);
   }
-  if (from - to < needed_bytes || to - from < source.bytes) fail(KREG_INVALID, "prepared: overlaps weights");
+  if (extents_meet(from, source.bytes, to, needed_bytes)) fail(KREG_INVALID, "prepared: overlaps weights");
 }
 
 void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {
@@ -84,10 +78,14 @@ void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {
       if (at[i] == 0 || i == target) continue;
       const bool in_place = target == KREG_OPERAND_OUT && i == KREG_OPERAND_C && at[i] == at[target];
       if (in_place && c_may_be_out_) continue;
-      if (ends_inside(at[i], footprints_[i], at[target], footprints_[target]) ||
-          ends_inside(at[target], footprints_[target], at[i], footprints_[i])) {
+      if (!extents_meet(at[i], footprints_[i].bytes, at[target], footprints_[target].bytes)) continue;
+      const Answer meet = elements_meet(at[i], footprints_[i], at[target], footprints_[target]);
+      if (meet == Answer::yes) {
         fail(KREG_INVALID, names[target], ": overlaps ", names[i],
              in_place ? ", whose strides or element size differ" : "");
+      }
+      if (meet == Answer::undecided) {
+        fail(KREG_INVALID, names[target], ": may overlap ", names[i], "; their strides are too entangled to tell");
       }
     }
   }

@@ -15,7 +15,7 @@ class OperandRules {
  public:
   OperandRules(const Resolved& resolved, const kreg_candidate& candidate);
 
-  // Refuses memory that is missing, misaligned or certain to overlap, and nulls the pointers that are not used.
+  // Refuses memory that is missing, misaligned or overlapping, and nulls the pointers that are not used.
   void enforce(kreg_operands& operands, Workspace workspace) const;
   // Refuses memory that is not for this GPU, whose context is current.
   void enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu, void* stream) const;

@@ -1,7 +1,6 @@
 // The shapes and storage of a matrix product.
 #include <algorithm>
 
-#include "src/problem/coincidence.hpp"
 #include "src/problem/resolver.hpp"
 
 namespace kreg::core {
@@ -38,17 +37,18 @@ constexpr StorageKeys out_keys{{"ldo", &kreg_problem::ldo},
 struct Lines {
   int64_t count;
   int64_t length;
-  int64_t padding;  // what the last block of an interleaved layout lacks
+  int64_t block = 1;    // of an interleaved layout
+  int64_t padding = 0;  // what each block of its last line lacks
 };
 
 Lines lines_of(const Resolver& resolver, kreg_layout layout, int64_t rows, int64_t columns, std::string_view key) {
   const auto interleaved = [&](int64_t blocked, int64_t other, int64_t width) {
     const int64_t padding = (width - blocked % width) % width;
-    return Lines{blocked / width + (padding != 0 ? 1 : 0), resolver.times(other, width, key), padding};
+    return Lines{blocked / width + (padding != 0 ? 1 : 0), resolver.times(other, width, key), width, padding};
   };
   switch (layout) {
-    case KREG_LAYOUT_ROW: return {rows, columns, 0};
-    case KREG_LAYOUT_COL: return {columns, rows, 0};
+    case KREG_LAYOUT_ROW: return {rows, columns};
+    case KREG_LAYOUT_COL: return {columns, rows};
     case KREG_LAYOUT_ROW32: return interleaved(rows, columns, 32);
     case KREG_LAYOUT_ROW64: return interleaved(rows, columns, 64);
     case KREG_LAYOUT_COL32: return interleaved(columns, rows, 32);
@@ -60,7 +60,7 @@ Lines lines_of(const Resolver& resolver, kreg_layout layout, int64_t rows, int64
 class Storage {
  public:
   Storage(Resolver& resolver, const StorageKeys& keys, Lines lines, const Storage* model = nullptr)
-      : resolver_(resolver), model_(model), lines_(lines), extent_(lines.length), solid_(lines.length) {
+      : resolver_(resolver), model_(model), lines_(lines), extent_(lines.length) {
     const kreg_problem& problem = resolver.problem();
     empty_ = lines.count == 0 || lines.length == 0 || problem.heads == 0 || problem.batch == 0;
 
@@ -76,7 +76,8 @@ class Storage {
 
   void place(kreg_operand operand, kreg_type type) const {
     if (empty_) return;
-    resolver_.place(operand, type, extent_ - lines_.padding, lines_.padding == 0 ? solid_ : 1, widest_key_);
+    resolver_.place(operand, type, extent_ - lines_.padding, {lines_.length, axes_, lines_.block, lines_.padding},
+                    widest_key_);
   }
 
   // Names the innermost stride that makes two elements meet.
@@ -85,7 +86,7 @@ class Storage {
     std::array<Axis, 1 + axis_count> so_far{{{lines_.length, 1}}};
     for (size_t i = 0; i < axis_count; ++i) {
       so_far[i + 1] = axes_[i];
-      resolver_.require(!may_coincide(std::span(so_far).first(i + 2)), keys_[i], axes_[i].stride,
+      resolver_.require(last_axis_collides(std::span(so_far).first(i + 2)) == Answer::no, keys_[i], axes_[i].stride,
                         " makes elements of the output coincide");
     }
   }
@@ -110,7 +111,6 @@ class Storage {
     nested_ = nested_ && stride >= extent_;
     if (reach > extent_) widest_key_ = key.name;
     extent_ = resolver_.plus(extent_, reach, key.name);
-    if (stride <= solid_) solid_ += reach;
     return stride;
   }
 
@@ -121,7 +121,6 @@ class Storage {
   std::array<std::string_view, axis_count> keys_;
   size_t added_ = 0;
   int64_t extent_;
-  int64_t solid_;
   std::string_view widest_key_;
   bool empty_ = false;
   bool nested_ = true;  // each stride clears all before it

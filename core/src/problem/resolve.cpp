@@ -56,13 +56,14 @@ void Resolver::refuse_value(ValueSet allowed, int32_t value, std::string_view ke
          context, ", not ", named ? concat(value_name(choice, value)) : concat(value));
 }
 
-void Resolver::place(kreg_operand operand, kreg_type type, int64_t extent, int64_t solid, std::string_view key) {
+void Resolver::place(kreg_operand operand, kreg_type type, int64_t extent, const Placement& placement,
+                     std::string_view key) {
   if (extent == 0 || !uses_operand(problem(), operand)) return;
   const int bits = problem().planar != 0 ? part_bits(type) : kreg_type_bits(type);
-  const auto bytes = [&](int64_t elements) { return (static_cast<size_t>(times(elements, bits, key)) + 7) / 8; };
-  result_.footprints[operand] = {.bytes = bytes(extent),
-                                 .solid_bytes = bytes(solid),
-                                 .alignment = static_cast<size_t>(std::max(part_bits(type) / 8, 1))};
+  result_.footprints[operand] = {.bytes = (static_cast<size_t>(times(extent, bits, key)) + 7) / 8,
+                                 .alignment = static_cast<size_t>(std::max(part_bits(type) / 8, 1)),
+                                 .element_bits = bits,
+                                 .placement = placement};
 }
 
 bool uses_operand(const kreg_problem& problem, kreg_operand operand) {

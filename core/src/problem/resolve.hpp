@@ -3,18 +3,12 @@
 
 #include <array>
 
+#include "src/problem/footprint.hpp"
 #include "src/problem/keys.hpp"
 
 namespace kreg::core {
 
 inline constexpr size_t operand_count = KREG_OPERAND_COLUMN_SUMS + 1;
-
-// The memory that an operand spans. All zeros for one that is not used.
-struct Footprint {
-  size_t bytes = 0;
-  size_t solid_bytes = 0;  // from its start, without a gap
-  size_t alignment = 0;    // of one real number
-};
 
 struct Resolved {
   kreg_problem problem;

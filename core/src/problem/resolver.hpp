@@ -43,10 +43,10 @@ class Resolver {
     return sum;
   }
 
-  // Records that an operand spans `extent` elements, the first `solid` of them without a gap.
-  void place(kreg_operand operand, kreg_type type, int64_t extent, int64_t solid, std::string_view key);
+  // Records that an operand spans `extent` elements, with or without gaps.
+  void place(kreg_operand operand, kreg_type type, int64_t extent, const Placement& placement, std::string_view key);
   void place(kreg_operand operand, kreg_type type, int64_t extent, std::string_view key) {
-    place(operand, type, extent, extent, key);
+    place(operand, type, extent, {.line_length = extent}, key);
   }
   void forbid_c_as_out() { result_.c_may_be_out = false; }
 
