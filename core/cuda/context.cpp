@@ -59,6 +59,18 @@ Context Gpu::primary_context() {
   return primary_;
 }
 
+// cuStreamGetDevice would be shorter, but it ends a capture.
+void Gpu::require_own_stream(void* stream) const {
+  if (stream == nullptr) return;
+  Context owner = nullptr;
+  // Some drivers do not answer for a green context's stream.
+  if (driver().stream_context(stream, &owner) != success || owner == current_context()) return;
+  const ContextScope scope(owner);
+  DeviceHandle device = 0;
+  check(driver().current_device(&device), "find the stream's GPU");
+  if (device != handle_) fail(KREG_INVALID, "stream: belongs to another GPU than cuda:", ordinal_);
+}
+
 void Gpu::require_reach(const char* name, uintptr_t address, void* stream) {
   if (cannot_reach(address, stream)) {
     fail(KREG_INVALID, name, ": is not memory that cuda:", ordinal_,

@@ -20,6 +20,8 @@ class Gpu {
   kreg_device description();
   Context primary_context();
 
+  // Throws KREG_INVALID if the stream is another GPU's, where a launch would go. Needs a context of this GPU.
+  void require_own_stream(void* stream) const;
   // Throws KREG_INVALID, with `name`, if the driver maps nothing at this address for kernels on `stream`. Needs a
   // context of this GPU.
   void require_reach(const char* name, uintptr_t address, void* stream);

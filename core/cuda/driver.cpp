@@ -42,6 +42,7 @@ Driver start() {
   bind(api.pop_context, "cuCtxPopCurrent_v2");
   bind(api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   bind(api.capture_status, "cuStreamIsCapturing");
+  bind(api.stream_context, "cuStreamGetCtx");
   bind(api.pointer_attribute, "cuPointerGetAttribute");
   if (const Result result = api.init(0); result != success) {
     fail(KREG_NO_DEVICE, "the CUDA driver did not start: ", describe(api, result));

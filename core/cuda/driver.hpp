@@ -50,6 +50,7 @@ struct Driver {
   Result (*pop_context)(Context*);
   Result (*exchange_capture_mode)(CaptureMode*);
   Result (*capture_status)(void* stream, CaptureStatus*);
+  Result (*stream_context)(void* stream, Context*);
   Result (*pointer_attribute)(void*, PointerAttribute, uint64_t address);
 };
 

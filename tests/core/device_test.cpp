@@ -26,7 +26,40 @@ TEST_CASE("a bad device name says what would do") {
   CHECK_FALSE(failure([] { Device::cuda(9999); }, KREG_NO_DEVICE).empty());
 }
 
+template <class... Arguments>
+int call_driver(const char* name, Arguments... arguments) {
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name))(arguments...);
+}
+
 TEST_SUITE("gpu") {
+  TEST_CASE("a stream of another context on the same GPU is accepted, and its capture goes on") {
+    const Device gpu = Device::cuda(0);
+    void* context = nullptr;
+    void* stream = nullptr;
+    REQUIRE(call_driver("cuCtxCreate_v2", &context, 0U, 0) == 0);
+    REQUIRE(call_driver("cuStreamCreate", &stream, 1U) == 0);
+    REQUIRE(call_driver("cuCtxPopCurrent_v2", &context) == 0);
+
+    const Sandbox sandbox;
+    Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
+    void* out = nullptr;
+    script.on_plan = [&](const Problem&) { CHECK(call_driver("cuMemAlloc_v2", &out, size_t{16}) == 0); };
+    const Plan plan = sandbox.open().plan({.m = 1, .n = 1, .k = 0}, gpu);
+    const auto in_its_context = [&](const char* name, auto... arguments) {
+      CHECK(call_driver("cuCtxPushCurrent_v2", context) == 0);
+      CHECK(call_driver(name, arguments...) == 0);
+      CHECK(call_driver("cuCtxPopCurrent_v2", &context) == 0);
+    };
+    plan.run({.out = out}, {}, stream);
+    void* graph = nullptr;
+    in_its_context("cuStreamBeginCapture_v2", stream, 0);
+    plan.run({.out = out}, {}, stream);
+    in_its_context("cuStreamEndCapture", stream, &graph);
+    CHECK(script.runs == 2);
+    CHECK(call_driver("cuGraphDestroy", graph) == 0);
+    CHECK(call_driver("cuCtxDestroy_v2", context) == 0);
+  }
+
   TEST_CASE("a real GPU agrees with the description of its architecture") {
     const Device gpu = Device::cuda(0);
     const Device model = Device::find("sm_" + std::to_string(gpu.arch));
@@ -67,19 +100,15 @@ TEST_SUITE("gpu") {
   TEST_CASE("a real GPU takes its own, managed and pinned memory, and refuses the host's") {
     const Sandbox sandbox;
     Script& script = sandbox.add_plugin("fake", gemm_on_gpu);
-    void* driver = dlopen("libcuda.so.1", RTLD_NOW);
-    const auto call = [&](const char* name, auto... arguments) {
-      return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(driver, name))(arguments...);
-    };
     void* own = nullptr;
     void* managed = nullptr;
     void* pinned = nullptr;
     int uses_host_page_tables = 0;
     script.on_plan = [&](const Problem&) {  // where there is a context
-      CHECK(call("cuMemAlloc_v2", &own, size_t{16}) == 0);
-      CHECK(call("cuMemAllocManaged", &managed, size_t{16}, 1U) == 0);
-      CHECK(call("cuMemAllocHost_v2", &pinned, size_t{16}) == 0);
-      CHECK(call("cuDeviceGetAttribute", &uses_host_page_tables, 100, 0) == 0);
+      CHECK(call_driver("cuMemAlloc_v2", &own, size_t{16}) == 0);
+      CHECK(call_driver("cuMemAllocManaged", &managed, size_t{16}, 1U) == 0);
+      CHECK(call_driver("cuMemAllocHost_v2", &pinned, size_t{16}) == 0);
+      CHECK(call_driver("cuDeviceGetAttribute", &uses_host_page_tables, 100, 0) == 0);
     };
     const Plan plan = sandbox.open().plan({.m = 1, .n = 1, .k = 1}, Device::cuda(0));
     plan.run({.a = managed, .b = pinned, .out = own});

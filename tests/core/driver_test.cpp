@@ -1,4 +1,5 @@
 // The core's use of the CUDA driver, against a mock. A program of its own, as a process has one driver.
+#include <array>
 #include <kreg/communicator.hpp>
 
 #include "mocked_driver.hpp"
@@ -163,6 +164,50 @@ TEST_CASE("a group makes no call if one names memory that its GPU cannot reach")
   CHECK(script.runs == 1);
   CHECK(mock.stack.empty());
   mock.unreachable.clear();
+}
+
+TEST_CASE("a stream of another GPU is refused, and one of any context on this GPU is not") {
+  static Page a, b, out;
+  MockContext green{1};
+  char foreign = 0;
+  std::array<char, 3> own{};
+  mock.stream_contexts = {
+      {&foreign, &mock.primaries[0]}, {&own[0], &mock.primaries[1]}, {&own[1], &green}, {&own[2], nullptr}};
+  SUBCASE("the host has no context") { mock.stack = {}; }
+  SUBCASE("the host is on the stream's GPU") { mock.stack = {&mock.primaries[0]}; }
+  SUBCASE("the stream is being captured") { mock.capturing_stream = &foreign; }
+  const std::vector<MockContext*> before = mock.stack;
+
+  const Sandbox sandbox;
+  Script& script = sandbox.add_plugin("fake", "operations = ['gemm', 'all_reduce']");
+  script.communicates = true;
+  script.keys = "op=gemm,all_reduce type=f16 m n k ranks elements";
+  script.candidates[0].w_format = 1;
+  script.candidates[0].prepared_bytes = 16;
+  const Registry registry = sandbox.open();
+  const Device gpu = Device::cuda(1);
+  const Plan plan = registry.plan(small_gemm, gpu);
+  const Communicator alone = Communicator::create(registry, Communicator::make_id(registry, gpu), 0, 1, gpu);
+  const Operands operands{.a = &a, .b = &b, .out = &out};
+  const std::array<std::function<void(void*)>, 4> calls{
+      [&](void* stream) { plan.run(operands, {}, stream); },
+      [&](void* stream) {
+        plan.prepare_weights(&b, {&out, 16}, stream);
+      },
+      [&](void* stream) { registry.gemm(small_gemm, gpu, operands, {}, stream); },
+      [&](void* stream) {
+        alone.run({.type = KREG_TYPE_F16, .elements = 1, .send = &a, .recv = &out, .stream = stream});
+      }};
+  for (const auto& call : calls) {
+    CHECK(failure([&] { call(&foreign); }) == "stream: belongs to another GPU than cuda:1");
+    CHECK(script.runs == 0);
+    for (char& stream : own) call(&stream);
+    CHECK(script.runs.exchange(0) == 3);
+    CHECK((mock.stack == before));
+  }
+  mock.stream_contexts.clear();
+  mock.stack.clear();
+  mock.capturing_stream = nullptr;
 }
 
 TEST_CASE("a plugin with no code for this GPU is named, with the kernel to build") {

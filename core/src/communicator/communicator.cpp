@@ -103,6 +103,7 @@ void Communicator::submit(std::span<Part> group) {
 // A kernel that faulted would take the host's context with it, and leave the peers to time out.
 void Communicator::require_reach(const kreg_call& call) const {
   const cuda::ContextScope scope(context_);
+  gpu_->require_own_stream(call.stream);
   const auto require = [&](const char* name, const void* pointer) {
     if (pointer != nullptr) gpu_->require_reach(name, reinterpret_cast<uintptr_t>(pointer), call.stream);
   };

@@ -60,7 +60,10 @@ void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const 
   rules_.enforce(operands, workspace);
 
   const cuda::ContextScope scope(gpu_);
-  if (gpu_ != nullptr) rules_.enforce_reach(operands, workspace, *gpu_, stream);
+  if (gpu_ != nullptr) {
+    gpu_->require_own_stream(stream);
+    rules_.enforce_reach(operands, workspace, *gpu_, stream);
+  }
   clear_plugin_error();
   const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
@@ -74,6 +77,7 @@ void Plan::prepare_weights(const void* weights, Workspace prepared, void* stream
 
   const cuda::ContextScope scope(gpu_);
   if (gpu_ != nullptr) {
+    gpu_->require_own_stream(stream);
     gpu_->require_reach("weights", reinterpret_cast<uintptr_t>(weights), stream);
     gpu_->require_reach("prepared", reinterpret_cast<uintptr_t>(prepared.data), stream);
   }
