@@ -44,6 +44,7 @@ Driver start() {
   bind(api.capture_status, "cuStreamIsCapturing");
   bind(api.stream_context, "cuStreamGetCtx");
   bind(api.pointer_attribute, "cuPointerGetAttribute");
+  bind(api.fill_bytes, "cuMemsetD8Async");
   if (const Result result = api.init(0); result != success) {
     fail(KREG_NO_DEVICE, "the CUDA driver did not start: ", describe(api, result));
   }

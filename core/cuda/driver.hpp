@@ -1,6 +1,7 @@
 // The CUDA driver, opened when first needed. Its few functions are declared here, so the core builds without CUDA.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace kreg::core::cuda {
@@ -52,6 +53,7 @@ struct Driver {
   Result (*capture_status)(void* stream, CaptureStatus*);
   Result (*stream_context)(void* stream, Context*);
   Result (*pointer_attribute)(void*, PointerAttribute, uint64_t address);
+  Result (*fill_bytes)(uint64_t address, unsigned char value, size_t count, void* stream);
 };
 
 // Started on the first call. Throws KREG_NO_DEVICE if there is none, or it finds no GPU.

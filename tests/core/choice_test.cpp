@@ -151,12 +151,17 @@ TEST_CASE("an empty output needs no plugin and no memory") {
   }
 }
 
-TEST_CASE("an empty output leaves its column sums untouched") {
-  const Problem no_rows = problem("m=0 n=2 k=2 column_sums=true");
-  alignas(16) std::array<float, 2> sums{7, 7};
-  Registry::open().plan(no_rows, Device::cpu()).run({.column_sums = sums.data()});
-  CHECK(sums == std::array<float, 2>{7, 7});
-  CHECK(operand_bytes(no_rows, KREG_OPERAND_COLUMN_SUMS) == 0);
+TEST_CASE("the column sums of no rows are zeros, with no plugin") {
+  const Registry registry = Sandbox().open();
+  const Problem no_rows = problem("type=f64 m=0 n=2 k=3 batch=2 column_sums=true");
+  CHECK(operand_bytes(no_rows, KREG_OPERAND_COLUMN_SUMS) == 32);
+  CHECK(operand_bytes(no_rows, KREG_OPERAND_B) == 0);
+  alignas(16) std::array<double, 5> sums{7, 7, 7, 7, 7};
+  SUBCASE("planned") { registry.plan(no_rows, Device::cpu()).run({.column_sums = sums.data()}); }
+  SUBCASE("cached") { registry.gemm(no_rows, Device::cpu(), {.column_sums = sums.data()}); }
+  CHECK(sums == std::array<double, 5>{0, 0, 0, 0, 7});
+  CHECK(failure([&] { registry.gemm(no_rows, Device::cpu(), {}); }) == "column_sums: is null");
+  CHECK_NOTHROW(registry.gemm(problem("m=2 n=0 k=3 column_sums=true"), Device::cpu(), {}));
 }
 
 }  // namespace

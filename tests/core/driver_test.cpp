@@ -210,6 +210,16 @@ TEST_CASE("a stream of another GPU is refused, and one of any context on this GP
   mock.capturing_stream = nullptr;
 }
 
+TEST_CASE("the column sums of no rows are cleared on the stream") {
+  alignas(16) std::array<float, 4> sums{7, 7, 7, 7};
+  char stream = 0;
+  Sandbox().open().gemm(problem("m=0 n=3 k=2 column_sums=true"), Device::cuda(1), {.column_sums = sums.data()}, {},
+                        &stream);
+  CHECK(sums == std::array<float, 4>{0, 0, 0, 7});
+  CHECK(mock.filled_on_stream == &stream);
+  CHECK(mock.stack.empty());
+}
+
 TEST_CASE("a plugin with no code for this GPU is named, with the kernel to build") {
   const Sandbox sandbox;
   const Script& script = sandbox.add_plugin("ampere", gemm_on_gpu + std::string("architectures = ['sm_80']"));

@@ -30,15 +30,19 @@ Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer
     log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
                     " variant=", candidate_.variant));
   }
-  if (offer.plugin == nullptr) return;
+  if (offer.plugin == nullptr) {
+    empty_sums_bytes_ = request.resolved().footprints[KREG_OPERAND_COLUMN_SUMS].bytes;
+    if (empty_sums_bytes_ == 0) return;
+  }
 
-  compute_ = offer.plugin->provider()->compute;
   std::optional<cuda::RelaxedCapture> relaxed;
   if (device.kind == KREG_DEVICE_CUDA) {
     gpu_ = &cuda::gpu(device.ordinal);
     relaxed.emplace();
   }
   const cuda::ContextScope scope(gpu_);
+  if (offer.plugin == nullptr) return;
+  compute_ = offer.plugin->provider()->compute;
   clear_plugin_error();
   const kreg_status status =
       compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
@@ -50,7 +54,7 @@ Plan::~Plan() {
 }
 
 void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const {
-  if (compute_.run == nullptr) return;
+  if (compute_.run == nullptr && empty_sums_bytes_ == 0) return;
   kreg_scalars scalars = scalars_;
   if (operands.scalars != nullptr) {
     scalars = read_struct(operands.scalars, "scalars");
@@ -64,6 +68,7 @@ void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const 
     gpu_->require_own_stream(stream);
     rules_.enforce_reach(operands, workspace, *gpu_, stream);
   }
+  if (empty_sums_bytes_ != 0) return clear_sums(operands.column_sums, stream);
   clear_plugin_error();
   const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
@@ -84,6 +89,15 @@ void Plan::prepare_weights(const void* weights, Workspace prepared, void* stream
   clear_plugin_error();
   const kreg_status status = compute_.prepare_weights(state_, weights, prepared.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
+}
+
+void Plan::clear_sums(void* sums, void* stream) const {
+  if (gpu_ == nullptr) {
+    std::memset(sums, 0, empty_sums_bytes_);
+  } else {
+    cuda::check(cuda::driver().fill_bytes(reinterpret_cast<uintptr_t>(sums), 0, empty_sums_bytes_, stream),
+                "clear the column sums");
+  }
 }
 
 void Plan::fail_in_plugin(kreg_status status) const {

@@ -22,6 +22,7 @@ class Plan {
 
  private:
   Plan(const Request& request, const kreg_device& device, const Offer& offer);
+  void clear_sums(void* sums, void* stream) const;
   [[noreturn]] void fail_in_plugin(kreg_status status) const;
 
   const char* plugin_;
@@ -32,6 +33,7 @@ class Plan {
   cuda::Gpu* gpu_ = nullptr;
   kreg_compute_interface compute_{};  // all null if the output is empty
   void* state_ = nullptr;
+  size_t empty_sums_bytes_ = 0;  // of the column sums of no rows, which need no plugin
 };
 
 }  // namespace kreg::core

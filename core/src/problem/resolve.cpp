@@ -94,7 +94,11 @@ Resolved resolve(const kreg_problem& problem) {
     case KREG_OP_DWCONV: resolve_conv(resolver); break;
     default: resolve_collective(resolver); break;
   }
-  if (result.is_empty()) result.footprints = {};
+  if (result.is_empty()) {
+    const Footprint sums = result.footprints[KREG_OPERAND_COLUMN_SUMS];  // those of no rows are still written
+    result.footprints = {};
+    result.footprints[KREG_OPERAND_COLUMN_SUMS] = sums;
+  }
   result.used = differing_keys(result.problem, resolver.implied());
   return result;
 }

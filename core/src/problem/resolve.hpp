@@ -16,7 +16,7 @@ struct Resolved {
   std::array<Footprint, operand_count> footprints;
   bool c_may_be_out;  // each element of C lies where the output's does
 
-  // Whether there is nothing to do. A collective without elements still meets its peers.
+  // Whether no kernel is needed. A collective without elements still meets its peers.
   [[nodiscard]] bool is_empty() const {
     return footprints[KREG_OPERAND_OUT].bytes == 0 && !contains(collectives, problem.op);
   }
