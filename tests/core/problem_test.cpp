@@ -170,6 +170,21 @@ TEST_CASE("a bad convolution is refused, naming the key") {
                                                             {"m=4", "m"}});
 }
 
+TEST_CASE("strides, padding and dilation have limits") {
+  const std::string conv = "op=conv n=1 c=8 k=8 size=4,4,4 filter=1";
+  for (const std::string key : {"stride", "pad", "pad_end", "dilation"}) {
+    CHECK_NOTHROW(problem(conv + " " + key + "=2147483647,1,1"));
+    CHECK_HOLDS(failure([&] { problem(conv + " " + key + "=1,1,2147483648"); }), "to 2147483647, not");
+  }
+  CHECK_NOTHROW(problem(conv + " stride=2097151"));
+  CHECK(failure([&] { problem(conv + " stride=2097152"); }) == "stride: the product over all axes must be under 2^63");
+  check_refusals("op=conv n=1 c=1024 k=1 size=1,1024,1024 filter=1",
+                 {{"stride=2147483647,1,1", "stride"}, {"dilation=2147483647,1,1", "dilation"}});
+  Problem given = problem(conv);
+  given.dilation[1] = int64_t{1} << 61;
+  CHECK_HOLDS(failure([&] { resolve(given); }), "dilation: must be at most 2147483647");
+}
+
 TEST_CASE("a struct is held to the same limits as text") {
   const auto refused = [](const Problem& given) { return failure([&] { resolve(given); }); };
   CHECK_HOLDS(refused({.op = static_cast<kreg_op>(99)}), "op: must be one of");

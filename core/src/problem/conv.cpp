@@ -115,6 +115,27 @@ void place_operands(Resolver& resolver) {
   resolver.place(KREG_OPERAND_ROW_SCALE, KREG_TYPE_F32, out.pixels, "size");
 }
 
+// Plugins number the remainders of all strides together. They also work out the offsets of pixels that lie a stride, a
+// dilation or the padding outside a tensor, and add several of those up, before they find that they must skip them.
+void check_reach(const Resolver& resolver) {
+  constexpr int64_t headroom = 16;
+  const kreg_problem& problem = resolver.problem();
+  int64_t remainders = 1;
+  int64_t pitch = std::max(problem.c, problem.k);  // at least that of the axis in x, y and w
+  for (int axis = problem.axes - 1; axis >= 0; --axis) {
+    resolver.require(!__builtin_mul_overflow(remainders, problem.stride[axis], &remainders), "stride",
+                     "the product over all axes must be under 2^63");
+    for (const auto& [key, pixels] : {std::pair{"stride", problem.stride[axis]},
+                                      {"pad", problem.pad[axis]},
+                                      {"pad_end", problem.pad_end[axis]},
+                                      {"dilation", problem.dilation[axis]}}) {
+      static_cast<void>(resolver.times(pixels * headroom, pitch, key));
+    }
+    pitch = resolver.times(
+        pitch, std::max({problem.size[axis], kreg_output_size(&problem, axis), problem.filter[axis]}), "size");
+  }
+}
+
 }  // namespace
 
 void resolve_conv(Resolver& resolver) {
@@ -131,6 +152,7 @@ void resolve_conv(Resolver& resolver) {
   resolver.require_one_of(tensor_layouts, resolver.derive(&kreg_problem::out_layout, problem.layout), "out_layout",
                           " in a convolution");
   place_operands(resolver);
+  check_reach(resolver);
 }
 
 }  // namespace kreg::core

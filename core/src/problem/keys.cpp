@@ -52,7 +52,9 @@ constexpr Key plain(Field field, Kind kind, ValueSet ops, int64_t min = 0, int64
   return {.name = field.name, .offset = field.offset, .kind = kind, .ops = ops, .min = min, .max = max};
 }
 constexpr Key integer(Field field, ValueSet ops, int64_t min = 0) { return plain(field, Kind::int64, ops, min); }
-constexpr Key spatial(Field field, int64_t min) { return plain(field, Kind::spatial, convolutions, min); }
+constexpr Key spatial(Field field, int64_t min, int64_t max = INT64_MAX) {
+  return plain(field, Kind::spatial, convolutions, min, max);
+}
 constexpr Key flag(Field field, ValueSet ops) { return plain(field, Kind::flag, ops, 0, 1); }
 constexpr Key scalar(Field field) { return plain(field, Kind::real, products); }
 constexpr Key zero_point(Field field) { return plain(field, Kind::int32, products, INT32_MIN, INT32_MAX); }
@@ -97,10 +99,10 @@ constexpr std::array table{
     with_role(Role::hidden, plain(FIELD(axes), Kind::int32, convolutions, 1, KREG_MAX_AXES)),
     spatial(FIELD(size), 1),
     spatial(FIELD(filter), 1),
-    spatial(FIELD(stride), 1),
-    spatial(FIELD(pad), 0),
-    spatial(FIELD(pad_end), 0),
-    spatial(FIELD(dilation), 1),
+    spatial(FIELD(stride), 1, INT32_MAX),
+    spatial(FIELD(pad), 0, INT32_MAX),
+    spatial(FIELD(pad_end), 0, INT32_MAX),
+    spatial(FIELD(dilation), 1, INT32_MAX),
     integer(FIELD(groups), convolutions, 1),
     integer(FIELD(multiplier), set_of(KREG_OP_DWCONV), 1),
     choice(FIELD(mode), convolutions, mode_names),
