@@ -140,6 +140,24 @@ TEST_CASE("a conv with one channel a group is a dwconv to the plugins that know 
   CHECK_HOLDS(unserved(registry, problem(conv + "groups=2 plugin=only_dwconv")), "does not serve conv");
 }
 
+TEST_CASE("a conv of one channel goes to whichever of a conv and a dwconv plugin is faster") {
+  const Sandbox sandbox;
+  Script& dense = sandbox.add_plugin("dense", "operations = ['conv']\ndevices = ['cpu']");
+  Script& depthwise = sandbox.add_plugin("depthwise", "operations = ['dwconv']\ndevices = ['cpu']");
+  dense.keys = "op=conv type=f16 n c k size filter";
+  depthwise.keys = "op=dwconv type=f16 n c multiplier size filter";
+  dense.candidates = {candidate("dense_kernel", 2)};
+  const Registry registry = sandbox.open();
+  for (const std::string k : {"1", "6"}) {
+    const Problem conv = problem("op=conv n=1 c=1 size=40,40 filter=9 k=" + k);
+    depthwise.candidates = {candidate("depthwise_kernel", 1)};
+    depthwise.on_plan = [&](const Problem& given) { CHECK(given.multiplier == conv.k); };
+    CHECK(registry.plan(conv, Device::cpu()).plugin() == "depthwise");
+    depthwise.candidates[0].estimated_us = 3;
+    CHECK(registry.plan(conv, Device::cpu()).plugin() == "dense");
+  }
+}
+
 TEST_CASE("an empty output needs no plugin and no memory") {
   const Registry registry = Sandbox().open();
   for (const char* words : {"m=0 n=2 k=2", "m=2 n=2 k=2 batch=0", "op=conv n=0 c=1 k=1 size=3 filter=3"}) {

@@ -79,11 +79,17 @@ std::string what_to_add(const Offer& best, const kreg_device& device) {
 
 Request::Request(const kreg_problem& problem) : resolved_(resolve(problem)) {
   const kreg_problem& conv = resolved_.problem;
-  if (conv.op != KREG_OP_CONV || conv.groups != conv.c || conv.c == 1 || conv.k == 0) return;
+  if (conv.op != KREG_OP_CONV || conv.groups != conv.c || conv.k == 0) return;
   kreg_problem depthwise = conv;
   depthwise.op = KREG_OP_DWCONV;
   depthwise.multiplier = conv.k / conv.c;
   depthwise_ = resolve(depthwise);
+}
+
+const Resolved& Request::form_for(const Manifest& manifest) const {
+  if (!depthwise_ || !contains(manifest.ops, KREG_OP_DWCONV)) return resolved_;
+  // A lone group is as dense as it is depthwise, so a plugin that serves both gets the form that the host chose.
+  return resolved_.problem.groups == 1 && contains(manifest.ops, KREG_OP_CONV) ? resolved_ : *depthwise_;
 }
 
 const char* Offer::plugin_name() const { return plugin != nullptr ? plugin->provider()->name : nothing; }

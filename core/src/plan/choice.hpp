@@ -12,9 +12,7 @@ class Request {
 
   [[nodiscard]] const Resolved& resolved() const { return resolved_; }
   // A conv with one channel a group is a dwconv to a plugin that serves those.
-  [[nodiscard]] const Resolved& form_for(const Manifest& manifest) const {
-    return depthwise_ && contains(manifest.ops, KREG_OP_DWCONV) ? *depthwise_ : resolved_;
-  }
+  [[nodiscard]] const Resolved& form_for(const Manifest& manifest) const;
 
  private:
   Resolved resolved_;
