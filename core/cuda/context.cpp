@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 
+#include "cuda/architectures.hpp"
 #include "src/support/error.hpp"
 
 namespace kreg::core::cuda {
@@ -40,6 +41,7 @@ kreg_device describe(int ordinal, DeviceHandle handle) {
   device.memory_bytes_per_us =
       transfers_per_clock * attribute(Attribute::memory_clock_khz) * attribute(Attribute::memory_bus_bits) / 8 / 1000;
   check(driver().device_name(device.name, sizeof device.name - 1, handle), "read the GPU's name");
+  fill_unknown_figures(device);
   return device;
 }
 

@@ -82,11 +82,12 @@ kreg_device find_device(const char* name) {
 }
 
 kreg_device read_device(const kreg_device* given) {
-  const kreg_device device = read_struct(given, "device");
+  kreg_device device = read_struct(given, "device");
   const bool is_gpu = device.kind == KREG_DEVICE_CUDA;
   if ((!is_gpu && device.kind != KREG_DEVICE_CPU) || device.processors < 1 || (is_gpu && device.arch < 1)) {
     fail(KREG_INVALID, "device: describes no device; fill it with kreg_device_find");
   }
+  if (is_gpu) cuda::fill_unknown_figures(device);
   return device;
 }
 

@@ -1,5 +1,7 @@
 #include <dlfcn.h>
 
+#include <cstring>
+
 #include "sandbox.hpp"
 
 namespace kreg::test {
@@ -24,6 +26,27 @@ TEST_CASE("a bad device name says what would do") {
   }
   CHECK_HOLDS(failure([] { Device::find("sm_70"); }), "expected one of sm_75, sm_80");
   CHECK_FALSE(failure([] { Device::cuda(9999); }, KREG_NO_DEVICE).empty());
+}
+
+TEST_CASE("figures that a host leaves at 0 reach a plugin as those of a typical GPU") {
+  const Sandbox sandbox;
+  kreg_device seen;
+  sandbox.add_plugin("fake", gemm_on_gpu).on_offer = [&](const kreg_device& device) { seen = device; };
+  const Registry registry = sandbox.open();
+  const auto show = [&](int32_t arch, int32_t processors, int32_t clock_mhz) {
+    const Device given{
+        {.kind = KREG_DEVICE_CUDA, .ordinal = -1, .arch = arch, .processors = processors, .clock_mhz = clock_mhz}};
+    CHECK(registry.explain({.m = 1, .n = 1, .k = 1}, given).status == KREG_OK);
+  };
+  const Device thor = Device::find("sm_110");
+  show(110, thor.processors, 0);
+  CHECK(std::memcmp(&seen, &thor, offsetof(kreg_device, name)) == 0);
+
+  INFO("half of a chip whose architecture has no description, with a clock of its own");
+  show(111, thor.processors / 2, 900);
+  CHECK(seen.memory_bytes_per_us == thor.memory_bytes_per_us / 2);
+  CHECK(seen.l2_bytes == thor.l2_bytes / 2);
+  CHECK(seen.clock_mhz == 900);
 }
 
 template <class... Arguments>

@@ -33,7 +33,18 @@ TEST_CASE("a GPU is described from its attributes") {
   CHECK(gpu.shared_bytes_per_block == 232448);
   CHECK(gpu.memory_bytes_per_us == 3'352'320);
   CHECK(std::string(Device::find().name) == "Mock 0");
-  CHECK(failure([] { Device::cuda(2); }, KREG_NO_DEVICE) == "there is no cuda:2; GPUs found: 2");
+  CHECK(failure([] { Device::cuda(3); }, KREG_NO_DEVICE) == "there is no cuda:3; GPUs found: 3");
+}
+
+// A GPU is described only once, so no other case may use this one.
+TEST_CASE("figures that the driver gives as 0 are those of a typical GPU") {
+  mock.zero_attributes = {13, 36, 37, 38};  // both clocks, the bus's width and the L2 cache
+  const Device gpu = Device::cuda(2);
+  mock.zero_attributes.clear();
+  const Device typical = Device::find("sm_90");
+  CHECK(gpu.clock_mhz == typical.clock_mhz);
+  CHECK(gpu.l2_bytes == typical.l2_bytes);
+  CHECK(gpu.memory_bytes_per_us == typical.memory_bytes_per_us);
 }
 
 TEST_CASE("a GPU may act as an older architecture") {
