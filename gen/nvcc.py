@@ -16,7 +16,8 @@ FLAGS = (
     f"-I{SOURCE_ROOT / 'plugins'}",
     f"-I{SOURCE_ROOT / 'core/include'}",
 )
-FIRST_WITH_COMPRESS_MODE = (12, 8)
+# CUDA 12.8 has --compress-mode too, but its images need driver 550, whereas CUDA 12 serves drivers from 525.
+FIRST_WITH_COMPRESS_MODE = (13, 0)
 # An earlier nvcc lists sm_89 and sm_90, but lacks instructions that the kernels use there, such as the fp8 mma.
 FIRST_BEYOND_AMPERE = (12, 4)
 AMPERE = 86

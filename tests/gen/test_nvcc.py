@@ -5,6 +5,7 @@ import unittest
 from collections.abc import Collection
 from unittest import mock
 
+from gen.cache import Result
 from gen.files import GenError
 from gen.nvcc import compile_seconds, compile_shard
 from tests.gen.toy import ToyCase
@@ -40,6 +41,19 @@ extern "C" __global__ void impatient(float* out, unsigned long a) {
   *out = d[0];
 }
 """
+
+
+class FlagsTest(ToyCase):
+    def test_images_are_compressed_only_as_every_driver_of_the_toolkit_can_read(self) -> None:
+        for release, by_size in {"12.4": False, "12.8": False, "12.9": False, "13.0": True}.items():
+            with (
+                self.subTest(release),
+                mock.patch("gen.nvcc._ask", return_value=f"Cuda compilation tools, release {release}"),
+                mock.patch("gen.nvcc._run", return_value=Result([], b"image", "", 1)) as run,
+            ):
+                source = self.write("shard.cu", "")
+                compile_shard("nvcc", [], source, self.folder / "shard.fatbin", allow_spills=(), werror=False)
+                self.assertEqual("--compress-mode=size" in run.call_args.args[0], by_size)
 
 
 @unittest.skipUnless(NVCC, "needs nvcc")
