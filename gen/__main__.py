@@ -49,7 +49,7 @@ def configure(args: argparse.Namespace) -> None:
 
     stems = {plugin.name for plugin in plugins}
     for plugin in plugins:
-        shards = select_shards(plugin, trim, targets)
+        shards = select_shards(plugin, trim, targets, args.cpu_family)
         records += [("input", plugin.name, str(path)) for path in plugin.inputs]
         if gone := plugin.any_shape - {kernel.name for kernel in plugin.kernels}:
             records.append(("warning", "", f"{plugin.name}: any_shape: no row makes {', '.join(sorted(gone))}"))
@@ -81,7 +81,7 @@ def expand(args: argparse.Namespace) -> None:
     """Write one plugin's device sources, table and manifest."""
     plugin = read_plugin(args.config)
     targets = archs.parse_targets(args.archs)
-    shards = select_shards(plugin, _trim(args), targets)
+    shards = select_shards(plugin, _trim(args), targets, args.cpu_family)
     for shard in shards:
         write_if_changed(args.folder / f"{shard.stem}.cu", emit.device_source(shard))
     host_shards = select_host_shards(plugin, _trim(args), args.cpu_family)
@@ -89,7 +89,7 @@ def expand(args: argparse.Namespace) -> None:
         write_if_changed(args.folder / f"{host_shard.stem}.cpp", emit.host_source(host_shard))
     write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards, host_shards))
     # A family that is trimmed to nothing is still built for these GPUs: its table says which kernels are missing.
-    untrimmed = select_shards(plugin, Trim(), targets)
+    untrimmed = select_shards(plugin, Trim(), targets, args.cpu_family)
     write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, untrimmed))
 
 

@@ -9,6 +9,9 @@ from gen.files import GenError
 
 OLDEST_ARCH = 75
 DEFAULT_ARCH = 90
+# Orin and Thor, which CUDA 12 numbers 101. A Tegra takes only its own machine code, and no other GPU takes that.
+TEGRA_ARCHS = (87, 88, 101, 110)
+TEGRA_CPU_FAMILY = "aarch64"
 HOST_LEVELS = {"any": 0, "x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 
 
@@ -57,27 +60,32 @@ class Code:
 
     targets: tuple[Target, ...]
     suffix: str
-    ptx_arch: int  # 0: no PTX
+    ptx_archs: tuple[int, ...]  # oldest first
 
     def nvcc_flags(self) -> list[str]:
         pairs = [(f"{target.arch}{self.suffix}", f"sm_{target.machine}{self.suffix}") for target in self.targets]
-        if self.ptx_arch:
-            pairs.append((str(self.ptx_arch), f"compute_{self.ptx_arch}"))
+        pairs += [(str(arch), f"compute_{arch}") for arch in self.ptx_archs]
         return [f"-gencode=arch=compute_{arch},code={code}" for arch, code in pairs]
 
     def manifest_names(self) -> list[str]:
         machine_code = [f"sm_{target.arch}{self.suffix}" for target in self.targets]
-        return machine_code + ([f"compute_{self.ptx_arch}"] if self.ptx_arch else [])
+        return machine_code + [f"compute_{arch}" for arch in self.ptx_archs]
 
 
-def code_for(archs: ArchRange, targets: Sequence[Target]) -> Code | None:
+def code_for(archs: ArchRange, targets: Sequence[Target], cpu_family: str = "") -> Code | None:
     served = tuple(t for t in targets if t.arch in archs and (not archs.suffix or t.machine == t.arch))
     if not served:
         return None
     highest = max(served).arch
     # Machine code covers the rest of its major version; only later ones need PTX.
-    needs_ptx = archs.last == 0 or archs.last // 10 > highest // 10
-    return Code(served, archs.suffix, highest if needs_ptx else 0)
+    covered = highest if highest in TEGRA_ARCHS else highest // 10 * 10 + 9
+    ptx_archs = {highest} if archs.last == 0 or archs.last > covered else set()
+    if cpu_family == TEGRA_CPU_FAMILY:
+        for tegra in TEGRA_ARCHS:
+            older = [target.arch for target in served if target.arch <= tegra]
+            if tegra in archs and older and max(older) != tegra:
+                ptx_archs.add(max(older))
+    return Code(served, archs.suffix, tuple(sorted(ptx_archs)))
 
 
 def parse_targets(words: Sequence[str]) -> list[Target]:

@@ -75,10 +75,11 @@ def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[Ho
     for index, shard in enumerate(shards):
         image = _image_symbol(shard.stem)
         archs = ", ".join(str(target.arch) for target in shard.code.targets)
+        oldest_ptx = min(shard.code.ptx_archs, default=0)
         body += [
             f'extern "C" const unsigned char {image}[];',
             f"static constexpr int shard_{index}_archs[] = {{{archs}}};",
-            f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {shard.code.ptx_arch}}};",
+            f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {oldest_ptx}}};",
         ]
     shard_of = {kernel.name: index for index, shard in enumerate(shards) for kernel in shard.kernels}
     entries = [

@@ -103,7 +103,7 @@ def _names(table: Table, key: str) -> frozenset[str]:
     return frozenset(name.strip().lower() for name in table.strings(key))
 
 
-def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target]) -> list[Shard]:
+def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target], cpu_family: str = "") -> list[Shard]:
     wanted = {
         kernel.name: [target for target in targets if not plugin.trim or trim.keeps(kernel.name, target.arch)]
         for kernel in plugin.kernels
@@ -112,8 +112,9 @@ def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target]) -> list
     keeps_helpers = any(wanted.values())
     shards: dict[str, Shard] = {}
     for kernel in plugin.kernels:
-        whole = code_for(kernel.archs, targets)
-        code = whole if kernel.form.helper and keeps_helpers else code_for(kernel.archs, wanted[kernel.name])
+        whole = code_for(kernel.archs, targets, cpu_family)
+        kept = targets if kernel.form.helper and keeps_helpers else wanted[kernel.name]
+        code = code_for(kernel.archs, kept, cpu_family)
         if code and not kernel.form.on_host:
             stem = f"{plugin.name}.{kernel.shard}.{kernel.archs.label()}"
             if code != whole:

@@ -131,6 +131,7 @@ TEST_CASE("a plugin is skipped for a GPU that it holds no code for") {
   sandbox.add_plugin("hopper", gemm_on_gpu + std::string("architectures = ['sm_90a']"));
   sandbox.add_plugin("ampere", gemm_on_gpu + std::string("architectures = ['sm_80']"));
   sandbox.add_plugin("portable", gemm_on_gpu + std::string("architectures = ['compute_80']"));
+  sandbox.add_plugin("orin", gemm_on_gpu + std::string("architectures = ['sm_87']"));
   const Registry registry = sandbox.open();
   const auto skipped = [&](const char* plugin, const char* arch) {
     const Device device = Device::find(arch);
@@ -142,6 +143,12 @@ TEST_CASE("a plugin is skipped for a GPU that it holds no code for") {
   CHECK_FALSE(skipped("ampere", "sm_90").empty());
   CHECK(skipped("portable", "sm_120").empty());
   CHECK_FALSE(skipped("portable", "sm_75").empty());
+
+  INFO("a Tegra shares no machine code with other GPUs");
+  CHECK(skipped("ampere", "sm_87") == "holds no code for sm_87, only for sm_80");
+  CHECK(skipped("portable", "sm_87").empty());
+  CHECK(skipped("orin", "sm_87").empty());
+  CHECK_FALSE(skipped("orin", "sm_89").empty());
 }
 
 TEST_CASE("only the plugins that could be chosen are loaded") {

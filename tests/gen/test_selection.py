@@ -23,6 +23,7 @@ class ArchsTest(unittest.TestCase):
             ("90a", "80,90,120", ["sm_90a"]),
             ("75-89", "75,80,90", ["sm_75", "sm_80"]),
             ("75-89", "75", ["sm_75", "compute_75"]),
+            ("75-89", "87", ["sm_87", "compute_87"]),
             ("75", "75on90", ["sm_75", "compute_75"]),
             ("90a", "75on90", None),
             ("75-89", "90", None),
@@ -31,6 +32,18 @@ class ArchsTest(unittest.TestCase):
             with self.subTest(row=row, targets=targets):
                 code = code_for(ArchRange.parse(row), parse_targets(targets.split(",")))
                 self.assertEqual(code.manifest_names() if code else None, expected)
+
+    def test_a_build_for_arm_serves_a_tegra_through_ptx(self) -> None:
+        for row, targets, expected in [
+            ("75", "80,90", (80, 90)),
+            ("75-89", "75,80,86,90", (86,)),
+            ("75", "90,100,120", (100, 120)),
+            ("90a", "80,90", ()),
+            ("75-87", "80,87", ()),
+        ]:
+            with self.subTest(row=row, targets=targets):
+                code = code_for(ArchRange.parse(row), parse_targets(targets.split(",")), "aarch64")
+                self.assertEqual(code.ptx_archs if code else None, expected)
 
     def test_an_older_path_is_assembled_for_the_newer_gpu(self) -> None:
         code = code_for(ArchRange(75, 79), parse_targets(["75on90"]))
@@ -158,13 +171,13 @@ class HostRowsTest(ToyCase):
 
 
 class ExpandTest(ToyCase):
-    def expand(self) -> set[str]:
+    def expand(self, *options: str) -> set[str]:
         """Returns the names of the files written."""
         for path in (self.folder / "out").glob("*"):
             os.utime(path, (0, 0))
         (self.folder / "out").mkdir(exist_ok=True)
         command = ["expand", f"--folder={self.folder / 'out'}", "--archs=80,90", str(self.folder / "toy.toml")]
-        subprocess.run([sys.executable, "-B", "-m", "gen", *command], cwd=SOURCE_ROOT, check=True)
+        subprocess.run([sys.executable, "-B", "-m", "gen", *command, *options], cwd=SOURCE_ROOT, check=True)
         return {path.name for path in (self.folder / "out").iterdir() if path.stat().st_mtime != 0}
 
     def test_a_new_row_moves_no_other_shard(self) -> None:
@@ -172,6 +185,13 @@ class ExpandTest(ToyCase):
         self.assertEqual(self.expand(), {"toy.toml", "toy.table.cpp", "toy.f16.sm75.cu", "toy.s8.sm75.cu"})
         self.plugin('{ type = "s8", tile = "32" }, ' + ROWS)
         self.assertEqual(self.expand(), {"toy.table.cpp", "toy.s8.sm75.cu"})
+
+    def test_the_manifest_and_the_table_of_an_arm_build_name_the_ptx_for_orin(self) -> None:
+        self.plugin(ROWS)
+        self.expand("--cpu-family=aarch64")
+        manifest = read_toml(self.folder / "out/toy.toml")
+        self.assertEqual(manifest.strings("architectures"), ["compute_80", "compute_90", "sm_80", "sm_90"])
+        self.assertIn("shard_0_archs, 80}", (self.folder / "out/toy.table.cpp").read_text())
 
     def test_the_manifest_lists_the_code_held(self) -> None:
         self.plugin('{ type = "f16", tile = "8", arch = "90a" }', top='on_request = ["cuda"]', rest=HELPER)

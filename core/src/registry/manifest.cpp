@@ -11,6 +11,9 @@ namespace {
 
 constexpr int manifest_version = 1;
 
+// Binary compatibility does not extend to Tegra: these GPUs take only their own machine code, which no other GPU takes.
+bool is_tegra(int arch) { return arch == 87 || arch == 88 || arch == 101 || arch == 110; }
+
 // A newer plugin may serve operations that this release lacks.
 ValueSet read_ops(const Document& document, const Node& list) {
   ValueSet ops = 0;
@@ -48,8 +51,9 @@ Architecture read_architecture(const Document& document, const Node& item) {
 }  // namespace
 
 bool Architecture::runs_on(int arch) const {
-  if (reach == Reach::itself) return arch == number;
-  return arch >= number && (reach == Reach::all_later || arch / 10 == number / 10);
+  if (reach == Reach::all_later) return arch >= number;
+  if (reach == Reach::itself || is_tegra(number) || is_tegra(arch)) return arch == number;
+  return arch >= number && arch / 10 == number / 10;
 }
 
 bool Manifest::has_code_for(const kreg_device& device) const {

@@ -9,11 +9,18 @@ struct CUlib_st;
 
 namespace kreg {
 
+// Machine code also runs on later GPUs of its major version, but never to or from a Tegra.
+constexpr bool machine_code_runs(int code_arch, int gpu_arch) {
+  const auto is_tegra = [](int arch) { return arch == 87 || arch == 88 || arch == 101 || arch == 110; };
+  if (is_tegra(code_arch) || is_tegra(gpu_arch)) return code_arch == gpu_arch;
+  return code_arch / 10 == gpu_arch / 10 && code_arch <= gpu_arch;
+}
+
 // One embedded fatbin.
 struct Shard {
   const unsigned char* image;
   std::span<const int> machine_archs;
-  int ptx_arch;                 // 0: no PTX
+  int ptx_arch;                 // the oldest that it holds PTX for; 0: none
   CUlib_st* library = nullptr;  // loaded by the first plan that needs it
 };
 
@@ -27,11 +34,11 @@ struct Kernel {
            (info.max_arch == 0 || device.arch <= info.max_arch);
   }
 
-  // Machine code also runs on later GPUs of its major version, PTX on any later GPU.
+  // PTX runs on any later GPU.
   [[nodiscard]] constexpr bool built_for(const kreg_device& device) const {
     if (shard == nullptr) return false;
     for (const int arch : shard->machine_archs) {
-      if (arch / 10 == device.arch / 10 && arch <= device.arch) return true;
+      if (machine_code_runs(arch, device.arch)) return true;
     }
     return shard->ptx_arch != 0 && shard->ptx_arch <= device.arch;
   }
