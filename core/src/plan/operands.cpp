@@ -6,44 +6,87 @@
 namespace kreg::core {
 namespace {
 
-constexpr size_t workspace_index = operand_count;
 constexpr size_t workspace_alignment = 16;
-constexpr std::array<const char*, operand_count + 1> names{
-    "a", "b", "c", "out", "bias", "row_scale", "col_scale", "mask", "column_sums", "workspace"};
-constexpr std::array<size_t, 3> written{KREG_OPERAND_OUT, KREG_OPERAND_COLUMN_SUMS, workspace_index};
 
-using Addresses = std::array<uintptr_t, operand_count + 1>;
-
-constexpr size_t first_pointer = offsetof(kreg_operands, a);
-constexpr size_t pointer_bytes = operand_count * sizeof(uintptr_t);
-static_assert(offsetof(kreg_operands, scalars) == first_pointer + pointer_bytes);
-
-Addresses addresses_of(const kreg_operands& operands) {
-  Addresses addresses{};
-  std::memcpy(addresses.data(), reinterpret_cast<const char*>(&operands) + first_pointer, pointer_bytes);
-  return addresses;
+Footprint footprint_of(kreg_operand id, const Resolved& resolved, const kreg_candidate& candidate) {
+  if (id == KREG_OPERAND_B && resolved.problem.w_format != 0 && candidate.prepared_bytes != 0) {
+    return Footprint::solid(candidate.prepared_bytes, workspace_alignment);
+  }
+  Footprint footprint = resolved.footprints[id];
+  footprint.alignment = std::max<size_t>(footprint.alignment, resolved.problem.align);
+  return footprint;
 }
 
 }  // namespace
 
-OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candidate)
-    : c_may_be_out_(resolved.c_may_be_out) {
-  for (size_t i = 0; i < operand_count; ++i) {
-    footprints_[i] = resolved.footprints[i];
-    footprints_[i].alignment = std::max<size_t>(footprints_[i].alignment, resolved.problem.align);
-  }
-  footprints_[workspace_index] = Footprint::solid(candidate.workspace_bytes, workspace_alignment);
-  if (resolved.problem.w_format != 0 && candidate.prepared_bytes != 0) {
-    footprints_[KREG_OPERAND_B] = Footprint::solid(candidate.prepared_bytes, workspace_alignment);
+bool OperandRules::Region::may_be(const Region& target) const {
+  return operand != nullptr && operand->access == Operand::Access::input_or_out && target.operand != nullptr &&
+         target.operand->id == KREG_OPERAND_OUT;
+}
+
+void OperandRules::Region::require_aligned(uintptr_t start) const {
+  if (start == 0) fail(KREG_INVALID, name(), ": is null");
+  if ((start & (footprint.alignment - 1)) != 0) {
+    fail(KREG_INVALID, name(), ": is aligned to ", size_t{1} << std::countr_zero(start), " bytes, but the plan needs ",
+         footprint.alignment, operand == nullptr ? "" : " (its `align`, and at least one number)");
   }
 }
 
+// For a written region whose extent meets the other's.
+void OperandRules::Region::require_apart(uintptr_t start, const Region& other, uintptr_t other_start) const {
+  const bool in_place = start == other_start && other.may_be(*this);
+  if (in_place && lie_alike(footprint, other.footprint)) return;
+  switch (elements_meet(start, footprint, other_start, other.footprint)) {
+    case Answer::no: return;
+    case Answer::undecided:
+      fail(KREG_INVALID, name(), ": may overlap ", other.name(), "; their strides are too entangled to tell");
+    case Answer::yes:
+      fail(KREG_INVALID, name(), ": overlaps ", other.name(), in_place ? ", whose strides or element size differ" : "");
+  }
+}
+
+OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candidate)
+    : weights_(footprint_of(KREG_OPERAND_B, resolved, candidate)), workspace_bytes_(candidate.workspace_bytes) {
+  for (const Operand& operand : resolved.operation->operands) {
+    const Footprint footprint = footprint_of(operand.id, resolved, candidate);
+    if (footprint.bytes != 0) regions_.push_back({&operand, footprint});
+  }
+  if (workspace_bytes_ != 0) regions_.push_back({nullptr, Footprint::solid(workspace_bytes_, workspace_alignment)});
+}
+
+kreg_operands OperandRules::enforce(const kreg_operands& operands, Workspace workspace) const {
+  if (workspace.bytes < workspace_bytes_) {
+    fail(KREG_INVALID, "workspace: has ", workspace.bytes, " bytes, but the plan needs ", workspace_bytes_);
+  }
+  kreg_operands used;
+  for (const Region& region : regions_) {
+    const uintptr_t start = region.address(operands, workspace);
+    region.require_aligned(start);
+    if (region.operand != nullptr) region.operand->pointer.set(used, start);
+  }
+  for (const Region& target : regions_) {
+    if (!target.is_written()) continue;
+    const uintptr_t start = target.address(operands, workspace);
+    for (const Region& other : regions_) {
+      const uintptr_t other_start = other.address(operands, workspace);
+      if (&other != &target && extents_meet(start, target.footprint.bytes, other_start, other.footprint.bytes)) {
+        target.require_apart(start, other, other_start);
+      }
+    }
+  }
+  return used;
+}
+
+void OperandRules::enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu,
+                                 void* stream) const {
+  for (const Region& region : regions_) gpu.require_reach(region.name(), region.address(operands, workspace), stream);
+}
+
 void OperandRules::enforce_preparation(const void* weights, Workspace prepared, size_t needed_bytes) const {
-  const Footprint& source = footprints_[KREG_OPERAND_B];
   const auto from = reinterpret_cast<uintptr_t>(weights);
   const auto to = reinterpret_cast<uintptr_t>(prepared.data);
-  if (from == 0 || from % source.alignment != 0) {
-    fail(KREG_INVALID, "weights: must be an address aligned to ", source.alignment, " bytes");
+  if (from == 0 || from % weights_.alignment != 0) {
+    fail(KREG_INVALID, "weights: must be an address aligned to ", weights_.alignment, " bytes");
   }
   if (to == 0 || to % workspace_alignment != 0) {
     fail(KREG_INVALID, "prepared: must be an address aligned to ", workspace_alignment, " bytes");
@@ -51,61 +94,15 @@ void OperandRules::enforce_preparation(const void* weights, Workspace prepared, 
   if (prepared.bytes < needed_bytes) {
     fail(KREG_INVALID, "prepared: has ", prepared.bytes, " bytes, but the plan needs ", needed_bytes);
   }
-  if (extents_meet(from, source.bytes, to, needed_bytes)) fail(KREG_INVALID, "prepared: overlaps weights");
-}
-
-void OperandRules::enforce(kreg_operands& operands, Workspace workspace) const {
-  if (workspace.bytes < footprints_[workspace_index].bytes) {
-    fail(KREG_INVALID, "workspace: has ", workspace.bytes, " bytes, but the plan needs ",
-         footprints_[workspace_index].bytes);
-  }
-  Addresses at = addresses_of(operands);
-  at[workspace_index] = reinterpret_cast<uintptr_t>(workspace.data);
-  for (size_t i = 0; i < at.size(); ++i) {
-    if (footprints_[i].bytes == 0) {
-      at[i] = 0;
-    } else if (at[i] == 0) {
-      fail(KREG_INVALID, names[i], ": is null");
-    } else if ((at[i] & (footprints_[i].alignment - 1)) != 0) {
-      fail(KREG_INVALID, names[i], ": is aligned to ", size_t{1} << std::countr_zero(at[i]),
-           " bytes, but the plan needs ", footprints_[i].alignment,
-           i == workspace_index ? "" : " (its `align`, and at least one number)");
-    }
-  }
-  for (const size_t target : written) {
-    if (at[target] == 0) continue;
-    for (size_t i = 0; i < at.size(); ++i) {
-      if (at[i] == 0 || i == target) continue;
-      const bool in_place = target == KREG_OPERAND_OUT && i == KREG_OPERAND_C && at[i] == at[target];
-      if (in_place && c_may_be_out_) continue;
-      if (!extents_meet(at[i], footprints_[i].bytes, at[target], footprints_[target].bytes)) continue;
-      const Answer meet = elements_meet(at[i], footprints_[i], at[target], footprints_[target]);
-      if (meet == Answer::yes) {
-        fail(KREG_INVALID, names[target], ": overlaps ", names[i],
-             in_place ? ", whose strides or element size differ" : "");
-      }
-      if (meet == Answer::undecided) {
-        fail(KREG_INVALID, names[target], ": may overlap ", names[i], "; their strides are too entangled to tell");
-      }
-    }
-  }
-  std::memcpy(reinterpret_cast<char*>(&operands) + first_pointer, at.data(), pointer_bytes);
-}
-
-void OperandRules::enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu,
-                                 void* stream) const {
-  Addresses at = addresses_of(operands);
-  at[workspace_index] = reinterpret_cast<uintptr_t>(workspace.data);
-  for (size_t i = 0; i < at.size(); ++i) {
-    if (footprints_[i].bytes != 0) gpu.require_reach(names[i], at[i], stream);
-  }
+  if (extents_meet(from, weights_.bytes, to, needed_bytes)) fail(KREG_INVALID, "prepared: overlaps weights");
 }
 
 int32_t common_alignment(const kreg_problem& problem, const kreg_operands& operands) {
-  const Addresses at = addresses_of(operands);
-  uintptr_t bits = default_problem.align;
-  for (size_t i = 0; i < operand_count; ++i) {
-    if (uses_operand(problem, static_cast<kreg_operand>(i))) bits |= at[i];
+  constexpr uintptr_t most = default_problem.align;
+  uintptr_t bits = most;
+  for (const Operand& operand : operation_of(problem.op).operands) {
+    const uintptr_t address = operand.pointer.get(operands);
+    if (address % most != 0 && operand.is_used(problem)) bits |= address;
   }
   return int32_t{1} << std::countr_zero(bits);
 }

@@ -1,5 +1,7 @@
 #include "src/plan/plan.hpp"
 
+#include <bit>
+
 #include "src/problem/scalars.hpp"
 #include "src/support/sized_struct.hpp"
 #include "src/text/words.hpp"
@@ -30,10 +32,7 @@ Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer
     log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
                     " variant=", candidate_.variant));
   }
-  if (offer.plugin == nullptr) {
-    empty_sums_bytes_ = request.resolved().footprints[KREG_OPERAND_COLUMN_SUMS].bytes;
-    if (empty_sums_bytes_ == 0) return;
-  }
+  if (!rules_.needs_memory()) return;
 
   std::optional<cuda::RelaxedCapture> relaxed;
   if (device.kind == KREG_DEVICE_CUDA) {
@@ -53,22 +52,22 @@ Plan::~Plan() {
   if (compute_.destroy != nullptr) compute_.destroy(state_);
 }
 
-void Plan::run(kreg_operands operands, Workspace workspace, void* stream) const {
-  if (compute_.run == nullptr && empty_sums_bytes_ == 0) return;
+void Plan::run(const kreg_operands& given, Workspace workspace, void* stream) const {
+  if (!rules_.needs_memory()) return;
   kreg_scalars scalars = scalars_;
-  if (operands.scalars != nullptr) {
-    scalars = read_struct(operands.scalars, "scalars");
+  if (given.scalars != nullptr) {
+    scalars = read_struct(given.scalars, "scalars");
     check_scalars_fit(problem_, scalars);
   }
+  kreg_operands operands = rules_.enforce(given, workspace);
   operands.scalars = &scalars;
-  rules_.enforce(operands, workspace);
 
   const cuda::ContextScope scope(gpu_);
   if (gpu_ != nullptr) {
     gpu_->require_own_stream(stream);
     rules_.enforce_reach(operands, workspace, *gpu_, stream);
   }
-  if (empty_sums_bytes_ != 0) return clear_sums(operands.column_sums, stream);
+  if (compute_.run == nullptr) return clear_outputs(operands, stream);
   clear_plugin_error();
   const kreg_status status = compute_.run(state_, &operands, workspace.data, stream);
   if (status != KREG_OK) fail_in_plugin(status);
@@ -91,13 +90,12 @@ void Plan::prepare_weights(const void* weights, Workspace prepared, void* stream
   if (status != KREG_OK) fail_in_plugin(status);
 }
 
-void Plan::clear_sums(void* sums, void* stream) const {
-  if (gpu_ == nullptr) {
-    std::memset(sums, 0, empty_sums_bytes_);
-  } else {
-    cuda::check(cuda::driver().fill_bytes(reinterpret_cast<uintptr_t>(sums), 0, empty_sums_bytes_, stream),
-                "clear the column sums");
-  }
+// What remains to be written beside an empty output is a sum of nothing.
+void Plan::clear_outputs(const kreg_operands& operands, void* stream) const {
+  rules_.for_each_output(operands, [&](uintptr_t address, size_t bytes) {
+    if (gpu_ != nullptr) return cuda::check(cuda::driver().fill_bytes(address, 0, bytes, stream), "clear an output");
+    std::memset(std::bit_cast<void*>(address), 0, bytes);
+  });
 }
 
 void Plan::fail_in_plugin(kreg_status status) const {

@@ -14,7 +14,7 @@ class Plan {
   Plan& operator=(const Plan&) = delete;
   ~Plan();
 
-  void run(kreg_operands operands, Workspace workspace, void* stream) const;
+  void run(const kreg_operands& given, Workspace workspace, void* stream) const;
   void prepare_weights(const void* weights, Workspace prepared, void* stream) const;
 
   [[nodiscard]] const char* plugin() const { return plugin_; }
@@ -22,7 +22,7 @@ class Plan {
 
  private:
   Plan(const Request& request, const kreg_device& device, const Offer& offer);
-  void clear_sums(void* sums, void* stream) const;
+  void clear_outputs(const kreg_operands& operands, void* stream) const;
   [[noreturn]] void fail_in_plugin(kreg_status status) const;
 
   const char* plugin_;
@@ -33,7 +33,6 @@ class Plan {
   cuda::Gpu* gpu_ = nullptr;
   kreg_compute_interface compute_{};  // all null if the output is empty
   void* state_ = nullptr;
-  size_t empty_sums_bytes_ = 0;  // of the column sums of no rows, which need no plugin
 };
 
 }  // namespace kreg::core

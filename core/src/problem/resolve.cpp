@@ -1,9 +1,11 @@
-#include <algorithm>
+#include "src/problem/resolve.hpp"
+
 #include <bit>
 #include <cmath>
 
-#include "src/problem/resolver.hpp"
-#include "src/problem/types.hpp"
+#include "src/ops/resolver.hpp"
+#include "src/problem/operations.hpp"
+#include "src/problem/scalars.hpp"
 
 namespace kreg::core {
 namespace {
@@ -31,14 +33,14 @@ void check_limits(const Resolver& resolver, const Key& key) {
   }
 }
 
-// The table's order makes `op` and `axes` sound before they are relied on.
+// The table's order makes `axes` sound before it is relied on.
 void check_given_keys(const Resolver& resolver) {
   const kreg_problem& problem = resolver.problem();
   const KeySet given = differing_keys(problem, default_problem);
   const std::span<const Key> keys = all_keys();
   for (size_t i = 0; i < keys.size(); ++i) {
     if (!given[i]) continue;
-    if (!contains(keys[i].ops, problem.op) && keys[i].name != "op") {
+    if (!contains(keys[i].ops, problem.op)) {
       refuse(problem.op, keys[i].name, "is not a key of ", op_name(problem.op));
     }
     check_limits(resolver, keys[i]);
@@ -47,58 +49,32 @@ void check_given_keys(const Resolver& resolver) {
                    problem.align);
 }
 
+// An empty output needs none. Another output may remain, as the column sums of no rows do.
+void forget_inputs(Resolved& empty) {
+  for (const Operand& operand : empty.operation->operands) {
+    if (operand.access != Operand::Access::output) empty.footprints[operand.id] = {};
+  }
+}
+
 }  // namespace
 
-void Resolver::refuse_value(ValueSet allowed, int32_t value, std::string_view key, std::string_view context) const {
-  const Key& choice = *find_key(key);
-  const bool named = value >= 0 && value < std::ssize(choice.value_names);
-  refuse(problem().op, key, "must be ", std::has_single_bit(allowed) ? "" : "one of ", list_values(choice, allowed),
-         context, ", not ", named ? concat(value_name(choice, value)) : concat(value));
-}
-
-void Resolver::place(kreg_operand operand, kreg_type type, int64_t extent, const Placement& placement,
-                     std::string_view key) {
-  if (extent == 0 || !uses_operand(problem(), operand)) return;
-  const int bits = problem().planar != 0 ? part_bits(type) : kreg_type_bits(type);
-  result_.footprints[operand] = {.bytes = (static_cast<size_t>(times(extent, bits, key)) + 7) / 8,
-                                 .alignment = static_cast<size_t>(std::max(part_bits(type) / 8, 1)),
-                                 .element_bits = bits,
-                                 .placement = placement};
-}
-
-bool uses_operand(const kreg_problem& problem, kreg_operand operand) {
-  switch (operand) {
-    case KREG_OPERAND_A:
-    case KREG_OPERAND_B: return problem.alpha != 0 || problem.alpha_imag != 0;
-    case KREG_OPERAND_C: return problem.beta != 0 || problem.beta_imag != 0;
-    case KREG_OPERAND_OUT: return true;
-    case KREG_OPERAND_BIAS: return problem.bias != KREG_TYPE_NONE;
-    case KREG_OPERAND_ROW_SCALE: return problem.row_scale != 0;
-    case KREG_OPERAND_COL_SCALE: return problem.col_scale != 0;
-    case KREG_OPERAND_MASK: return problem.mask != 0;
-    case KREG_OPERAND_COLUMN_SUMS: return problem.column_sums != 0;
+const Operation& operation_of(kreg_op op) {
+  for (const Operation* operation : operations) {
+    if (contains(operation->ops, op)) return *operation;
   }
-  return false;
+  refuse(op, "op", "must be one of ", join(op_names, ", "), ", not ", static_cast<int32_t>(op));
 }
 
 Resolved resolve(const kreg_problem& problem) {
-  Resolved result{.problem = problem, .used = {}, .footprints = {}, .c_may_be_out = true};
+  Resolved result{.problem = problem, .operation = &operation_of(problem.op)};
   for (const char** pin : {&result.problem.plugin, &result.problem.kernel}) {
     if (*pin != nullptr && **pin == '\0') *pin = nullptr;
   }
-  Resolver resolver(result);
+  Resolver resolver(result, all_keys());
   check_given_keys(resolver);
-  switch (problem.op) {
-    case KREG_OP_GEMM: resolve_gemm(resolver); break;
-    case KREG_OP_CONV:
-    case KREG_OP_DWCONV: resolve_conv(resolver); break;
-    default: resolve_collective(resolver); break;
-  }
-  if (result.is_empty()) {
-    const Footprint sums = result.footprints[KREG_OPERAND_COLUMN_SUMS];  // those of no rows are still written
-    result.footprints = {};
-    result.footprints[KREG_OPERAND_COLUMN_SUMS] = sums;
-  }
+  result.operation->resolve(resolver);
+  if (!contains(collectives, problem.op)) check_scalar_ranges(result.problem, scalars_of(result.problem));
+  if (result.is_empty()) forget_inputs(result);
   result.used = differing_keys(result.problem, resolver.implied());
   return result;
 }

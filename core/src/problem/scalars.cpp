@@ -4,7 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "src/problem/types.hpp"
+#include "src/ops/types.hpp"
+#include "src/problem/keys.hpp"
 
 namespace kreg::core {
 namespace {

@@ -1,7 +1,8 @@
 // The shapes and storage of a matrix product.
 #include <algorithm>
 
-#include "src/problem/resolver.hpp"
+#include "src/ops/gemm/operation.hpp"
+#include "src/ops/resolver.hpp"
 
 namespace kreg::core {
 namespace {
@@ -74,9 +75,9 @@ class Storage {
     resolver.require(planar || plane_stride == 0, keys.plane.name, "needs planar");
   }
 
-  void place(kreg_operand operand, kreg_type type) const {
+  void place(kreg_operand operand) const {
     if (empty_) return;
-    resolver_.place(operand, type, extent_ - lines_.padding, {lines_.length, axes_, lines_.block, lines_.padding},
+    resolver_.place(operand, extent_ - lines_.padding, {lines_.length, axes_, lines_.block, lines_.padding},
                     widest_key_);
   }
 
@@ -89,11 +90,6 @@ class Storage {
       resolver_.require(last_axis_collides(std::span(so_far).first(i + 2)) == Answer::no, keys_[i], axes_[i].stride,
                         " makes elements of the output coincide");
     }
-  }
-
-  [[nodiscard]] bool lies_as(const Storage& other) const {
-    return std::equal(axes_.begin(), axes_.end(), other.axes_.begin(),
-                      [](Axis ours, Axis theirs) { return ours.count <= 1 || ours.stride == theirs.stride; });
   }
 
  private:
@@ -142,10 +138,10 @@ void check_sizes(const Resolver& resolver) {
 
 }  // namespace
 
-void resolve_gemm(Resolver& resolver) {
+void gemm::resolve(Resolver& resolver) {
   const kreg_problem& problem = resolver.problem();
   check_sizes(resolver);
-  resolve_numerics(resolver);
+  product::resolve_numerics(resolver);
   resolver.require_one_of(matrix_layouts, resolver.derive(&kreg_problem::out_layout, KREG_LAYOUT_ROW), "out_layout",
                           " in a gemm");
 
@@ -155,19 +151,17 @@ void resolve_gemm(Resolver& resolver) {
   const Storage out(resolver, out_keys, out_lines);
   const Storage c(resolver, c_keys, out_lines, &out);
 
-  a.place(KREG_OPERAND_A, problem.type);
-  b.place(KREG_OPERAND_B, problem.b_type);
-  c.place(KREG_OPERAND_C, problem.c_type);
-  out.place(KREG_OPERAND_OUT, problem.out_type);
-  out.place(KREG_OPERAND_MASK, problem.out_type);
-  resolver.place(KREG_OPERAND_BIAS, problem.bias, problem.n, "n");
-  resolver.place(KREG_OPERAND_ROW_SCALE, KREG_TYPE_F32, problem.m, "m");
-  resolver.place(KREG_OPERAND_COL_SCALE, KREG_TYPE_F32, problem.n, "n");
-  resolver.place(KREG_OPERAND_COLUMN_SUMS, problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32,
-                 problem.batch * problem.heads * problem.n, "n");
+  a.place(KREG_OPERAND_A);
+  b.place(KREG_OPERAND_B);
+  c.place(KREG_OPERAND_C);
+  out.place(KREG_OPERAND_OUT);
+  out.place(KREG_OPERAND_MASK);
+  resolver.place(KREG_OPERAND_BIAS, problem.n, "n");
+  resolver.place(KREG_OPERAND_ROW_SCALE, problem.m, "m");
+  resolver.place(KREG_OPERAND_COL_SCALE, problem.n, "n");
+  resolver.place(KREG_OPERAND_COLUMN_SUMS, problem.batch * problem.heads * problem.n, "n");
 
   out.require_distinct_elements();
-  if (!c.lies_as(out)) resolver.forbid_c_as_out();
 }
 
 }  // namespace kreg::core

@@ -1,7 +1,8 @@
 // Which types go together, and what the epilogue of each may do.
-#include "src/problem/resolver.hpp"
-#include "src/problem/scalars.hpp"
-#include "src/problem/types.hpp"
+#include "src/ops/product.hpp"
+
+#include "src/ops/resolver.hpp"
+#include "src/ops/types.hpp"
 
 namespace kreg::core {
 namespace {
@@ -38,7 +39,6 @@ void resolve_types(Resolver& resolver) {
   resolver.require_one_of(outputs, out_type, "out_type", for_this_type);
   resolver.require_one_of(outputs, resolver.derive(&kreg_problem::c_type, out_type), "c_type", for_this_type);
   resolver.require_one_of(real_types | set_of(KREG_TYPE_NONE), problem.bias, "bias", {});
-  if (kreg_type_bits(problem.c_type) != kreg_type_bits(out_type)) resolver.forbid_c_as_out();
 
   const bool fits_f16 = contains(fp8_types | set_of(KREG_TYPE_F16, KREG_TYPE_CF16), type);
   resolver.require_one_of(set_of(accumulator_of(type)) | (fits_f16 ? set_of(KREG_TYPE_F16) : 0),
@@ -72,7 +72,7 @@ void check_real(const Resolver& resolver) {
 
 }  // namespace
 
-void resolve_numerics(Resolver& resolver) {
+void product::resolve_numerics(Resolver& resolver) {
   resolve_types(resolver);
   const kreg_problem& problem = resolver.problem();
   if (contains(complex_types, problem.type)) {
@@ -80,7 +80,6 @@ void resolve_numerics(Resolver& resolver) {
   } else {
     check_real(resolver);
   }
-  check_scalar_ranges(problem, scalars_of(problem));
 }
 
 }  // namespace kreg::core

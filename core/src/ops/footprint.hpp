@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "src/problem/offsets.hpp"
+#include "src/ops/offsets.hpp"
 
 namespace kreg::core {
 
@@ -32,6 +32,9 @@ struct Footprint {
 inline bool extents_meet(uintptr_t start, size_t bytes, uintptr_t other_start, size_t other_bytes) {
   return start - other_start < other_bytes || other_start - start < bytes;
 }
+
+// Whether each element of one would lie where the other's does, if they had one address.
+bool lie_alike(const Footprint& footprint, const Footprint& other);
 
 // Whether a bit belongs to elements of both. Their extents must meet.
 Answer elements_meet(uintptr_t start, const Footprint& footprint, uintptr_t other_start, const Footprint& other);

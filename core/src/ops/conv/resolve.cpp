@@ -1,7 +1,8 @@
 // The shapes and storage of a convolution, dense or depthwise.
 #include <algorithm>
 
-#include "src/problem/resolver.hpp"
+#include "src/ops/conv/operation.hpp"
+#include "src/ops/resolver.hpp"
 
 namespace kreg::core {
 namespace {
@@ -53,7 +54,7 @@ void flatten_axis(kreg_problem& problem, int axis) {
 // A host that fills a third axis but leaves `axes` at 2 must not get a convolution in two.
 void require_neutral_axis(const Resolver& resolver, const kreg_problem& flat, int axis) {
   const kreg_problem& problem = resolver.problem();
-  for (const Key& key : all_keys()) {
+  for (const Key& key : conv::keys) {
     if (key.kind != Key::Kind::spatial) continue;
     const auto entry_of = [&](const kreg_problem& holder) { return key.get<int64_t>(holder, axis); };
     const int64_t entry = entry_of(problem);
@@ -82,11 +83,11 @@ int64_t channel_block(kreg_layout layout) {
   }
 }
 
-void place(Resolver& resolver, kreg_operand operand, kreg_type type, const Tensor& tensor, kreg_layout layout) {
+void place(Resolver& resolver, kreg_operand operand, const Tensor& tensor, kreg_layout layout) {
   const int64_t block = tensor.blocked ? channel_block(layout) : 1;
   resolver.require(tensor.channels % block == 0, tensor.channel_key, "gives ", tensor.channels,
                    " channels, which the layout's block of ", block, " does not divide");
-  resolver.place(operand, type, resolver.times(tensor.pixels, tensor.channels, tensor.channel_key), "size");
+  resolver.place(operand, resolver.times(tensor.pixels, tensor.channels, tensor.channel_key), "size");
 }
 
 void place_operands(Resolver& resolver) {
@@ -106,13 +107,13 @@ void place_operands(Resolver& resolver) {
   const Tensor& a = problem.pass == KREG_PASS_DGRAD ? y : x;
   const Tensor& b = problem.pass == KREG_PASS_WGRAD ? y : w;
   const Tensor& out = *std::array{&y, &x, &w}[problem.pass];
-  place(resolver, KREG_OPERAND_A, problem.type, a, problem.layout);
-  place(resolver, KREG_OPERAND_B, problem.b_type, b, problem.layout);
-  place(resolver, KREG_OPERAND_OUT, problem.out_type, out, problem.out_layout);
-  place(resolver, KREG_OPERAND_C, problem.c_type, out, problem.out_layout);
-  resolver.place(KREG_OPERAND_BIAS, problem.bias, out.channels, out.channel_key);
-  resolver.place(KREG_OPERAND_COL_SCALE, KREG_TYPE_F32, out.channels, out.channel_key);
-  resolver.place(KREG_OPERAND_ROW_SCALE, KREG_TYPE_F32, out.pixels, "size");
+  place(resolver, KREG_OPERAND_A, a, problem.layout);
+  place(resolver, KREG_OPERAND_B, b, problem.layout);
+  place(resolver, KREG_OPERAND_OUT, out, problem.out_layout);
+  place(resolver, KREG_OPERAND_C, out, problem.out_layout);
+  resolver.place(KREG_OPERAND_BIAS, out.channels, out.channel_key);
+  resolver.place(KREG_OPERAND_COL_SCALE, out.channels, out.channel_key);
+  resolver.place(KREG_OPERAND_ROW_SCALE, out.pixels, "size");
 }
 
 // Plugins number the remainders of all strides together. They also work out the offsets of pixels that lie a stride, a
@@ -138,7 +139,7 @@ void check_reach(const Resolver& resolver) {
 
 }  // namespace
 
-void resolve_conv(Resolver& resolver) {
+void conv::resolve(Resolver& resolver) {
   kreg_problem& problem = resolver.problem();
   resolve_channels(resolver);
   for (int axis = problem.axes; axis < KREG_MAX_AXES; ++axis) {
@@ -147,7 +148,7 @@ void resolve_conv(Resolver& resolver) {
     flatten_axis(problem, axis);
   }
   for (int axis = 0; axis < problem.axes; ++axis) resolve_axis(resolver, axis);
-  resolve_numerics(resolver);
+  product::resolve_numerics(resolver);
   if (problem.pass == KREG_PASS_WGRAD) check_wgrad(resolver);
   resolver.require_one_of(tensor_layouts, resolver.derive(&kreg_problem::out_layout, problem.layout), "out_layout",
                           " in a convolution");

@@ -1,4 +1,4 @@
-#include "src/problem/footprint.hpp"
+#include "src/ops/footprint.hpp"
 
 #include <algorithm>
 
@@ -45,6 +45,16 @@ Answer boxes_meet(const Box& box, const Box& other, int64_t bits_to_other) {
 }
 
 }  // namespace
+
+bool lie_alike(const Footprint& footprint, const Footprint& other) {
+  const auto same = [](Axis left, Axis right) {
+    return left.count == right.count && (left.count == 1 || left.stride == right.stride);
+  };
+  const Placement& ours = footprint.placement;
+  const Placement& theirs = other.placement;
+  return footprint.element_bits == other.element_bits && ours.line_length == theirs.line_length &&
+         std::equal(ours.axes.begin(), ours.axes.end(), theirs.axes.begin(), same);
+}
 
 Answer elements_meet(uintptr_t start, const Footprint& footprint, uintptr_t other_start, const Footprint& other) {
   if (std::max(footprint.bytes, other.bytes) > max_bytes) return Answer::undecided;

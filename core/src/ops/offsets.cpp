@@ -1,4 +1,4 @@
-#include "src/problem/offsets.hpp"
+#include "src/ops/offsets.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,13 +1,14 @@
 // What the rules of the operations work on.
 #pragma once
 
-#include "src/problem/resolve.hpp"
+#include "src/ops/resolved.hpp"
 
 namespace kreg::core {
 
 class Resolver {
  public:
-  explicit Resolver(Resolved& result) : result_(result) {}
+  // A failure points to one of `keys`.
+  Resolver(Resolved& result, std::span<const Key> keys) : result_(result), keys_(keys) {}
 
   [[nodiscard]] kreg_problem& problem() const { return result_.problem; }
   // What each key would be if it alone were left out.
@@ -24,7 +25,7 @@ class Resolver {
   template <class... Parts>
   void require(bool holds, std::string_view key, const Parts&... otherwise) const {
     if (!holds) [[unlikely]]
-      refuse(problem().op, key, otherwise...);
+      refuse(key, otherwise...);
   }
   void require_given(int64_t value, std::string_view key) const { require(value != KREG_AUTO, key, "must be given"); }
   void require_one_of(ValueSet allowed, int32_t value, std::string_view key, std::string_view context) const {
@@ -44,25 +45,21 @@ class Resolver {
   }
 
   // Records that an operand spans `extent` elements, with or without gaps.
-  void place(kreg_operand operand, kreg_type type, int64_t extent, const Placement& placement, std::string_view key);
-  void place(kreg_operand operand, kreg_type type, int64_t extent, std::string_view key) {
-    place(operand, type, extent, {.line_length = extent}, key);
-  }
-  void forbid_c_as_out() { result_.c_may_be_out = false; }
+  void place(kreg_operand id, int64_t extent, const Placement& placement, std::string_view key);
+  void place(kreg_operand id, int64_t extent, std::string_view key) { place(id, extent, {.line_length = extent}, key); }
 
  private:
   static constexpr std::string_view overflows = "is too large: the problem's sizes overflow 64 bits";
 
+  template <class... Parts>
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(std::string_view key, const Parts&... why) const {
+    throw KeyFailure(*find_key(keys_, key), problem().op, concat(why...));
+  }
   [[noreturn]] void refuse_value(ValueSet allowed, int32_t value, std::string_view key, std::string_view context) const;
 
   Resolved& result_;
+  std::span<const Key> keys_;
   kreg_problem implied_;
 };
-
-// The types and the epilogue, which gemm and the convolutions share.
-void resolve_numerics(Resolver& resolver);
-void resolve_gemm(Resolver& resolver);
-void resolve_conv(Resolver& resolver);
-void resolve_collective(Resolver& resolver);
 
 }  // namespace kreg::core

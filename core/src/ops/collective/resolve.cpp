@@ -1,8 +1,9 @@
-// The rules of the collectives. The operand `a` is what one rank sends, and `out` what it receives.
+// The rules of the collectives.
 #include <cmath>
 
-#include "src/problem/resolver.hpp"
-#include "src/problem/types.hpp"
+#include "src/ops/collective/operation.hpp"
+#include "src/ops/resolver.hpp"
+#include "src/ops/types.hpp"
 
 namespace kreg::core {
 namespace {
@@ -17,7 +18,7 @@ void check_scalar(const Resolver& resolver) {
 
 }  // namespace
 
-void resolve_collective(Resolver& resolver) {
+void collective::resolve(Resolver& resolver) {
   const kreg_problem& problem = resolver.problem();
   resolver.require_given(problem.ranks, "ranks");
   resolver.require_given(problem.elements, "elements");
@@ -28,8 +29,8 @@ void resolve_collective(Resolver& resolver) {
   const auto elements = [&](kreg_op of_all_ranks) {
     return resolver.times(problem.elements, problem.op == of_all_ranks ? problem.ranks : 1, "elements");
   };
-  resolver.place(KREG_OPERAND_A, problem.type, elements(KREG_OP_REDUCE_SCATTER), "elements");
-  resolver.place(KREG_OPERAND_OUT, problem.type, elements(KREG_OP_ALL_GATHER), "elements");
+  resolver.place(KREG_OPERAND_A, elements(KREG_OP_REDUCE_SCATTER), "elements");
+  resolver.place(KREG_OPERAND_OUT, elements(KREG_OP_ALL_GATHER), "elements");
 }
 
 }  // namespace kreg::core

@@ -1,7 +1,7 @@
 // The families of element types.
 #pragma once
 
-#include "src/problem/keys.hpp"
+#include "src/ops/values.hpp"
 
 namespace kreg::core {
 

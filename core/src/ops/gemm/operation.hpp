@@ -1,0 +1,68 @@
+// The keys and operands of a matrix product.
+#pragma once
+
+#include "src/ops/product.hpp"
+
+namespace kreg::core::gemm {
+
+using namespace key_table;
+using namespace operand_table;
+
+// clang-format off
+inline constexpr auto keys = joined(
+    op,
+    product::types,
+    integer(KREG_FIELD(m)),
+    product::n,
+    product::k,
+    integer(KREG_FIELD(batch)),
+    integer(KREG_FIELD(heads)),
+
+    choice(KREG_FIELD(a_layout), layout_names, matrix_layouts),
+    choice(KREG_FIELD(b_layout), layout_names, matrix_layouts),
+    product::out_layout,
+    integer(KREG_FIELD(lda)),
+    integer(KREG_FIELD(ldb)),
+    integer(KREG_FIELD(ldc)),
+    integer(KREG_FIELD(ldo)),
+    integer(KREG_FIELD(a_batch_stride)),
+    integer(KREG_FIELD(b_batch_stride)),
+    integer(KREG_FIELD(c_batch_stride)),
+    integer(KREG_FIELD(out_batch_stride)),
+    integer(KREG_FIELD(a_head_stride)),
+    integer(KREG_FIELD(b_head_stride)),
+    integer(KREG_FIELD(c_head_stride)),
+    integer(KREG_FIELD(out_head_stride)),
+    flag(KREG_FIELD(planar)),
+    integer(KREG_FIELD(a_plane_stride)),
+    integer(KREG_FIELD(b_plane_stride)),
+    integer(KREG_FIELD(c_plane_stride)),
+    integer(KREG_FIELD(out_plane_stride)),
+    flag(KREG_FIELD(conj_a)),
+    flag(KREG_FIELD(conj_b)),
+    choice(KREG_FIELD(bit_op), bit_op_names),
+
+    product::epilogue,
+    flag(KREG_FIELD(mask)),
+    flag(KREG_FIELD(column_sums)),
+
+    integer(KREG_FIELD(split_k), 1),
+    choice(KREG_FIELD(split_mode), split_mode_names),
+    steering);
+// clang-format on
+
+constexpr kreg_type type_of_sums(const kreg_problem& problem) {
+  return problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
+}
+
+inline constexpr auto operands = joined(product::operands,
+                                        Operand{KREG_OPERAND_MASK, KREG_POINTER(mask), input,
+                                                type_in<&kreg_problem::out_type>, any_of<&kreg_problem::mask>},
+                                        Operand{KREG_OPERAND_COLUMN_SUMS, KREG_POINTER(column_sums), output,
+                                                type_of_sums, any_of<&kreg_problem::column_sums>});
+
+void resolve(Resolver& resolver);
+
+inline constexpr Operation operation{set_of(KREG_OP_GEMM), keys, operands, resolve};
+
+}  // namespace kreg::core::gemm

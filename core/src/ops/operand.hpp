@@ -1,0 +1,68 @@
+// A pointer of kreg_operands as the core knows it, and the terms in which an operation declares its own.
+#pragma once
+
+#include <kreg/problem.h>
+
+#include <cstring>
+
+// clang-format off
+#define KREG_POINTER(name) Operand::Pointer{#name, offsetof(kreg_operands, name)}
+// clang-format on
+
+namespace kreg::core {
+
+inline constexpr size_t operand_count = KREG_OPERAND_COLUMN_SUMS + 1;
+
+struct Operand {
+  enum class Access : uint8_t {
+    input,
+    input_or_out,  // it may be `out` itself, if each element lies where that one's does
+    output,
+  };
+
+  struct Pointer {
+    const char* name;
+    size_t offset;
+
+    [[nodiscard]] uintptr_t get(const kreg_operands& operands) const {
+      uintptr_t address = 0;
+      std::memcpy(&address, reinterpret_cast<const char*>(&operands) + offset, sizeof address);
+      return address;
+    }
+    void set(kreg_operands& operands, uintptr_t address) const {
+      std::memcpy(reinterpret_cast<char*>(&operands) + offset, &address, sizeof address);
+    }
+  };
+
+  kreg_operand id;
+  Pointer pointer;
+  Access access;
+  kreg_type (*type)(const kreg_problem& resolved);
+  // Whether the keys call for it, whatever its size. The problem need not be resolved.
+  bool (*is_used)(const kreg_problem& problem);
+};
+
+namespace operand_table {
+
+inline constexpr auto input = Operand::Access::input;
+inline constexpr auto input_or_out = Operand::Access::input_or_out;
+inline constexpr auto output = Operand::Access::output;
+
+template <auto Value>
+constexpr auto always(const kreg_problem& /*problem*/) {
+  return Value;
+}
+
+template <kreg_type kreg_problem::*Field>
+constexpr kreg_type type_in(const kreg_problem& problem) {
+  return problem.*Field;
+}
+
+// Whether any of these keys is not zero, false or none.
+template <auto... Fields>
+constexpr bool any_of(const kreg_problem& problem) {
+  return ((problem.*Fields != 0) || ...);
+}
+
+}  // namespace operand_table
+}  // namespace kreg::core
