@@ -150,10 +150,16 @@ TEST_CASE_FIXTURE(Buffer, "random views are refused exactly when a list of their
     const auto a_bytes = static_cast<int64_t>(operand_bytes(gemm, KREG_OPERAND_A));
     const auto out_bytes = static_cast<int64_t>(operand_bytes(gemm, KREG_OPERAND_OUT));
     const int64_t shift = (below(a_bytes + out_bytes) - out_bytes) / 4 * 4;
-    const Matrices a{type, gemm.a_layout, gemm.m, gemm.k, gemm.lda, gemm.a_head_stride, gemm.a_batch_stride,
-                     gemm.a_plane_stride};
-    const Matrices out{out_type, gemm.out_layout, gemm.m, gemm.n, gemm.ldo, gemm.out_head_stride,
-                       gemm.out_batch_stride, gemm.out_plane_stride};
+    const Matrices a{
+        type, gemm.a_layout, gemm.m, gemm.k, gemm.lda, gemm.a_head_stride, gemm.a_batch_stride, gemm.a_plane_stride};
+    const Matrices out{out_type,
+                       gemm.out_layout,
+                       gemm.m,
+                       gemm.n,
+                       gemm.ldo,
+                       gemm.out_head_stride,
+                       gemm.out_batch_stride,
+                       gemm.out_plane_stride};
     const std::set<int64_t> read = a.nibbles(gemm, 0);
     const std::set<int64_t> written = out.nibbles(gemm, shift);
     const bool meet = std::any_of(read.begin(), read.end(), [&](int64_t nibble) { return written.contains(nibble); });

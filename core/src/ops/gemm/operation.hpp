@@ -55,11 +55,11 @@ constexpr kreg_type type_of_sums(const kreg_problem& problem) {
   return problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
 }
 
-inline constexpr auto operands = joined(product::operands,
-                                        Operand{KREG_OPERAND_MASK, KREG_POINTER(mask), input,
-                                                type_in<&kreg_problem::out_type>, any_of<&kreg_problem::mask>},
-                                        Operand{KREG_OPERAND_COLUMN_SUMS, KREG_POINTER(column_sums), output,
-                                                type_of_sums, any_of<&kreg_problem::column_sums>});
+inline constexpr std::array<Operand, 2> own_operands{{
+    {KREG_OPERAND_MASK, KREG_POINTER(mask), input, type_in<&kreg_problem::out_type>, any_of<&kreg_problem::mask>},
+    {KREG_OPERAND_COLUMN_SUMS, KREG_POINTER(column_sums), output, type_of_sums, any_of<&kreg_problem::column_sums>},
+}};
+inline constexpr auto operands = joined(product::operands, own_operands);
 
 void resolve(Resolver& resolver);
 
