@@ -1,5 +1,6 @@
-// kreg.h: checks what a host passes, and lets no exception out.
+// kreg.h and workload.h: checks what a host passes, and lets no exception out.
 #include <kreg/kreg.h>
+#include <kreg/workload.h>
 
 #include <cstdio>
 
@@ -46,9 +47,15 @@ kreg_status kreg_problem_operand_bytes(const kreg_problem* problem, kreg_operand
 }
 
 kreg_status kreg_workload_open(const char* const* items, size_t item_count, kreg_workload** workload) {
+  return kreg_workload_select(items, item_count, nullptr, workload);
+}
+
+kreg_status kreg_workload_select(const char* const* items, size_t item_count, const kreg_workload_options* options,
+                                 kreg_workload** workload) {
   return guarded([&] {
     kreg_workload*& result = cleared(workload, "workload");
-    result = new kreg_workload(strings_of(items, item_count, "items"));
+    result = new kreg_workload(strings_of(items, item_count, "items"),
+                               options != nullptr ? read_struct(options, "options") : kreg_workload_options{});
   });
 }
 
@@ -66,6 +73,7 @@ kreg_status kreg_device_find(const char* name, kreg_device* device) {
   return guarded([&] {
     const size_t size = required(device, "device").struct_size;
     check_struct_size(size, "device");
+    const ForkDelay until_described;
     write_struct(find_device(name), device, size);
   });
 }

@@ -1,9 +1,11 @@
 // tuning.h: checks what a host passes, and lets no exception out.
 #include <kreg/tuning.h>
 
+#include <cmath>
+
 #include "src/device.hpp"
 #include "src/handles.hpp"
-#include "src/text/document.hpp"
+#include "src/registry/tuning_store.hpp"
 
 using namespace kreg::core;
 
@@ -14,25 +16,20 @@ const char* checked_name(const char* name, const char* field) {
   return name;
 }
 
-void add_entry(Tuning& tuning, const kreg_tuning_entry& entry) {
+void store_entry(const char* path, const kreg_tuning_entry& entry) {
   if (!(entry.us >= 0 && entry.us < 1e15)) fail(KREG_INVALID, "us: ", entry.us, " is not a time");
-  tuning.set(resolve(read_struct(entry.problem, "problem")).problem, read_device(entry.device),
-             {lower_case(checked_name(entry.plugin, "plugin")), checked_name(entry.kernel, "kernel"), entry.variant,
-              entry.us});
+  store_winner(path, resolve(read_struct(entry.problem, "problem")).problem, read_device(entry.device),
+               {lower_case(checked_name(entry.plugin, "plugin")), checked_name(entry.kernel, "kernel"), entry.variant,
+                std::round(entry.us * 1e3) / 1e3});
 }
 
 }  // namespace
 
 kreg_status kreg_tuning_store(const char* path, const kreg_tuning_entry* entry) {
   return guarded([&] {
-    const LockedFile file(&required(path, "path"));
-    Tuning tuning(path);
-    if (entry != nullptr) add_entry(tuning, read_struct(entry, "entry"));
-    const std::string text = tuning.text();
-    if (text.size() > Document::max_bytes) {
-      fail(KREG_INVALID, path, ": would grow past the limit of ", Document::max_bytes >> 20, " MiB");
-    }
-    file.replace(text);
+    required(path, "path");
+    if (entry == nullptr) return merge_winners(path);
+    store_entry(path, read_struct(entry, "entry"));
   });
 }
 

@@ -1,6 +1,8 @@
 """`kreg tune` on the CPU, and `kreg trim` for described GPUs."""
 
+import json
 import os
+import re
 import resource
 import subprocess
 import unittest
@@ -31,6 +33,18 @@ memory_bytes_per_us = 2000000
 needs_gemm = unittest.skipUnless("gemm_tensorop: " in kreg("list").stdout, "needs the plugin gemm_tensorop")
 
 
+def on_full_disk(words: str, most_bytes: int) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [os.environ["KREG_PROGRAM"], *words.split()],
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes)),
+        restore_signals=False,  # SIGXFSZ stays ignored, so the write fails
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
 class FileTest(test_cli.CommandTest):
     def setUp(self) -> None:
         super().setUp()
@@ -46,8 +60,63 @@ class Recording(FileTest):
             self.text(f"run {self.workload}")
         self.assertEqual(*([words for _, words in self.problems(path)] for path in (self.output, self.workload)))
 
+    def record(self) -> Path:
+        path = self.workload.with_name("seen.toml")
+        with mock.patch.dict(os.environ, KREG_RECORD=str(path)):
+            self.text(f"run {self.workload} plugin=reference")
+        return path
+
+    def test_trim_reads_a_record_whose_last_row_is_torn(self) -> None:
+        record = self.record()
+        whole = self.problems(record)
+        record.write_text(record.read_text()[:-20])
+        self.text(f"trim {record} -o {self.output}")
+        self.assertEqual(self.problems(self.output), whole[:-1])
+
+    def test_trim_refuses_a_record_that_could_not_grow(self) -> None:
+        record = self.record()
+        with mock.patch.dict(os.environ, KREG_RECORD=str(record)):
+            self.assertEqual(on_full_disk(f"run {SMALL}", record.stat().st_size).returncode, 0)
+        result = kreg(f"trim {record} -o {self.output}")
+        self.assertEqual((result.returncode, self.output.exists()), (2, False))
+        self.assertRegex(result.stderr, "incomplete record.*File too large")
+        self.assertEqual(len(self.problems(record)), 3)
+
+
+class Filtering(FileTest):
+    def test_words_need_fit_only_the_chosen_rows(self) -> None:
+        words = f"{self.workload} a_layout=col lda=12"
+        self.assertEqual([name for name, _ in self.problems(f"{words} --filter first")], ["first"])
+        self.text(f"explain {words} --filter first --filter second", code=2)
+
+
+class Replacing(FileTest):
+    def test_no_other_file_is_touched(self) -> None:
+        for command in ("trim", "tune --seconds 0"):
+            with self.subTest(command):
+                output = self.output.with_name(command[:4] + ".toml")
+                Path(f"{output}.new").symlink_to(self.workload)
+                Path(f"{output}.lock").write_text("mine")
+                before = {path: path.read_text() for path in output.parent.iterdir()}
+                self.text(f"{command} {SMALL} plugin=reference -o {output}")
+                self.assertEqual({path: path.read_text() for path in output.parent.iterdir() if path != output}, before)
+
+    def test_the_longest_name_of_a_file_serves(self) -> None:
+        output = self.output.with_name("a" * os.pathconf(self.output.parent, "PC_NAME_MAX"))
+        self.text(f"trim {SMALL} plugin=reference -o {output}")
+        self.assertEqual(len(self.problems(output)), 1)
+
 
 class Tuning(FileTest):
+    def test_a_large_file_ends_up_with_its_comments_and_one_row_a_problem(self) -> None:
+        rows = "".join(f'{{ problem = "m={m} n=1 k=1", plugin = "a", kernel = "b" }},  # {m}\n' for m in range(1, 500))
+        self.output.write_text(f"{TUNED_HOPPER}winners = [\n{rows}]")
+        for _ in range(2):
+            self.text(f"tune {self.workload} -o {self.output} --seconds 0")
+        tables = read_toml(self.output).table_list("device")
+        self.assertEqual([len(table.table_list("winners")) for table in tables], [499, 3])
+        self.assertEqual(len(re.findall(r"m=(\d+) .*# \1\n", self.output.read_text())), 499)
+
     def test_a_host_gets_the_winners_of_every_run(self) -> None:
         winners = self.rows(f"tune {self.workload} -o {self.output} --seconds 0")
         winners += self.rows(f"tune {SMALL} -o {self.output} --seconds 0")
@@ -114,15 +183,8 @@ class Retrimming(FileTest):
 
     def test_a_write_that_fails_loses_nothing(self) -> None:
         before = {path: path.read_text() for path in self.output.parent.iterdir()}
-        result = subprocess.run(
-            [os.environ["KREG_PROGRAM"], *self.again.split()],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16)),
-            restore_signals=False,  # SIGXFSZ stays ignored, so the write fails as on a full disk
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        self.assertEqual((result.returncode, result.stderr), (2, f"kreg: {self.output}.new: File too large\n"))
+        result = on_full_disk(self.again, 16)
+        self.assertEqual((result.returncode, result.stderr), (2, f"kreg: {self.output}: File too large\n"))
         self.assertEqual({path: path.read_text() for path in self.output.parent.iterdir()}, before)
 
     def test_a_link_and_the_permissions_stay(self) -> None:
@@ -131,6 +193,39 @@ class Retrimming(FileTest):
         self.output.chmod(0o640)
         self.assertEqual(self.archs_after(f"trim {link} -o {link} --device sm_80"), {80})
         self.assertEqual((link.is_symlink(), self.output.stat().st_mode & 0o777), (True, 0o640))
+
+    def test_comments_stay_with_their_rows(self) -> None:
+        self.output.write_text(
+            "# For the demo.\n"
+            'kernels.sm_80 = [\n  "gone",  # was fastest\n]\n'
+            "# Layers.\nproblem = [\n"
+            '  { name = "a#1", m = [1, 2] },  # sweep\n'
+            "  # Nameless.\n  { m = 3 },\n]\n"
+            '[defaults]\nn = 1  # width\nk = 1\nplugin = "reference"\n'
+        )
+        keys = 'op = "gemm", type = "f16", m = {}, n = 1, k = 1, plugin = "reference"'.format
+        for _ in range(2):
+            self.text(f"{self.again} --exact")
+            self.assertEqual(
+                self.output.read_text(),
+                "# For the demo.\nversion = 1\n\n"
+                'kernels.sm_80 = [\n#   "gone",  # was fastest\n]\n\n'
+                "# Layers.\nproblem = [\n"
+                f'  {{ name = "a#1", {keys(1)} }},  # sweep\n'
+                f'  {{ name = "a#1", {keys(2)} }},\n'
+                f'  # Nameless.\n  {{ name = "row2", {keys(3)} }},\n]\n'
+                "# n = 1  # width\n",
+            )
+
+    def test_any_name_reads_back_alike(self) -> None:
+        names = [f"a{chr(code)}b" for code in (*range(1, 0xA1), 0x2028, 0xFEFF, 0xFFFF)]
+        rows = ", ".join(f"{{ name = {json.dumps(name)} }}" for name in names)
+        self.workload.write_text(f"problem = [{rows}]")
+        self.text(f"trim {self.workload} {SMALL} name=a\x7f\x01 plugin=reference -o {self.output}")
+        self.assertEqual(self.problems(self.output)[0][0], "a\x7f\x01")
+        self.text(f"trim {self.workload} {SMALL} plugin=reference -o {self.output}")
+        self.text(self.again)
+        self.assertEqual([row.items["name"] for row in read_toml(self.output).table_list("problem")], names)
 
     def test_a_set_can_go_down_a_pipe(self) -> None:
         self.assertIn(self.output.read_text(), self.text(f"trim {self.output} -o /dev/stdout"))
@@ -168,6 +263,14 @@ class Trimming(FileTest):
             [row.items.get("count") for row in read_toml(self.output).table_list("problem")], [3, None, None]
         )
         text = self.output.read_text()
+        self.trim(str(self.output))
+        self.assertEqual(self.output.read_text(), text)
+
+    def test_a_comment_beside_an_any_shape_kernel_is_kept_once(self) -> None:
+        self.trim(LAYER)
+        text = self.output.read_text().replace("# any shape", "# any shape  # checked", 1)
+        self.assertIn("# checked", text)
+        self.output.write_text(text)
         self.trim(str(self.output))
         self.assertEqual(self.output.read_text(), text)
 

@@ -79,6 +79,7 @@ TEST_CASE("a bad config or tuning file is refused") {
   CHECK_HOLDS(refusal("enable = ['a']\ndisable = ['a']"), "names a, which is disabled");
   CHECK_HOLDS(refusal("order = 'a, b'"), "order: expected one name");
   CHECK_HOLDS(refusal("tuning = 'absent.toml'"), "absent.toml: No such file");
+  CHECK_HOLDS(refusal(R"(tuning = "tuned.toml\u0000.old")"), "tuning: holds a NUL");
   for (const auto& [text, message] : {std::pair{"version = 2", "2 is newer"},
                                       {"problem = []", "problem: unknown key"},
                                       {"[[device]]\nname = 'a'", "kind: must be given"}}) {

@@ -1,6 +1,6 @@
 #include "cli/selection.hpp"
 
-#include <fnmatch.h>
+#include <kreg/workload.h>
 
 #include <algorithm>
 #include <map>
@@ -25,24 +25,23 @@ void label(std::vector<Item>& items) {
   }
 }
 
+std::shared_ptr<kreg_workload> open_workload(const Options& options, Selection::Records accepted) {
+  const std::vector<const char*> items = detail::c_strings(options.problems);
+  const std::vector<const char*> filters = detail::c_strings(options.filters);
+  const kreg_workload_options selected{.filters = filters.data(),
+                                       .filter_count = filters.size(),
+                                       .complete = accepted == Selection::Records::complete ? 1 : 0};
+  kreg_workload* workload = nullptr;
+  kreg::check(kreg_workload_select(items.data(), items.size(), &selected, &workload));
+  return {workload, kreg_workload_close};
+}
+
 }  // namespace
 
-Selection::Selection(const Options& options) : workload_(Workload::open(options.problems)) {
-  for (const Workload::Entry& entry : workload_) {
-    items_.push_back({entry.name, "", to_words(*entry.problem), entry.count, *entry.problem});
+Selection::Selection(const Options& options, Records accepted) : workload_(open_workload(options, accepted)) {
+  while (const kreg_workload_entry* entry = kreg_workload_at(workload_.get(), items_.size())) {
+    items_.push_back({entry->name, "", to_words(*entry->problem), entry->count, *entry->problem});
   }
-  const auto matches = [](const std::string& glob, const Item& item) {
-    return fnmatch(glob.c_str(), item.name.c_str(), 0) == 0;
-  };
-  for (const std::string& glob : options.filters) {
-    if (std::none_of(items_.begin(), items_.end(), [&](const Item& item) { return matches(glob, item); })) {
-      throw Error(KREG_INVALID, "--filter " + glob + " matches the name of no row");
-    }
-  }
-  std::erase_if(items_, [&](const Item& item) {
-    return !options.filters.empty() && std::none_of(options.filters.begin(), options.filters.end(),
-                                                    [&](const std::string& glob) { return matches(glob, item); });
-  });
   label(items_);
   items_ = shard_of(items_, options);
 }

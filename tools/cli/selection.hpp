@@ -19,14 +19,16 @@ struct Item {
 
 class Selection {
  public:
+  enum class Records { any, complete };
+
   // Applies --filter and --shard.
-  explicit Selection(const Options& options);
+  explicit Selection(const Options& options, Records accepted = Records::any);
 
   [[nodiscard]] const std::vector<Item>& items() const { return items_; }
   [[nodiscard]] int label_width() const;
 
  private:
-  Workload workload_;  // holds the problems' strings
+  std::shared_ptr<kreg_workload> workload_;  // holds the problems' strings
   std::vector<Item> items_;
 };
 

@@ -66,7 +66,7 @@ std::string with_commas(const Words& words) {
 class Trimmer {
  public:
   explicit Trimmer(const Options& options)
-      : options_(options), selection_(options), registry_(open_untrimmed(options)) {
+      : options_(options), selection_(options, Selection::Records::complete), registry_(open_untrimmed(options)) {
     for (const PluginInfo& plugin : registry_.plugins()) {
       if (plugin.on_request) whole_plugins_.insert(plugin.name);
     }

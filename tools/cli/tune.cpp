@@ -37,7 +37,9 @@ class Tuner {
 
   ExitCode run() {
     kreg::check(kreg_tuning_store(options_.output.c_str(), nullptr));
-    return workbench_.report([this](const Item& item) { return rows_of(item); });
+    const ExitCode code = workbench_.report([this](const Item& item) { return rows_of(item); });
+    kreg::check(kreg_tuning_store(options_.output.c_str(), nullptr));  // merges what was appended
+    return code;
   }
 
  private:

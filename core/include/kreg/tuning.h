@@ -20,9 +20,10 @@ typedef struct kreg_tuning_entry {
   double us KREG_DEFAULT(0); /* what was measured */
 } kreg_tuning_entry;
 
-/* Adds an entry to a file, or replaces that of the same model and problem. With a null entry, it only makes sure that
-   the file is there and sound. Threads and processes may store at once, and a reader never sees half a file.
-   A registry that is already open does not change. */
+/* Adds an entry to a file, or replaces that of the same model and problem, and keeps the file's comments. A large file
+   gets the entry at its end, where it outranks the earlier one. A null entry merges those into their models' lists,
+   and makes sure that the file is there and sound. Threads and processes may store at once, and a reader never sees
+   half an entry. A registry that is already open does not change. */
 KREG_API kreg_status kreg_tuning_store(const char* path, const kreg_tuning_entry* entry);
 
 /* A description of each model in the registry's tuning file; null past the last. Lives as long as the registry. */

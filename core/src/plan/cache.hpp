@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "src/plan/plan.hpp"
+#include "src/support/fork.hpp"
 
 namespace kreg::core {
 
@@ -35,7 +36,7 @@ class PlanCache {
   SharedPlan find(const Identity& identity);
   void insert(const Identity& identity, const SharedPlan& plan);
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::list<Entry> by_recency_;
   std::unordered_map<uint64_t, std::list<Entry>::iterator> by_hash_;  // of two that collide, the later stays
 };

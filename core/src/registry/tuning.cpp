@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
+#include <cstring>
 
 #include "src/problem/scalars.hpp"
 #include "src/text/document.hpp"
@@ -46,12 +46,13 @@ std::string identity_of(const kreg_problem& problem) {
 
 // A cap on the workspace need not have been tuned for: the winner without one serves if it fits.
 const Winner* find_under_cap(const Tuning::Model& model, kreg_problem problem) {
-  auto found = model.winners.find(identity_of(problem));
-  if (found == model.winners.end() && problem.max_workspace != default_problem.max_workspace) {
+  const auto& indices = model.index_of_problem;
+  auto found = indices.find(identity_of(problem));
+  if (found == indices.end() && problem.max_workspace != default_problem.max_workspace) {
     problem.max_workspace = default_problem.max_workspace;
-    found = model.winners.find(identity_of(problem));
+    found = indices.find(identity_of(problem));
   }
-  return found != model.winners.end() ? &found->second : nullptr;
+  return found != indices.end() ? &model.winners[found->second].second : nullptr;
 }
 
 kreg_device read_model(const Document& document, const Node& table) {
@@ -60,7 +61,11 @@ kreg_device read_model(const Document& document, const Node& table) {
   document.allow_only(table, keys);
 
   kreg_device device{.kind = document.device_kind(document.required(table, "kind")), .ordinal = -1};
-  std::snprintf(device.name, sizeof device.name, "%s", document.text(document.required(table, "name")).c_str());
+  const Node& name = document.required(table, "name");
+  if (document.text(name).size() >= sizeof device.name) {
+    document.refuse(name, "longer than the limit of ", sizeof device.name - 1, " bytes");
+  }
+  name.text.copy(device.name, name.text.size());
   for (const Figure& figure : figures) {
     const Node& node = document.required(table, figure.key);
     const int64_t value = document.integer(node);
@@ -85,8 +90,18 @@ Winner read_winner(const Document& document, const Node& table) {
 
 }  // namespace
 
-Tuning::Tuning(const std::filesystem::path& path) {
-  const Document document(path, tuning_version, {"device"});
+Document Tuning::read_document(const std::string& path, std::string text) {
+  return {path, std::move(text), tuning_version, {"device"}};
+}
+
+std::string Tuning::identity_of_table(const Node& table) {
+  if (const Node* problem = table.find("problem")) return identity_of(only_problem_of(row_from_words(problem->text)));
+  return concat(table.find("arch")->text, " ", table.find("processors")->text, " ", table.find("name")->text);
+}
+
+Tuning::Tuning(const std::filesystem::path& path) : Tuning(read_document(path, read_file(path))) {}
+
+Tuning::Tuning(const Document& document) {
   for (const Node& table : document.items("device")) {
     const kreg_device device = read_model(document, table);
     for (const Node& entry : items_of(document.required(table, "winners"))) {
@@ -115,14 +130,30 @@ const Winner* Tuning::find(const kreg_problem& problem, const kreg_device& devic
 }
 
 void Tuning::set(const kreg_problem& problem, const kreg_device& device, const Winner& winner) {
+  set(identity_of(problem), device, winner);
+}
+
+void Tuning::set(const std::string& identity, const kreg_device& device, const Winner& winner) {
   auto model = find_model(models_, device);
-  if (model == models_.end()) model = models_.insert(model, {device, {}});
-  model->winners[identity_of(problem)] = winner;
+  if (model == models_.end()) model = models_.insert(model, {device, {}, {}});
+  const auto [found, is_new] = model->index_of_problem.try_emplace(identity, model->winners.size());
+  if (is_new) model->winners.emplace_back();
+  model->winners[found->second] = {identity, winner};
+}
+
+void Tuning::override_with(const Tuning& other) {
+  for (const Model& model : other.models_) {
+    for (const auto& [identity, winner] : model.winners) set(identity, model.device, winner);
+  }
 }
 
 std::string Tuning::text() const {
-  std::string text = concat("# Written by kreg tune: the fastest kernels.\nversion = ", tuning_version, "\n");
-  for (const auto& [device, winners] : models_) {
+  return concat("# Written by kreg tune: the fastest kernels.\nversion = ", tuning_version, "\n", tables());
+}
+
+std::string Tuning::tables() const {
+  std::string text;
+  for (const auto& [device, winners, index_of_problem] : models_) {
     text += concat("\n[[device]]\nname = ", toml_string(name_of(device)),
                    "\nkind = ", toml_string(device.kind == KREG_DEVICE_CPU ? "cpu" : "cuda"), "\n");
     for (const Figure& figure : figures) {
@@ -131,8 +162,8 @@ std::string Tuning::text() const {
     text += "winners = [\n";
     for (const auto& [problem, winner] : winners) {
       text += concat("  { problem = ", toml_string(problem), ", plugin = ", toml_string(winner.plugin),
-                     ", kernel = ", toml_string(winner.kernel), ", variant = ", winner.variant,
-                     ", us = ", std::round(winner.us * 1e3) / 1e3, " },\n");
+                     ", kernel = ", toml_string(winner.kernel), ", variant = ", winner.variant, ", us = ", winner.us,
+                     " },\n");
     }
     text += "]\n";
   }

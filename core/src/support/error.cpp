@@ -1,6 +1,7 @@
 #include "src/support/error.hpp"
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 
@@ -9,6 +10,9 @@ namespace {
 
 // Not a string: a host's static destructors may call in after thread-local objects are gone.
 thread_local std::array<char, 4096> message;
+
+enum class LogSetting : uint8_t { unread, off, on };
+std::atomic<LogSetting> log_setting = LogSetting::unread;
 
 kreg_status record(kreg_status status, const char* text) {
   std::snprintf(message.data(), message.size(), "%s", text);
@@ -34,12 +38,14 @@ kreg_status record_exception() noexcept {
   }
 }
 
+// Not a local static, whose guard a forked child could find taken.
 bool logging() {
-  static const bool asked = [] {
+  if (log_setting == LogSetting::unread) {
     const char* value = secure_getenv("KREG_LOG");
-    return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-  }();
-  return asked;
+    log_setting =
+        value != nullptr && *value != '\0' && std::string_view(value) != "0" ? LogSetting::on : LogSetting::off;
+  }
+  return log_setting == LogSetting::on;
 }
 
 void log_line(const std::string& line) { std::fprintf(stderr, "kreg: %s\n", line.c_str()); }

@@ -30,4 +30,8 @@ class LockedFile {
   int descriptor_ = -1;
 };
 
+// A kill can cut a write short only where it crosses a page of the file. This is the line of blanks, if any, to put at
+// `offset` so that the `bytes` after it lie in one page.
+std::string padding_to_one_page(size_t offset, size_t bytes);
+
 }  // namespace kreg::core

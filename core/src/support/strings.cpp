@@ -47,6 +47,15 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
+std::string_view without_trailing_blanks(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string_view without_bom(std::string_view text) {
+  constexpr std::string_view bom = "\xef\xbb\xbf";
+  return text.substr(text.starts_with(bom) ? bom.size() : 0);
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   for (size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {

@@ -36,6 +36,8 @@ std::string join(const Items& items, std::string_view separator) {
 }
 
 std::string lower_case(std::string_view text);
+std::string_view without_trailing_blanks(std::string_view text);
+std::string_view without_bom(std::string_view text);
 
 // Keeps empty pieces.
 std::vector<std::string_view> split(std::string_view text, char separator);

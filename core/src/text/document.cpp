@@ -1,5 +1,7 @@
 #include "src/text/document.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -17,13 +19,21 @@ struct FileCloser {
   fail(KREG_INVALID, path, ": ", std::generic_category().message(errno));
 }
 
-// Reads to the end, not to a stated size, so that a pipe serves too.
+// Of a file that is being added to, only the bytes that it had at first make a whole. A pipe states no size.
+size_t bytes_to_read(std::FILE* file) {
+  struct stat status {};
+  return fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 ? status.st_size : SIZE_MAX;
+}
+
+}  // namespace
+
 std::string read_file(const std::string& path) {
   const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
   if (!file) fail_to_read(path);
+  const size_t bytes = bytes_to_read(file.get());
   std::string text;
   std::array<char, 4096> chunk{};
-  while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+  while (const size_t count = std::fread(chunk.data(), 1, std::min(chunk.size(), bytes - text.size()), file.get())) {
     text.append(chunk.data(), count);
     if (text.size() > Document::max_bytes) {
       fail(KREG_INVALID, path, ": larger than the limit of ", Document::max_bytes >> 20, " MiB");
@@ -36,8 +46,6 @@ std::string read_file(const std::string& path) {
   return text;
 }
 
-}  // namespace
-
 const Node* Node::find(std::string_view child_key) const {
   const auto found =
       std::find_if(children.begin(), children.end(), [&](const Node& child) { return child.key == child_key; });
@@ -45,7 +53,10 @@ const Node* Node::find(std::string_view child_key) const {
 }
 
 Document::Document(const std::filesystem::path& path, int newest_version, std::vector<std::string_view> keys)
-    : path_(path.string()), root_(parse_toml(read_file(path_), path_)) {
+    : Document(path.string(), read_file(path.string()), newest_version, std::move(keys)) {}
+
+Document::Document(std::string path, std::string source, int newest_version, std::vector<std::string_view> keys)
+    : path_(std::move(path)), source_(std::move(source)), root_(parse_toml(source_, path_)) {
   if (const Node* version = root_.find("version")) {
     const int64_t number = integer(*version);
     if (number < 1) refuse(*version, "must be at least 1");

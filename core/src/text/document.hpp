@@ -15,6 +15,7 @@ struct Node {
   std::string text;  // of a scalar, whatever its TOML type
   std::vector<Node> children;
   uint32_t line = 1;
+  uint32_t last_line = 1;
 
   [[nodiscard]] const Node* find(std::string_view child_key) const;
 };
@@ -31,7 +32,10 @@ class Document {
 
   // Refuses a file over the limits, of a version after `newest_version`, or with a top-level key not in `keys`.
   Document(const std::filesystem::path& path, int newest_version, std::vector<std::string_view> keys);
+  // The same for a text that is at hand.
+  Document(std::string path, std::string source, int newest_version, std::vector<std::string_view> keys);
 
+  [[nodiscard]] const std::string& source() const { return source_; }
   [[nodiscard]] const Node& root() const { return root_; }
   [[nodiscard]] const Node& required(std::string_view key) const { return required(root_, key); }
   [[nodiscard]] const Node& required(const Node& table, std::string_view key) const;
@@ -58,10 +62,18 @@ class Document {
 
  private:
   std::string path_;
+  std::string source_;
   Node root_;
 };
 
+// Refuses a file over the limit, or in UTF-16.
+std::string read_file(const std::string& path);
+
 // Kept apart from the rest, as the one user of toml++.
 Node parse_toml(std::string_view text, const std::string& path);
+// Each from its # to the end of its line.
+std::vector<std::string_view> comments_in_toml(std::string_view text);
+// Quoted and escaped. The text must be UTF-8.
+std::string toml_string(std::string_view text);
 
 }  // namespace kreg::core

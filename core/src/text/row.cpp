@@ -1,9 +1,10 @@
 #include "src/text/row.hpp"
 
+#include <boost/locale/encoding_utf.hpp>
+
 namespace kreg::core {
 namespace {
 
-constexpr int workload_version = 1;
 constexpr size_t max_value_bytes = 256;  // every row gets its own copy of the defaults
 
 using Items = std::vector<std::string_view>;
@@ -20,7 +21,8 @@ void set_key(Row& row, const std::string& name, const std::vector<Items>& sweep,
     if (sweep.size() != 1) fail(KREG_INVALID, name, ": is a label, and takes one value");
     const std::string_view text = sweep[0][0];
     if (name == "name") {
-      row.name = text;
+      row.name = boost::locale::conv::utf_to_utf<char>(std::string(text));  // which drops what is not UTF-8
+      if (row.name != text) fail(KREG_INVALID, "name: is not UTF-8");
     } else if (row.count = parse_number<int64_t>(text); row.count.value_or(0) < 1) {
       fail(KREG_INVALID, "count: expected a whole number of at least 1, not \"", text, "\"");
     }
@@ -96,9 +98,7 @@ Row row_from_words(std::string_view words) {
   return row;
 }
 
-std::vector<Row> rows_from_file(const std::filesystem::path& path) {
-  // A kernel set is also the workload that it was made for.
-  const Document document(path, workload_version, {"problem", "defaults", "kernels"});
+std::vector<Row> rows_of(const Document& document) {
   const Node* defaults_table = document.root().find("defaults");
   const Row defaults = defaults_table != nullptr ? row_from_table(document, *defaults_table) : Row();
 

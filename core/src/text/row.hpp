@@ -25,7 +25,7 @@ struct Row {
 
 Row row_from_words(std::string_view words);
 // The rows of a workload file, with its defaults applied.
-std::vector<Row> rows_from_file(const std::filesystem::path& path);
+std::vector<Row> rows_of(const Document& document);
 
 inline constexpr size_t max_problems = 100'000;
 // `count` plus the row's problems. Throws past the limit.

@@ -70,6 +70,7 @@ Node convert(const toml::node& source, const std::string& key, int depth, const 
   Node node;
   node.key = key;
   node.line = std::max<uint32_t>(source.source().begin.line, 1);
+  node.last_line = std::max<uint32_t>(source.source().end.line, node.line);
   if (depth > Document::max_depth) fail_too_deep(path, node.line);
 
   if (const toml::table* table = source.as_table()) {
@@ -84,6 +85,8 @@ Node convert(const toml::node& source, const std::string& key, int depth, const 
     for (const toml::node& item : *array) node.children.push_back(convert(item, key, depth + 1, path));
   } else if (const auto* string = source.as_string()) {
     node.text = string->get();
+    // Names and paths become C strings, which it would end.
+    if (node.text.find('\0') != std::string::npos) fail(KREG_INVALID, path, ":", node.line, ": ", key, ": holds a NUL");
   } else if (const auto* integer = source.as_integer()) {
     node.text = concat(integer->get());
   } else if (const auto* real = source.as_floating_point()) {
@@ -106,6 +109,29 @@ Node parse_toml(std::string_view text, const std::string& path) {
     const toml::source_position at = error.source().begin;
     fail(KREG_INVALID, path, ":", at.line, ":", at.column, ": ", error.description());
   }
+}
+
+std::vector<std::string_view> comments_in_toml(std::string_view text) {
+  std::vector<std::string_view> comments;
+  for (size_t i = 0; (i = text.find_first_of("\"'#", i)) != std::string_view::npos;) {
+    i = text[i] == '#' ? i + comments.emplace_back(text.substr(i, text.find('\n', i) - i)).size()
+                       : end_of_string(text, i) + 1;
+  }
+  return comments;
+}
+
+std::string toml_string(std::string_view text) {
+  constexpr std::string_view hex_digits = "0123456789abcdef";
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    if (const auto code = static_cast<unsigned char>(letter); code < ' ' || letter == '\x7f') {
+      quoted += {'\\', 'u', '0', '0', hex_digits[code / 16], hex_digits[code % 16]};
+    } else {
+      if (letter == '"' || letter == '\\') quoted += '\\';
+      quoted += letter;
+    }
+  }
+  return quoted + '"';
 }
 
 }  // namespace kreg::core

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/text/document.hpp"
+
 namespace kreg::core {
 namespace {
 
@@ -134,16 +136,6 @@ std::string format_problem(const Resolved& resolved) { return join(format_shown_
 
 std::string format_toml_keys(const Resolved& resolved) {
   return join(format_shown_keys(resolved, format_toml_key), ", ");
-}
-
-std::string toml_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7f';
-    quoted += is_control ? '?' : letter;
-  }
-  return quoted + '"';
 }
 
 }  // namespace kreg::core

@@ -23,6 +23,5 @@ std::string format_word(const kreg_problem& problem, const Key& key);
 std::string format_problem(const Resolved& resolved);
 // The same keys as the inside of a TOML table.
 std::string format_toml_keys(const Resolved& resolved);
-std::string toml_string(std::string_view text);
 
 }  // namespace kreg::core

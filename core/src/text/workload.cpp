@@ -1,9 +1,13 @@
 #include "src/text/workload.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <iterator>
 
 #include "src/support/sized_struct.hpp"
+#include "src/text/record.hpp"
+#include "src/text/workload_file.hpp"
 
 namespace kreg::core {
 namespace {
@@ -44,22 +48,48 @@ kreg_problem combination(const Row& row, size_t index) {
   return problem;
 }
 
+void require_complete(const Document& document, const char* path) {
+  if (const std::optional<std::string> cause = record::why_incomplete(document.source())) {
+    fail(KREG_INVALID, path, ": is an incomplete record, which lacks problems that could not be written (", *cause,
+         "). Record again into a new file, or delete the line that says INCOMPLETE to do without them");
+  }
+}
+
+void keep_matching(std::vector<Row>& rows, std::span<const char* const> globs) {
+  const auto matches = [](const char* glob, const Row& row) { return fnmatch(glob, row.name->c_str(), 0) == 0; };
+  for (const char* glob : globs) {
+    required(glob, "a filter");
+    if (std::none_of(rows.begin(), rows.end(), [&](const Row& row) { return matches(glob, row); })) {
+      fail(KREG_INVALID, "the filter ", glob, " matches the name of no row");
+    }
+  }
+  std::erase_if(rows, [&](const Row& row) {
+    return std::none_of(globs.begin(), globs.end(), [&](const char* glob) { return matches(glob, row); });
+  });
+}
+
 }  // namespace
 
-Workload::Workload(std::span<const char* const> items) {
+Workload::Workload(std::span<const char* const> items, const kreg_workload_options& options) {
   Row words;
   for (const char* item : items) {
     required(item, "an item");
     if (is_words(item)) {
       words.override_with(row_from_words(item));
     } else {
-      std::vector<Row> rows = rows_from_file(item);
+      const Document document = read_workload_file(item);
+      if (options.complete != 0) require_complete(document, item);
+      std::vector<Row> rows = rows_of(document);
       std::move(rows.begin(), rows.end(), std::back_inserter(rows_));
     }
   }
   if (rows_.empty()) {
     if (words.settings.empty()) fail(KREG_INVALID, "no problems given: name a workload file, or key=value words");
     rows_.emplace_back().name = "problem";
+  }
+  if (options.filter_count != 0) {
+    for (Row& row : rows_) row.name = words.name.value_or(*row.name);
+    keep_matching(rows_, strings_of(options.filters, options.filter_count, "filters"));
   }
   size_t count = 0;
   for (Row& row : rows_) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <kreg/workload.h>
+
 #include <deque>
 
 #include "src/text/row.hpp"
@@ -9,7 +11,7 @@ namespace kreg::core {
 // Resolved problems from files and words.
 class Workload {
  public:
-  explicit Workload(std::span<const char* const> items);
+  Workload(std::span<const char* const> items, const kreg_workload_options& options);
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
