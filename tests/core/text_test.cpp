@@ -110,6 +110,7 @@ TEST_CASE("a bad file gets its path, line and key") {
   check(row + "batch = []", ":5: batch: the list is empty");
   check(row + "batch = [[1]]", ":5: batch: expected one value, not a list");
   check(row + "batch = 2020-01-01", ":5: batch: no key takes a date");
+  check(row + "name = \"a\\u0000b\"", ":5: name: holds a NUL");
   check(row + "count = 0", ":5: count: expected a whole number of at least 1");
   check(row + "b_type = 'f16'\nw_type = 'f16'", ":6: w_type: given twice");
   check(row + "K = 8", ":4: k: given twice");
@@ -179,6 +180,10 @@ TEST_CASE("bad words and paths") {
   CHECK_HOLDS(refused({"m=99999999999999999999"}), "m: expected");
   CHECK_HOLDS(refused({"a_zero=4294967296"}), "a_zero: expected");
   CHECK_HOLDS(refused({"size=1,2,3,4"}), "size: expected 1 to 3 values");
+  for (const std::string bytes : {"caf\xe9", "\xc3", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+    CHECK_HOLDS(refused({"m=1 n=1 k=1 name=" + bytes}), "name: is not UTF-8");
+  }
+  CHECK_HOLDS(refused({std::string("m=1 n=1 k=1 name=a") + '\0' + "b"}), "a NUL follows");
   CHECK_HOLDS(refused({"absent.toml"}), "absent.toml: No such file");
   CHECK_HOLDS(refused({"configs"}), "configs: Is a directory");
 }

@@ -48,10 +48,17 @@ struct Closer {
 
 inline std::string text(const char* maybe_null) { return maybe_null != nullptr ? maybe_null : ""; }
 
+inline const char* c_string(const std::string& string) {
+  if (string.find('\0') != std::string::npos) {
+    throw Error(KREG_INVALID, "a NUL follows \"" + text(string.c_str()) + "\"; no word, name or path may hold one");
+  }
+  return string.c_str();
+}
+
 inline std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
   std::vector<const char*> pointers;
   pointers.reserve(strings.size());
-  for (const std::string& string : strings) pointers.push_back(string.c_str());
+  for (const std::string& string : strings) pointers.push_back(c_string(string));
   return pointers;
 }
 
@@ -131,7 +138,7 @@ struct Device : kreg_device {
     check(kreg_device_find(name, &device));
     return device;
   }
-  static Device find(const std::string& name) { return find(name.c_str()); }
+  static Device find(const std::string& name) { return find(detail::c_string(name)); }
   static Device cpu() { return find("cpu"); }
   static Device cuda(int ordinal = 0) { return find("cuda:" + std::to_string(ordinal)); }
 };
