@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 #include <new>
+#include <sstream>
+#include <string>
 
 #include "common/arithmetic.hpp"
 
@@ -16,8 +19,21 @@ extern "C" int omp_get_max_threads();
 namespace kreg::cpu {
 namespace {
 
-// A child has none of its parent's threads, and GNU OpenMP would wait for them for ever.
-std::atomic<bool> is_forked_child = false;
+// Only the kernel knows of a fork that came before this plugin was loaded. See `flags` in proc_pid_stat(5).
+bool forked_without_exec() {
+  constexpr unsigned pf_forknoexec = 0x40;
+  constexpr int fields_between_name_and_flags = 6;
+  std::string text;
+  std::getline(std::ifstream("/proc/self/stat"), text, '\0');
+  std::istringstream fields(text.substr(text.rfind(')') + 1));
+  for (int i = 0; i < fields_between_name_and_flags; ++i) fields >> text;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & pf_forknoexec) != 0;
+}
+
+// A child has none of its parent's threads, and GNU OpenMP would wait for them for ever, even if the host started them.
+std::atomic<bool> is_forked_child = forked_without_exec();
 [[maybe_unused]] const int watches_forks = pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
 class Scratch {
