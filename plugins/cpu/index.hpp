@@ -38,6 +38,8 @@ struct Range {
 
   [[nodiscard]] constexpr int64_t end() const { return begin + count; }
 
+  [[nodiscard]] constexpr bool contains(Range other) const { return begin <= other.begin && other.end() <= end(); }
+
   // The stretch of at most `most` that starts `skipped` into this one.
   [[nodiscard]] constexpr Range within(int64_t skipped, int64_t most) const {
     return {begin + skipped, std::min(most, count - skipped)};

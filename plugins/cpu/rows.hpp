@@ -49,6 +49,7 @@ struct Factor {
   Index batch;
   Index side;  // the product's rows or columns
   Index depth;
+  bool is_padded = false;
   bool along_depth = true;  // whether its longer runs in memory follow the depth
 };
 

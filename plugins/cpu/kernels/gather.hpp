@@ -18,6 +18,7 @@ class Gatherer {
 
   [[nodiscard]] const Input& input() const { return input_; }
   [[nodiscard]] int64_t offset() const { return origin_.offset(); }
+  [[nodiscard]] bool is_padded() const { return factor_.is_padded; }
 
   // Each line of `to` is a stretch of the depth, or of the side. A line may be overrun by less than a vector.
   void by_depth(Number* to, int64_t pitch, Range side, Range depth) const {
@@ -25,6 +26,16 @@ class Gatherer {
   }
   void by_side(Number* to, int64_t pitch, Range side, Range depth) const {
     gather(to, pitch, factor_.depth, depth, factor_.side, side);
+  }
+
+  // Visits the stretches of one line of `by_depth` that are not padding.
+  template <class Visit>
+  void for_each_unpadded(int64_t side, Range depth, Visit visit) const {
+    const Position start = origin_ + factor_.side.at(side);
+    factor_.depth.for_each_run(depth, [&](const Position& run, int64_t done, int64_t count) {
+      const Range data = clip(start + run, factor_.depth.step(), count, factor_.bounds);
+      visit(Range{done + data.begin, data.count});
+    });
   }
 
   // Only for plain rows: the windows of a filter overlap, so most of what they read is in the cache already.

@@ -8,6 +8,7 @@
 #include "cpu/kernels/block.hpp"
 #include "cpu/kernels/gather.hpp"
 #include "cpu/kernels/microkernel.hpp"
+#include "cpu/kernels/padding_repair.hpp"
 
 namespace kreg::cpu {
 inline namespace KREG_HOST_LEVEL {
@@ -85,6 +86,7 @@ class PackedProduct {
         block_(task, tile),
         left_(job_.product.left, task, block_.batch),
         right_(job_.product.right, task, block_.batch),
+        repair_(left_, right_, block_.rows, block_.columns, block_.depth),
         bare_(block_.bare_destination()),
         pitch_(config.pitch(round_up(block_.columns.count, tile.n) + 1)),
         left_panels_(scratch_at<Number>(task.scratch, job_.scratch.left)),
@@ -162,9 +164,20 @@ class PackedProduct {
       multiply(rows.count, left_panel, right_panels_ + panel * panel_size(), is_first_ ? nullptr : partial, to,
                upcoming_.take(lines_per_tile));
     }
-    if (is_last_ && bare_columns < columns.count) {
+    if (!is_last_) return;
+    if constexpr (std::is_same_v<Sum, Number>) {
+      if (repair_.concerns(rows)) repair(rows, bare_columns);
+    }
+    if (bare_columns < columns.count) {
       block_.deliver(strip_ + bare_columns, pitch_, rows, columns.within(bare_columns, columns.count));
     }
+  }
+
+  [[gnu::noinline]] void repair(Range rows, int64_t bare_columns) {
+    const Range bare = block_.columns.within(0, bare_columns);
+    const Range rest = block_.columns.within(bare_columns, block_.columns.count);
+    if (bare.count > 0) repair_.apply(bare_.data + rows.begin * bare_.pitch + bare.begin, bare_.pitch, rows, bare);
+    if (rest.count > 0) repair_.apply(strip_ + bare_columns, pitch_, rows, rest);
   }
 
   void multiply(int64_t rows, const Number* left, const Number* right, const Sum* earlier,
@@ -188,6 +201,7 @@ class PackedProduct {
   const Block<Sum> block_;
   const Gatherer<Number> left_;
   const Gatherer<Number> right_;
+  PaddingRepair<Number> repair_;
   const typename Block<Sum>::Matrix bare_;
   const int64_t pitch_;  // of the strip, and of staged lines of the right factor
   Number* const left_panels_;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/kernels/epilogue.hpp"
+#include "cpu/kernels/finite.hpp"
 #include "cpu/kernels/slide.hpp"
 
 namespace kreg::cpu {
@@ -37,6 +38,9 @@ class Sliding {
     if (round_up(outputs, wide) < round_up(outputs, widest)) return {wide, slide<Sum, wide>};
     return {widest, slide<Sum, widest>};
   }
+
+  // Neighbouring outputs share their taps, so some multiply padding. One output alone meets none.
+  static Slider one_by_one() { return {1, slider_for(1).run}; }
 
   explicit Sliding(const Task<DepthwiseJob>& task)
       : job_(task.job),
@@ -116,6 +120,7 @@ class Sliding {
       first_column_ = columns.origin + column * columns.stride;
       data_ = Range::between(first_column_, 1, columns.span(outputs), 0, columns.inputs);
       clear(ring_, job_.ring_rows * vectors_ * job_.ring_pitch * width);
+      finite_taps_ = {0, columns.is_padded() ? 0 : rows.taps};
       int64_t staged = 0;  // rows of this image above this one are in the ring, or no longer needed
       for (int64_t index = band_.begin; index < band_.end(); ++index) {
         const int64_t image = index / rows.outputs;
@@ -154,6 +159,14 @@ class Sliding {
     }
   }
 
+  // Shows the probe one output of each register's worth, for `vectors` that lie end to end.
+  static void probe_row(FiniteProbe<Sum>& probe, const Sum* sums, int64_t step, int64_t outputs, Slider slider,
+                        int64_t vectors) {
+    for (int64_t o = 0; o < outputs; o += slider.outputs) {
+      for (int64_t v = 0; v < vectors; ++v) probe.add(load(sums + o * step + v * width));
+    }
+  }
+
   [[nodiscard]] int64_t filter_pitch() const { return job_.filter_area + width; }
 
   [[nodiscard]] Sum* tap_line(int64_t vector, int64_t tap_row) const {
@@ -180,6 +193,28 @@ class Sliding {
     }
   }
 
+  KREG_ALWAYS_INLINE void sum_image_row(Sum* to, int64_t to_step, int64_t outputs, Range taps, Slider slider) {
+    const Window& columns = job_.columns;
+    const int64_t share = upcoming_.share(vectors_ * ceil_div(outputs, slider.outputs));
+    for (int64_t v = 0; v < vectors_; ++v) {
+      slide_row({.lines = lines_,
+                 .line_count = taps.count,
+                 .input = ring_ + v * job_.ring_pitch * width,
+                 .stride = columns.stride,
+                 .dilation = columns.dilation,
+                 .taps = taps.count == 0 ? filter_ : tap_line(v, taps.begin),
+                 .tap_count = columns.taps,
+                 .tap_step = columns.tap_step * width,
+                 .tap_line_step = job_.rows.tap_step * job_.filter_width * width,
+                 .to = to + v * width,
+                 .to_step = to_step,
+                 .outputs = outputs,
+                 .accumulates = false,
+                 .upcoming = {}},
+                slider, share);
+    }
+  }
+
   void write_image() {
     const Window& columns = job_.columns;
     stage(filter_, filter_pitch(), b_, 0, job_.filter_area, 1, job_.filter_area);
@@ -196,33 +231,26 @@ class Sliding {
       } else {
         epilogue_.announce({next, outputs, pixel_step, channels_.count, channel_step}, upcoming_);
       }
+      Sum* const to = bare != nullptr ? bare + first.offset() + channels_.begin : row_;
+      const int64_t to_step = bare != nullptr ? pixel_step.offset() : vectors_ * width;
       const Slider slider = slider_for(outputs);
-      const int64_t share = upcoming_.share(vectors_ * ceil_div(outputs, slider.outputs));
-      for (int64_t v = 0; v < vectors_; ++v) {
-        slide_row({.lines = lines_,
-                   .line_count = taps.count,
-                   .input = ring_ + v * job_.ring_pitch * width,
-                   .stride = columns.stride,
-                   .dilation = columns.dilation,
-                   .taps = taps.count == 0 ? filter_ : tap_line(v, taps.begin),
-                   .tap_count = columns.taps,
-                   .tap_step = columns.tap_step * width,
-                   .tap_line_step = job_.rows.tap_step * job_.filter_width * width,
-                   .to = (bare != nullptr ? bare + first.offset() + channels_.begin : row_) + v * width,
-                   .to_step = bare != nullptr ? pixel_step.offset() : vectors_ * width,
-                   .outputs = outputs,
-                   .accumulates = false,
-                   .upcoming = {}},
-                  slider, share);
+      sum_image_row(to, to_step, outputs, taps, slider);
+      if (!finite_taps_.contains(taps)) {
+        FiniteProbe<Sum> probe;
+        probe_row(probe, to, to_step, outputs, slider, vectors_);
+        if (probe.all_finite()) {
+          finite_taps_ = taps;
+        } else {
+          sum_image_row(to, to_step, outputs, taps, one_by_one());
+        }
       }
       if (bare == nullptr) finish(row_, vectors_ * width, channels_, first, channel_step, pixel_step, outputs);
     });
   }
 
-  void write_filter() {
+  void sum_filter(Slider slider) {
     const Window& columns = job_.columns;
     const int64_t dy_pitch = job_.tile_columns + width;
-    const Slider slider = slider_for(columns.taps);
     clear(filter_, vectors_ * filter_pitch() * width);
 
     for_each_row([&](const Position& first, int64_t pixels, Range taps) {
@@ -250,6 +278,22 @@ class Sliding {
         }
       }
     });
+  }
+
+  [[nodiscard]] bool is_filter_finite(Slider slider) const {
+    FiniteProbe<Sum> probe;
+    for (int64_t v = 0; v < vectors_; ++v) {
+      for (int64_t t = 0; t < job_.rows.taps; ++t) {
+        probe_row(probe, tap_line(v, t), job_.columns.tap_step * width, job_.columns.taps, slider, 1);
+      }
+    }
+    return probe.all_finite();
+  }
+
+  void write_filter() {
+    const Slider slider = slider_for(job_.columns.taps);
+    sum_filter(slider);
+    if (job_.columns.is_padded() && !is_filter_finite(slider)) sum_filter(one_by_one());
 
     const Position tap_step{{1, 1}};
     for (int64_t v = 0; v < vectors_; ++v) {
@@ -275,6 +319,7 @@ class Sliding {
   // Of the tile of columns under way: the input column of the ring's first pixel, and the pixels that are not padding.
   int64_t first_column_ = 0;
   Range data_;
+  Range finite_taps_;  // rows of the filter that are known to put no infinity or NaN against its padding
 };
 
 }  // namespace KREG_HOST_LEVEL

@@ -109,6 +109,17 @@ KREG_ALWAYS_INLINE void store_first(T* to, V vector, int64_t wanted) {
 #endif
 }
 
+KREG_ALWAYS_INLINE bool is_zero(Words bits) {
+#if KREG_X86_LEVEL == 4
+  return _mm512_test_epi32_mask(__m512i(bits), __m512i(bits)) == 0;
+#elif KREG_X86_LEVEL == 3
+  return _mm256_testz_si256(__m256i(bits), __m256i(bits)) != 0;
+#else
+  const auto halves = Vector<uint64_t>(bits);
+  return (halves[0] | halves[1]) == 0;
+#endif
+}
+
 // Lane i of the result is lane pick(i) of `first` and `second` set end to end.
 template <class T, auto pick, size_t... lane>
 KREG_ALWAYS_INLINE Vector<T> shuffle(Vector<T> first, Vector<T> second, std::index_sequence<lane...> /*lanes*/) {

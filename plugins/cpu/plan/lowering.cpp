@@ -58,6 +58,7 @@ class Convolution {
       if (!windows[axis].is_padded()) continue;
       a_.axes[axis][axis + 1] = 1;
       bounds_[axis + 1] = windows[axis].inputs;
+      is_padded_ = true;
     }
   }
 
@@ -74,7 +75,7 @@ class Convolution {
                        index_of({k, b_.channel}),
                        pixels(b_, &Window::output_step)},
               .right = {KREG_OPERAND_A, a_origin, bounds_, groups(a_.channel * c),
-                        taps(a_, &Window::dilation, {c, a_.channel}), a_pixels},
+                        taps(a_, &Window::dilation, {c, a_.channel}), a_pixels, is_padded_},
               .result = {origin(out_, &Window::first_tap), groups(out_.image * k), index_of({k, out_.image}),
                          taps(out_, &Window::tap_step, {c, out_.channel})}};
     }
@@ -84,7 +85,7 @@ class Convolution {
     const Digit& summed = forward ? channels : filters;
     const Digit& kept = forward ? filters : channels;
     return {.left = {KREG_OPERAND_A, a_origin, bounds_, groups(a_.channel * summed.extent), a_pixels,
-                     taps(a_, &Window::dilation, {summed.extent, a_.channel})},
+                     taps(a_, &Window::dilation, {summed.extent, a_.channel}), is_padded_},
             .right = {KREG_OPERAND_B, origin(b_, &Window::first_tap), unpadded, groups(b_.image * k), index_of(kept),
                       taps(b_, &Window::tap_step, summed)},
             .result = {origin(out_, &Window::first_output), groups(out_.channel * kept.extent),
@@ -122,6 +123,7 @@ class Convolution {
   const Windows& windows_;
   Tensor a_, b_, out_;
   Position bounds_ = unpadded;
+  bool is_padded_ = false;
 };
 
 // ---- Making runs long ----
