@@ -69,9 +69,9 @@ std::string name_of(const Device& device) { return device.kind == KREG_DEVICE_CP
 
 // Integers, so that every provider must give the same bits.
 const Words integer_problems{"op=all_reduce,reduce,reduce_scatter type=s32 reduction=sum,premulsum elements=5,700001",
-                             "op=all_reduce type=s8,u64 reduction=prod,min,max,avg elements=4099",
+                             "op=all_reduce type=s8,u64 reduction=prod,min,max elements=4099",
                              "op=all_gather,broadcast,sendrecv type=u8 elements=0,5,3000001"};
-constexpr const char* all_right = "29 right";
+constexpr const char* all_right = "27 right";
 
 bool holds(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
@@ -137,6 +137,16 @@ TEST_CASE("two processes get the same integers through nccl" * doctest::test_sui
   const RankProcess second = nccl_process(id, 1, patient_seconds, integer_problems);
   CHECK(first.finish() == all_right);
   CHECK(second.finish() == all_right);
+}
+
+TEST_CASE("nccl refuses an average of integers, which it would wrap" * doctest::test_suite("gpu") *
+          doctest::skip(!KREG_HAVE_NCCL)) {
+  const CommunicatorId id = nccl_id();
+  const Words average{"op=all_reduce type=s8 reduction=avg elements=5"};
+  const RankProcess first = nccl_process(id, 0, patient_seconds, average);
+  const RankProcess second = nccl_process(id, 1, patient_seconds, average);
+  CHECK(holds(first.finish(), "avg of integers wraps"));
+  CHECK(holds(second.finish(), "avg of integers wraps"));
 }
 
 TEST_CASE("nccl gives up on a rank that stays away" * doctest::test_suite("gpu") * doctest::skip(!KREG_HAVE_NCCL)) {

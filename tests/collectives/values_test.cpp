@@ -98,9 +98,30 @@ ON_EACH_DEVICE("a float average neither overflows nor underflows on the way") {
   CHECK(reduced<double>(rig, KREG_TYPE_F64, KREG_REDUCTION_AVG, {1.5e308, 1.5e308}) == 1.5e308);
 }
 
-ON_EACH_DEVICE("an integer average divides the wrapped sum toward zero") {
-  CHECK(reduced<int32_t>(rig, KREG_TYPE_S32, KREG_REDUCTION_AVG, {-3, -4}) == -3);
-  CHECK(reduced<int8_t>(rig, KREG_TYPE_S8, KREG_REDUCTION_AVG, {100, 100}) == -28);
+template <class T>
+void check_means(harness::Rig& rig, kreg_type type) {
+  const auto mean = [&](const std::vector<T>& values) { return reduced(rig, type, KREG_REDUCTION_AVG, values); };
+  constexpr T highest = std::numeric_limits<T>::max();
+  constexpr T lowest = std::numeric_limits<T>::min();
+  CHECK(mean({100, 100}) == 100);
+  CHECK(mean({highest, highest, highest - 1}) == highest - 1);
+  if constexpr (std::is_signed_v<T>) {
+    CHECK(mean({lowest, lowest, lowest}) == lowest);
+    CHECK(mean({lowest, lowest + 1}) == lowest + 1);
+    CHECK(mean({lowest, highest}) == 0);
+    CHECK(mean({64, -1}) == 31);
+    CHECK(mean({-64, 1}) == -31);
+  }
+}
+
+ON_EACH_DEVICE("an integer average is the exact mean, rounded toward zero") {
+  check_means<int8_t>(rig, KREG_TYPE_S8);
+  check_means<uint8_t>(rig, KREG_TYPE_U8);
+  check_means<int32_t>(rig, KREG_TYPE_S32);
+  check_means<uint32_t>(rig, KREG_TYPE_U32);
+  check_means<int64_t>(rig, KREG_TYPE_S64);
+  check_means<uint64_t>(rig, KREG_TYPE_U64);
+  check_all(rig, {"op=all_reduce reduction=avg type=s8,u8,s32,u32,s64,u64 ranks=7,16 elements=3,20001"});
 }
 
 ON_EACH_DEVICE("halves sum in f32, in rank order, and round once") {

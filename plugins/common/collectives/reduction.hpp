@@ -123,7 +123,7 @@ class Reducer {
       result_ = plus(result_, times(value, Element<Type>::widen(scalar)));
     } else {
       result_ = plus(result_, value);
-      if constexpr (may_overflow) shrunk_ = plus(shrunk_, times(value, Value{1} / max_ranks));
+      if constexpr (may_overflow) shrunk_ = plus(shrunk_, shrink(value));
     }
   }
 
@@ -131,11 +131,11 @@ class Reducer {
     const auto count = static_cast<Value>(ranks);
     if constexpr (Reduction != KREG_REDUCTION_AVG) {
       return Element<Type>::narrow(result_);
+    } else if constexpr (may_overflow && integral) {
+      return integer_mean(ranks);
     } else if constexpr (may_overflow) {
       const bool finite = std::isfinite(result_);
       return Element<Type>::narrow((finite ? result_ : shrunk_) / count * (finite ? 1 : max_ranks));
-    } else if constexpr (integral) {
-      return Element<Type>::narrow(Element<Type>::narrow(result_) / count);
     } else {
       return Element<Type>::narrow(result_ / count);
     }
@@ -146,8 +146,9 @@ class Reducer {
   using Limits = std::numeric_limits<Value>;
 
   static constexpr bool integral = is_integer(Type);
-  // Such an average also keeps a sum that is scaled down, exactly, by a power of two.
-  static constexpr bool may_overflow = Reduction == KREG_REDUCTION_AVG && !integral && Type != KREG_TYPE_F16;
+  // Such an average also keeps a sum of the values divided by max_ranks, which cannot overflow.
+  static constexpr bool may_overflow =
+      Reduction == KREG_REDUCTION_AVG && (integral ? sizeof(Stored) == sizeof(Value) : Type != KREG_TYPE_F16);
   static constexpr Value identity = Reduction == KREG_REDUCTION_PROD  ? 1
                                     : Reduction == KREG_REDUCTION_MIN ? (integral ? Limits::max() : Limits::quiet_NaN())
                                     : Reduction == KREG_REDUCTION_MAX ? (integral ? Limits::min() : Limits::quiet_NaN())
@@ -183,6 +184,28 @@ class Reducer {
       return left * right;
 #endif
     }
+  }
+
+  KREG_LANE static Value shrink(Value value) {
+    if constexpr (integral) {
+      return value / max_ranks;
+    } else {
+      return times(value, Value{1} / max_ranks);
+    }
+  }
+
+  // The shrunk sum gives the mean roughly. What that leaves of the true sum is small, so the wrapped sum gives it
+  // exactly.
+  [[nodiscard]] KREG_LANE Value integer_mean(int ranks) const {
+    const Value rough = shrunk_ / ranks * max_ranks;
+    const auto rest = static_cast<int>(plus(result_, times(rough, -ranks)));
+    const Value mean = rough + rest / ranks;
+    if constexpr (std::is_signed_v<Value>) {
+      // A remainder of the other sign means that the true mean lies nearer to zero.
+      if (mean > 0 && rest % ranks < 0) return mean - 1;
+      if (mean < 0 && rest % ranks > 0) return mean + 1;
+    }
+    return mean;
   }
 
   Value result_ = identity;

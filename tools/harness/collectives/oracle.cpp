@@ -77,6 +77,14 @@ uint64_t CollectiveOracle::reduce_integers(size_t index) const {
   const auto less = [&](uint64_t left, uint64_t right) {
     return is_signed(problem_.type) ? as_signed(left) < as_signed(right) : left < right;
   };
+  if (problem_.reduction == KREG_REDUCTION_AVG) {
+    __extension__ __int128 sum = 0;
+    for (const Period& input : inputs_) {
+      const uint64_t value = element(input.data(), index);
+      sum = is_signed(problem_.type) ? sum + as_signed(value) : sum + value;
+    }
+    return static_cast<uint64_t>(sum / problem_.ranks);
+  }
   uint64_t result = 0;
   for (int rank = 0; rank < problem_.ranks; ++rank) {
     uint64_t value = element(inputs_[rank].data(), index);
@@ -88,9 +96,7 @@ uint64_t CollectiveOracle::reduce_integers(size_t index) const {
       default: result += value;
     }
   }
-  if (problem_.reduction != KREG_REDUCTION_AVG) return result;
-  return is_signed(problem_.type) ? as_signed(result) / problem_.ranks
-                                  : (result << spare_bits >> spare_bits) / problem_.ranks;
+  return result;
 }
 
 // An f64 operation on f32 numbers, rounded to f32, gives what the f32 operation does.
