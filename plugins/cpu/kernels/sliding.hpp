@@ -162,8 +162,10 @@ class Sliding {
   // Shows the probe one output of each register's worth, for `vectors` that lie end to end.
   static void probe_row(FiniteProbe<Sum>& probe, const Sum* sums, int64_t step, int64_t outputs, Slider slider,
                         int64_t vectors) {
-    for (int64_t o = 0; o < outputs; o += slider.outputs) {
-      for (int64_t v = 0; v < vectors; ++v) probe.add(load(sums + o * step + v * width));
+    for (;; outputs -= slider.outputs, sums += slider.outputs * step) {
+      probe.add(load(sums));
+      for (int64_t v = 1; v < vectors; ++v) probe.add(load(sums + v * width));
+      if (outputs <= slider.outputs) return;
     }
   }
 
