@@ -20,7 +20,8 @@ package_rpath = '$ORIGIN' / run_command(
   check: true,
 ).stdout()
 
-native_sources = files('native/communicators.cpp', 'native/dlpack.cpp', 'native/module.cpp', 'native/plans.cpp')
+native_sources = files('native/communicators.cpp', 'native/dlpack.cpp', 'native/gil.c', 'native/module.cpp',
+                       'native/plans.cpp')
 native_exports = meson.current_source_dir() / 'native/exports.map'
 
 subdir('kreg')

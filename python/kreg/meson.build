@@ -9,10 +9,12 @@ endforeach
 own_runtime = cpp.get_supported_link_arguments('-static-libstdc++', '-static-libgcc')
 
 # Not extension_module, which knows the stable ABI only since Meson 1.3.
+stable_abi = '-DPy_LIMITED_API=0x030A0000'
 python_targets += shared_module('_native', native_sources,
   name_prefix: '', name_suffix: 'abi3.so',
   dependencies: [kreg_dep, python_headers_dep],
-  cpp_args: '-DPy_LIMITED_API=0x030A0000',
+  c_args: [stable_abi, '-fno-exceptions'],  # so that the cleanup handler in gil.c needs no unwinding
+  cpp_args: stable_abi,
   gnu_symbol_visibility: 'inlineshidden',
   link_args: ['-Wl,--version-script=' + native_exports, own_runtime], link_depends: native_exports,
   install: install_python, install_dir: package_dir, install_rpath: package_rpath, install_tag: 'python',

@@ -7,6 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "gil.h"
+
 namespace kreg::python {
 
 // Unwinds to the interpreter, whose error indicator is already set.
@@ -30,7 +32,7 @@ void parse(PyObject* arguments, const char* format, Targets*... targets) {
 // Lets other Python threads run meanwhile, so `work` may touch no Python object.
 template <class Work>
 auto without_gil(const Work& work) {
-  const std::unique_ptr<PyThreadState, detail::Closer<PyEval_RestoreThread>> thread(PyEval_SaveThread());
+  const std::unique_ptr<PyThreadState, detail::Closer<retake_gil>> thread(PyEval_SaveThread());
   return work();
 }
 
