@@ -190,6 +190,7 @@ def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Op
             raise TypeError(f"{view.name}: kreg does not compute with {view.type}")
         if view.device != a.device:
             raise ValueError(f"{view.name}: is on {view.device}, but {a.name} is on {a.device}")
+        view.require_aligned()
     for view in filter(None, (operands.out, operands.column_sums)):
         view.require_writable()
     return operands

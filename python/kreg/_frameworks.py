@@ -165,6 +165,8 @@ class _CuPy(Framework):
         if not isinstance(array, self.module.ndarray):
             raise self.stranger(array)
         capsule: Capsule = array.__dlpack__(stream=self._NO_WAITING)
+        # Managed memory may name GPU 0 wherever it lies, but the array's work is on the streams of its own.
+        _native.set_gpu(capsule, array.device.id)
         return capsule
 
     def empty(self, beside: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:

@@ -120,6 +120,11 @@ class View:
         if not self.is_packed:
             raise self.misfit("must be contiguous")
 
+    def require_aligned(self) -> None:
+        number_bytes = self.element_bytes // 2 if self.type.startswith("cf") else self.element_bytes
+        if self.align < number_bytes and 0 not in self.shape:
+            raise LayoutError(f"{self.name}: must start at a multiple of {number_bytes} bytes: copy it")
+
     def require_writable(self) -> None:
         if self.read_only:
             raise ValueError(f"{self.name}: is read-only")

@@ -129,6 +129,14 @@ PyObject* has_exchange_table(PyObject* arguments) {
   return PyBool_FromLong(static_cast<long>(exchange_table(type) != nullptr));
 }
 
+PyObject* set_gpu(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  int ordinal = 0;
+  parse(arguments, "Oi", &capsule, &ordinal);
+  static_cast<Tensor*>(checked(PyCapsule_GetPointer(capsule, "dltensor")))->device_id = ordinal;
+  return none();
+}
+
 PyObject* layouts(PyObject* arguments) {
   const Py_ssize_t count = PyTuple_Size(arguments);
   Reference result(checked(PyTuple_New(count)));

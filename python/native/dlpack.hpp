@@ -12,6 +12,9 @@ void* address_of(PyObject* exported);
 // layouts(*exports): for each, all that a plan may depend on, as the bytes that kreg/_view.py decodes.
 PyObject* layouts(PyObject* arguments);
 
+// set_gpu(capsule, ordinal): corrects the GPU that an unversioned capsule names.
+PyObject* set_gpu(PyObject* arguments);
+
 // has_exchange_table(type): whether its arrays are their own exports.
 PyObject* has_exchange_table(PyObject* arguments);
 

@@ -17,6 +17,7 @@ PyMethodDef methods[] = {
     method<version>("version"),
     method<layouts>("layouts"),
     method<has_exchange_table>("has_exchange_table"),
+    method<set_gpu>("set_gpu"),
     method<plan>("plan"),
     method<run>("run"),
     method<new_id>("new_id"),

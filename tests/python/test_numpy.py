@@ -1,10 +1,12 @@
 """Shapes, strides, keys and errors, on NumPy arrays."""
 
+import ctypes
 import subprocess
 import sys
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 import kreg
@@ -118,6 +120,15 @@ def test_a_view_of_the_output_accumulates_in_place(order: Any) -> None:
     assert_array_equal(canvas, expected)
 
 
+def test_views_of_one_buffer_may_interleave_but_not_overlap() -> None:
+    canvas, b = whole(31, 70), whole(30, 30)
+    before = canvas.copy()
+    with pytest.raises(ValueError, match="out: overlaps a"):
+        kreg.matmul(canvas[:30, :30], b, out=canvas[1:, :30])
+    assert_array_equal(canvas, before)
+    assert_array_equal(kreg.matmul(canvas[:30, :30], b, out=canvas[1:, 30:60]), before[:30, :30] @ b)
+
+
 def test_no_array_is_copied() -> None:
     a, b, out = whole(2000, 300).T, whole(2000, 4), np.empty((300, 4), np.float32)
     tracemalloc.start()
@@ -163,6 +174,13 @@ def test_depthwise_conv_filters_each_channel() -> None:
     expected = np.concatenate([correlate(x[:, [k // 2]], w[[k]]) for k in range(6)], axis=1)
     assert_array_equal(kreg.depthwise_conv(x, w), expected)
     assert_array_equal(kreg.depthwise_conv(channels_last(x), w), expected)
+
+
+def test_an_infinite_tap_reaches_only_the_outputs_that_it_meets() -> None:
+    x, w = np.ones((1, 1, 4, 4), np.float32), np.ones((1, 1, 3, 3), np.float32)
+    expected = kreg.conv_transpose(x, w)
+    w[..., 0, 0] = expected[..., :4, :4] = np.inf
+    assert_array_equal(kreg.conv_transpose(x, w), expected)
 
 
 def test_the_three_passes_are_adjoint() -> None:
@@ -211,6 +229,7 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (NotImplementedError, "no_such", lambda: kreg.matmul(A, B, kernel="no_such_*")),
     (kreg.LayoutError, "a: must have adjacent", lambda: kreg.matmul(whole(8, 12)[::2, ::2], B)),
     (kreg.LayoutError, "b: must not run backwards", lambda: kreg.matmul(A, B[::-1])),
+    (kreg.LayoutError, "bias: must start at", lambda: kreg.matmul(A, B, bias=np.frombuffer(bytes(17), "f4", offset=1))),
     (kreg.LayoutError, "bias: must be contiguous", lambda: kreg.matmul(A, B, bias=whole(8)[::2])),
     (kreg.LayoutError, "residual: must be row-major", lambda: kreg.matmul(A, B, residual=SQUARE.T)),
     (kreg.LayoutError, "mask: must have the output's", lambda: kreg.matmul(A, B, mask=SQUARE.T)),
@@ -234,6 +253,27 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
 def test_a_mistake_is_named(kind: type[Exception], message: str, call: Callable[[], object]) -> None:
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_managed_memory_is_on_the_gpu_that_cupy_names(monkeypatch: pytest.MonkeyPatch) -> None:
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    class Managed:
+        """Its capsule names managed memory, DLPack's device type 13, on GPU 0."""
+
+        def __init__(self, gpu: int) -> None:
+            self.device = SimpleNamespace(id=gpu)
+
+        def __dlpack__(self, stream: int | None = None) -> object:
+            capsule = SQUARE.__dlpack__()
+            ctypes.c_int32.from_address(pointer_of(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)).value = 13
+            return capsule
+
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Managed))
+    with pytest.raises(ValueError, match="b: is on cuda:2, but a is on cuda:1"):
+        kreg.matmul(Managed(1), Managed(2))
 
 
 def test_importing_kreg_imports_no_framework() -> None:

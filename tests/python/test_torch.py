@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -105,22 +104,58 @@ def test_tools_that_match_classes_come_before_convert() -> None:
     quantization = pytest.importorskip("torch.ao.quantization")
     ours, theirs = pair(nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Linear(3, 5)).eval())
     x = torch.randn(1, 2, 3)
-    assert type(quantization.quantize_dynamic(ours)[2]) is kreg.torch.Linear
+    with pytest.raises(TypeError, match="quantise first, then convert"):
+        quantization.quantize_dynamic(ours)
     with pytest.raises(AssertionError, match="did not find fuser method"):
         quantization.fuse_modules(ours, ["0", "1"])
     fused = quantization.fuse_modules(theirs, ["0", "1"])
     assert kreg.torch.convert(fused).converted == ["0", "2"]
     assert_close(fused(x), theirs(x))
     assert kreg.torch.convert(quantization.quantize_dynamic(theirs)).converted == ["0"]
+    theirs[2].qconfig = quantization.default_qconfig
+    assert kreg.torch.convert(theirs).left_alone == {"2": "it is about to be quantised"}
 
 
-def test_flops_are_counted_only_with_a_formula() -> None:
-    x, w = torch.ones(2, 3), torch.ones(5, 3)
-    formula = {torch.ops.kreg.linear: lambda x, w, *_, out_shape, **__: 2 * math.prod(out_shape) * w[1]}
-    for formulas, wanted in (({}, 0), (formula, 60)):
-        with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-            kreg.torch.linear(x, w)
-        assert counter.get_total_flops() == wanted
+def flops_of(function: Callable[[], object]) -> int:
+    with FlopCounterMode(display=False) as counter:
+        function()
+    return int(counter.get_total_flops())
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_flops_are_counted_as_pytorchs(name: str) -> None:
+    make, shape = LAYERS[name]
+    ours, theirs = pair(make())
+    x = torch.randn(shape, requires_grad=True)
+    forward = flops_of(lambda: theirs(x))
+    assert flops_of(lambda: ours(x)) == forward
+    assert flops_of(lambda: ours(x).sum().backward()) == 3 * forward
+
+
+def shifted(tensor: Tensor, offset: int) -> Tensor:
+    """A copy that starts `offset` bytes past an aligned address, as a weight in a mapped file may."""
+    storage = torch.empty(offset + tensor.nbytes, dtype=torch.uint8).untyped_storage()[offset:]
+    result = tensor.new_empty(0).set_(storage, 0, tensor.shape).copy_(tensor.detach())
+    assert result.data_ptr() % result.element_size()
+    return result
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1), (torch.float32, 2), (torch.float64, 4)])
+@pytest.mark.parametrize("misaligned", ["input", "weight", "bias", "gradient"])
+@pytest.mark.parametrize("name", ["linear", "circular", "transposed image"])
+def test_a_tensor_may_start_at_any_byte(name: str, misaligned: str, dtype: torch.dtype, offset: int) -> None:
+    make, shape = LAYERS[name]
+    ours, theirs = pair(make().to(dtype))
+    x = torch.randn(shape, dtype=dtype, requires_grad=True)
+    wanted = theirs(x)
+    grad = torch.randn_like(wanted)
+    wanted_grads = torch.autograd.grad(wanted, [x, *theirs.parameters()], grad)
+
+    moved = {"input": x, "weight": ours.weight, "bias": ours.bias, "gradient": grad}[misaligned]
+    moved.data = shifted(moved, offset)
+    for _ in range(2):
+        result = ours(x)
+        assert_close([result, *torch.autograd.grad(result, [x, *ours.parameters()], grad)], [wanted, *wanted_grads])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -1,6 +1,7 @@
 """kreg in PyTorch: functions with gradients, layers, and `convert`, which swaps a model's layers for them."""
 
 from kreg.torch._convolutions import conv, conv_transpose
+from kreg.torch._flops import register_formulas as _register_flop_formulas
 from kreg.torch._layers import (
     Conv1d,
     Conv2d,
@@ -29,6 +30,8 @@ __all__ = [
     "linear",
     "matmul",
 ]
+
+_register_flop_formulas()
 
 # Pickles, reprs and tracebacks must not name the private modules, which may change.
 for _name in __all__:

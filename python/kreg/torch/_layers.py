@@ -12,12 +12,20 @@ from kreg.torch._precision import FLOAT_TYPES
 from kreg.torch._products import linear
 
 
-class Linear(nn.Linear):
+class _Layer:
+    def _refuse_qconfig(self, _: object) -> None:
+        raise TypeError(f"PyTorch would not quantise kreg.torch.{type(self).__name__}: quantise first, then convert")
+
+    # PyTorch's quantisers give every layer a qconfig, and then pass in silence over any class that is not their own.
+    qconfig = property(fset=_refuse_qconfig)
+
+
+class Linear(_Layer, nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
 
-class _Conv(_ConvNd):
+class _Conv(_Layer, _ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros":
             return conv(input, weight, bias, self.stride, self.padding, self.dilation, self.groups)
@@ -25,7 +33,7 @@ class _Conv(_ConvNd):
         return conv(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
 
 
-class _ConvTranspose(_ConvTransposeNd):
+class _ConvTranspose(_Layer, _ConvTransposeNd):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         stride, padding, dilation = list(self.stride), list(map(int, self.padding)), list(self.dilation)
         extra = self._output_padding(input, output_size, stride, padding, list(self.kernel_size), len(stride), dilation)
@@ -98,6 +106,8 @@ def _obstacle(layer: nn.Module) -> str | None:
         return f"{type(layer).__name__} is a subclass, which may compute something else"
     if "forward" in vars(layer):
         return "its forward method has been replaced"
+    if getattr(layer, "qconfig", None) is not None:
+        return "it is about to be quantised"
     weight = layer.weight
     if type(weight) not in (nn.Parameter, Tensor) or weight.layout != torch.strided:
         return "its weight is not a plain, dense tensor"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor, float32, uint8
+from torch._C import _has_storage
 from torch.utils.dlpack import to_dlpack
 
 from kreg import _native
@@ -25,7 +26,13 @@ Lowering = Callable[[Tensor, Tensor, Tensor | None, Numbers], Lowered]
 _TORCH = FRAMEWORKS[Tensor]
 
 
+def _aligned(tensor: Tensor) -> Tensor:
+    """Weights that are mapped from a file may start at any byte, but kernels read whole numbers."""
+    return tensor.clone() if _has_storage(tensor) and tensor.data_ptr() % tensor.element_size() else tensor
+
+
 def lowered(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, settings: Settings) -> Lowered:
+    a, b, bias = _aligned(a), _aligned(b), None if bias is None else _aligned(bias)
     prepared, _ = prepare(operation, _TORCH, (a, b, None, None, bias, None, None, None, None), settings)
     return Lowered(prepared, (a, b, bias))
 

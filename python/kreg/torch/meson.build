@@ -1,4 +1,5 @@
-sources = ['__init__.py', '_autograd.py', '_convolutions.py', '_layers.py', '_operator.py', '_precision.py', '_products.py', '_runner.py']
+sources = ['__init__.py', '_autograd.py', '_convolutions.py', '_flops.py', '_layers.py', '_operator.py',
+           '_precision.py', '_products.py', '_runner.py']
 foreach source : sources
   python_targets += fs.copyfile(source)
 endforeach
