@@ -4,6 +4,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "harness/compare.hpp"
+
 namespace kreg::test {
 
 using harness::StagedOperand;
@@ -35,20 +37,25 @@ void Trial::set(kreg_operand operand, double value) {
 }
 
 void Trial::set(kreg_operand operand, const Values& values) {
+  const harness::Format& format = rig_.stage[operand].tensor.format();
+  set_codes(operand, [&](At at) { return format.encode(values(at)); });
+}
+
+void Trial::set_codes(kreg_operand operand, const std::function<uint64_t(At)>& codes) {
   StagedOperand& staged = rig_.stage[operand];
   const harness::Format& format = staged.tensor.format();
   staged.buffer.prepare(staged.image);
-  staged.tensor.for_each(
-      [&](At at, size_t slot) { format.store(staged.host_data(), slot, format.encode(values(at))); });
+  staged.tensor.for_each([&](At at, size_t slot) { format.store(staged.host_data(), slot, codes(at)); });
   staged.buffer.upload(staged.image);
   rig_.machine->synchronize();
 }
 
-void Trial::for_each_plan(const std::function<void(const Plan&, Workspace)>& body) {
+void Trial::for_each_plan(const std::function<void(const Plan&, Workspace)>& body, Vendors vendors) {
   constexpr size_t large_output = size_t{1} << 20;  // too slow to judge for every kernel
   size_t plans = 0;
   for (const PluginInfo& plugin : rig_.registry.plugins(&rig_.device)) {
     if (problem_.plugin != nullptr && plugin.name != problem_.plugin) continue;
+    if (vendors == Vendors::left_out && plugin.on_request && plugin.name != "reference") continue;
     Problem pinned = problem_;
     pinned.plugin = plugin.name.c_str();
     const bool all = !plugin.on_request && rig_.stage[KREG_OPERAND_OUT].tensor.count() < large_output;
@@ -99,6 +106,25 @@ void Trial::expect(const Values& values) {
 
 void Trial::expect(double value) {
   expect([value](At /*at*/) { return value; });
+}
+
+void Trial::expect_exactly(const Values& values) {
+  StagedOperand& out = rig_.stage[KREG_OPERAND_OUT];
+  const harness::Format& format = out.tensor.format();
+  std::vector<std::byte> want(out.tensor.bytes());
+  out.tensor.for_each([&](At at, size_t slot) { format.store(want.data(), slot, format.encode(values(at))); });
+
+  const auto run = [&](const Plan& plan, Workspace workspace) {
+    if (operands.c == operands.out) {
+      rig_.machine->copy(out.buffer.data(), rig_.stage[KREG_OPERAND_C].buffer.data(), out.tensor.bytes());
+    }
+    plan.run(operands, workspace, rig_.machine->stream());
+    out.buffer.download(out.image);
+    rig_.machine->synchronize();
+    const std::string finding = harness::compare(out.tensor, out.host_data(), want.data(), {});
+    CHECK_MESSAGE(finding.empty(), finding);
+  };
+  for_each_plan(run, Vendors::left_out);
 }
 
 void for_each_trial(harness::Rig& rig, const std::string& words, const std::function<void(Trial&)>& body) {

@@ -3,6 +3,8 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "flawed_rig.hpp"
 
 namespace kreg::harness {
@@ -16,7 +18,7 @@ std::vector<std::string> failures(const std::string& kernel, const std::string& 
   for (const auto& entry : Workload::open({words, "plugin=flawed", "kernel=" + kernel})) {
     Lineup lineup = line_up(rig.registry, *entry.problem, rig.device, Field::choice);
     REQUIRE_MESSAGE(lineup.contenders.size() == 1, lineup.unsupported);
-    checker.check(*entry.problem, lineup.contenders);
+    checker.check(*entry.problem, lineup.contenders, Scrutiny::close);
     const std::string& failure = lineup.contenders[0].failure;
     found.push_back(failure.empty() ? "" : to_words(*entry.problem) + ": " + failure);
   }
@@ -87,6 +89,42 @@ TEST_CASE("lost precision shows") {
   fails("truncates", "m=24 n=24 k=64 type=f16 out_type=s8", "on random data");
   fails("ties_away", "m=24 n=24 k=64 type=s8 out_type=s8 out_scale=0.01", "on small integers");
   fails("unrepeatable", "m=24 n=24 k=64 type=f32", "a second run differs");
+}
+
+TEST_CASE("tf32 inputs may be rounded or kept whole, but not truncated") {
+  for (const char* kernel : {"flawless", "flawless_tensor_core"}) {
+    passes(kernel, "m=24 n=24 k=1,8,300,4096 type=tf32 out_type=f32,f16");
+  }
+  fails("cuts_tf32", "m=24 n=24 k=1,8,300,4096 type=tf32", "on random data");
+  fails("cuts_nan_payload", "m=24 n=24 k=8 type=tf32", "inf, want");
+}
+
+TEST_CASE("an Inf or a NaN that is spread, lost or turned shows") {
+  fails("pads_k", "m=1,24 n=1,24 k=9 type=f16,f32", "on Infs and NaNs");
+  fails("loses_nan", "m=24 n=24 k=9 type=f16,e4m3 activation=relu", "on Infs and NaNs");
+  fails("loses_nan", "m=24 n=24 k=9 type=s8 out_type=f32 beta=1 activation=relu", "on Infs and NaNs");
+  fails("flips_infinity", "m=24 n=24 k=9 out_type=f16,e4m3,s8", "on Infs and NaNs");
+  passes("conv_flawless", "op=conv type=f32 n=1,3 c=1,9 k=1,9 size=5,6 filter=3 pad=1");
+  fails("conv_multiplies_padding", "op=conv type=f32 n=1,3 c=1,9 k=1,9 size=5,6 filter=3 pad=1", "on Infs and NaNs");
+}
+
+TEST_CASE("prepared weights are checked") {
+  fails("conv_prepares_short", "op=conv type=f32 n=2 c=4 k=9 size=5,6 filter=3", "with prepared weights");
+}
+
+TEST_CASE("the scrutiny decides how many contenders meet Infs and NaNs") {
+  const auto caught = [](Scrutiny scrutiny) {
+    Rig& rig = test::flawed_rig();
+    const Workload workload = Workload::open({"m=24 n=24 k=9 plugin=flawed kernel=pads_k"});
+    const Problem& problem = *workload[0].problem;
+    std::array<Contender, 3> contenders;
+    for (Contender& contender : contenders) contender.plan = rig.registry.plan(problem, rig.device);
+    Checker(rig).check(problem, contenders, scrutiny);
+    return std::ranges::count_if(contenders, [](const Contender& contender) { return !contender.failure.empty(); });
+  };
+  CHECK(caught(Scrutiny::usual) == 0);
+  CHECK(caught(Scrutiny::sampled) == 1);
+  CHECK(caught(Scrutiny::close) == 3);
 }
 
 TEST_CASE("an error from a run is that kernel's failure") { fails("refuses_to_run", "m=3 n=5 k=4", "not today"); }

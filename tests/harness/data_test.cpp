@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/compare.hpp"
+#include "harness/non_finite.hpp"
 #include "harness/recipe.hpp"
 #include "harness/words.hpp"
 
@@ -120,6 +121,27 @@ TEST_CASE("zeros of either sign are equal, and an integer may round the other wa
   CHECK(compared("s8", 3, 2, near(2.49995F)).empty());
   CHECK_FALSE(compared("s8", 3, 2, near(2.499F)).empty());
   CHECK_FALSE(compared("s8", 1, 2, near(2.49995F)).empty());
+}
+
+TEST_CASE("all NaNs are equal, and an Inf is a NaN only in a complex number") {
+  const auto agree = [](const std::string& type, std::array<float, 2> got, std::array<float, 2> want) {
+    const Tensor tensor = tensor_of("m=1 k=1 type=" + type + (type == "f32" ? " n=2" : " n=1"), KREG_OPERAND_OUT);
+    return compare(tensor, std::as_bytes(std::span(got)).data(), std::as_bytes(std::span(want)).data(), {1}).empty();
+  };
+  CHECK(agree("f32", {NAN, INFINITY}, {-NAN, INFINITY}));
+  CHECK_FALSE(agree("f32", {NAN, 0}, {INFINITY, 0}));
+  CHECK_FALSE(agree("f32", {-INFINITY, 0}, {INFINITY, 0}));
+  CHECK(agree("cf32", {NAN, 0}, {INFINITY, 0}));
+  CHECK_FALSE(agree("cf32", {NAN, NAN}, {INFINITY, 0}));
+}
+
+TEST_CASE("only small problems with float inputs get plants, and few rows get them one factor at a time") {
+  const auto runs = [](const std::string& words) { return plantings(*Workload::open({words})[0].problem).size(); };
+  CHECK(runs("m=64 n=64 k=64") == 1);
+  CHECK(runs("m=1 n=64 k=64") == 2);
+  CHECK(runs("m=64 n=64 k=64 type=s8") == 0);
+  CHECK(runs("m=1024 n=1024 k=1024") == 0);
+  CHECK(runs("op=conv pass=wgrad n=8 c=8 k=8 size=64,64 filter=3") == 0);
 }
 
 TEST_CASE("sweeps multiply, but lists over spatial axes do not") {

@@ -51,7 +51,7 @@ void check_random_problems(harness::Rig& rig, kreg_op op) {
       ++unserved;
     }
     try {
-      checker.check(problem, contenders);
+      checker.check(problem, contenders, harness::Scrutiny::close);
     } catch (const harness::DeviceFault& fault) {
       FAIL(rig.watchdog.suspect().kernel, " faults: ", std::string(fault.what()));
     } catch (const Error& error) {

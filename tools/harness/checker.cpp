@@ -15,6 +15,12 @@ std::string about(const std::string& subject, const std::string& finding) {
   return finding.empty() ? finding : subject + ": " + finding;
 }
 
+bool is_standing(const Contender& contender) { return contender.failure.empty(); }
+
+std::span<Contender> one_of(std::span<Contender> contenders, const Problem& problem) {
+  return contenders.subspan(std::hash<std::string>{}(to_words(problem)) % contenders.size(), 1);
+}
+
 }  // namespace
 
 Checker::Checker(Rig& rig)
@@ -22,6 +28,7 @@ Checker::Checker(Rig& rig)
       machine_(*rig.machine),
       stage_(rig.stage),
       workspace_(machine_, rig.fence),
+      prepared_(machine_, rig.fence),
       reference_workspace_(machine_, Side::device),
       got_out_(machine_, Side::host),
       got_sums_(machine_, Side::host),
@@ -29,25 +36,46 @@ Checker::Checker(Rig& rig)
       unrounded_on_device_(machine_, Side::device),
       unrounded_(machine_, Side::host) {}
 
-void Checker::check(const Problem& problem, std::span<Contender> contenders) {
-  const auto is_standing = [](const Contender& contender) { return contender.failure.empty(); };
+void Checker::check(const Problem& problem, std::span<Contender> contenders, Scrutiny scrutiny) {
+  if (std::none_of(contenders.begin(), contenders.end(), is_standing)) return;
   problem_ = problem;
-  for (const Data data : {Data::small_integers, Data::random}) {
-    if (std::none_of(contenders.begin(), contenders.end(), is_standing)) return;
-    if (data == Data::small_integers) stage_.place(problem);
-    recipe_ = make_recipe(problem, data);
-    stage_.load(recipe_);
-    compute_expected();
+  stage_.place(problem);
+  recipe_ = make_recipe(problem, Data::small_integers);
+  const std::vector<Planting> spoiled = scrutiny == Scrutiny::usual ? std::vector<Planting>{} : plantings(problem);
+  // Prepared weights meet the plants where there are any, since a kernel's repair must read that form too.
+  prepares_weights_ = scrutiny != Scrutiny::usual && spoiled.empty();
+  run_pass("on small integers", {}, contenders);
+  prepares_weights_ = true;
+  const std::span<Contender> tried = scrutiny == Scrutiny::sampled ? one_of(contenders, problem) : contenders;
+  for (const Planting& planting : spoiled) run_pass("on Infs and NaNs", planting, tried);
+  prepares_weights_ = false;
+  recipe_ = make_recipe(problem, Data::random);
+  run_pass("on random data", {}, contenders);
+}
 
-    for (Contender& contender : contenders) {
-      if (!is_standing(contender)) continue;
-      rig_.attempt(contender, [&] {
-        contender.failure =
-            about(data == Data::random ? "on random data" : "on small integers", examine(*contender.plan));
-      });
-      // It may have trampled the inputs, which the others still need.
-      if (!is_standing(contender)) stage_.load(recipe_);
-    }
+void Checker::run_pass(const std::string& name, const Planting& planting, std::span<Contender> contenders) {
+  if (std::none_of(contenders.begin(), contenders.end(), is_standing)) return;
+  planting_ = planting;
+  load_inputs();
+  compute_expected();
+  for (Contender& contender : contenders) {
+    if (!is_standing(contender)) continue;
+    rig_.attempt(contender, [&] { contender.failure = about(name, examine(contender)); });
+    // It may have trampled the inputs, which the others still need.
+    if (!is_standing(contender)) load_inputs();
+  }
+}
+
+void Checker::load_inputs() {
+  stage_.load(recipe_);
+  if (planting_.empty()) return;
+  machine_.synchronize();  // the upload is reading the images
+  for (const auto& [operand, slot, code] : planting_) {
+    const StagedOperand& input = stage_[operand];
+    const Format& format = input.tensor.format();
+    format.store(input.host_data(), slot, code);
+    const size_t bytes = format.bits / 8;
+    machine_.copy(input.buffer.data() + slot * bytes, input.host_data() + slot * bytes, bytes);
   }
 }
 
@@ -72,6 +100,7 @@ void Checker::compute_expected() {
   }
   machine_.synchronize();
 
+  if (!planting_.empty()) return;  // its data has just passed without the plants
   for (StagedOperand& output : stage_) {
     if (!output.is_output() || output.tensor.bytes() == 0) continue;
     const std::string why = doubt(output.tensor, output.host_data(), problem_.out_zero);
@@ -112,11 +141,13 @@ void Checker::compute_unrounded(kreg_type type) {
   have_unrounded_ = true;
 }
 
-std::string Checker::examine(const Plan& plan) {
+std::string Checker::examine(const Contender& contender) {
+  const Plan& plan = contender.plan.value();
   stage_.poison_outputs();
   std::string finding = launch(plan, operands(), first_dirt);
   if (finding.empty()) finding = judge_outputs();
   if (finding.empty()) finding = recipe_.data == Data::random ? repeat(plan) : run_in_place(plan);
+  if (finding.empty() && prepares_weights_) finding = run_prepared(contender);
   return finding.empty() ? changed_input() : finding;
 }
 
@@ -155,9 +186,10 @@ std::string Checker::repeat(const Plan& plan) {
     if (!output.is_output() || output.tensor.bytes() == 0 || !finding.empty()) continue;
     output.buffer.download(scratch_);
     machine_.synchronize();
-    const Buffer& buffer = output.buffer;
-    finding =
-        about(name_of(output.which), compare(output.tensor, buffer.data_in(scratch_), buffer.data_in(got(output)), {}));
+    const std::byte* first = output.buffer.data_in(got(output));
+    const std::byte* second = output.buffer.data_in(scratch_);
+    if (same_bytes(second, first, output.tensor.bytes())) continue;
+    finding = about(name_of(output.which), compare(output.tensor, second, first, {}));
   }
   return about("a second run differs from the first", finding);
 }
@@ -173,6 +205,27 @@ std::string Checker::run_in_place(const Plan& plan) {
   aliased.c = aliased.out;
   const std::string finding = launch(plan, aliased, second_dirt);
   return about("with c = out", finding.empty() ? judge_outputs() : finding);
+}
+
+std::string Checker::run_prepared(const Contender& contender) {
+  const size_t bytes = contender.plan.value().candidate().prepared_bytes;
+  if (bytes == 0 || problem_.w_format != 0 || stage_[KREG_OPERAND_B].tensor.bytes() == 0) return {};
+  prepared_.place(bytes, workspace_alignment, first_dirt);
+  prepared_.poison();
+  Operands with_prepared = operands();
+  Problem problem = problem_;
+  problem.w_format =
+      contender.plan.value().prepare_weights(with_prepared.b, {prepared_.data(), bytes}, machine_.stream());
+  problem.plugin = contender.name.plugin.c_str();
+  problem.kernel = contender.name.kernel.c_str();
+  problem.variant = contender.name.variant;
+  with_prepared.b = prepared_.data();
+
+  stage_.poison_outputs();
+  std::string finding = prepared_.trespass(scratch_);
+  const Plan plan = rig_.registry.plan(problem, rig_.device);
+  if (finding.empty()) finding = launch(plan, with_prepared, second_dirt);
+  return about("with prepared weights", finding.empty() ? judge_outputs() : finding);
 }
 
 std::string Checker::changed_input() {

@@ -49,6 +49,9 @@ class Comparison {
 
   [[nodiscard]] bool is_close(double got, double want, size_t slot) const {
     if (got == want) return true;  // +0 and -0
+    if (std::isnan(got) && std::isnan(want)) return true;
+    // Whether a part of a complex product is an Inf or a NaN depends on the formula that multiplies.
+    if (!std::isfinite(got) && !std::isfinite(want)) return is_complex(tensor_.type());
     if (tolerance_.error == 0 || !std::isfinite(got) || !std::isfinite(want)) return false;
     if (tensor_.type() == KREG_TYPE_TF32 && format_.round(got) != got) return false;
     const double distance = std::abs(got - want);
@@ -78,7 +81,7 @@ class Comparison {
         highest[i] = std::max(highest[i], at[i]);
       }
       const double got = format_.read(got_, slot);
-      if (!std::isfinite(got)) ++not_finite;
+      if (!std::isfinite(got) && std::isfinite(format_.read(want_, slot))) ++not_finite;
       if (++wrong > examples_shown) return;
       for (size_t i = 0; i < at.size(); ++i) examples << (i == 0 ? "\n(" : ", ") << at[i];
       examples << "): got " << got << ", want " << format_.read(want_, slot);
@@ -87,7 +90,8 @@ class Comparison {
 
     std::ostringstream text;
     text << wrong << " of " << tensor_.count() << " wrong";
-    if (not_finite != 0) text << " (" << not_finite << " not finite: left unwritten, or computed from poison)";
+    if (not_finite != 0)
+      text << " (" << not_finite << " not finite: left unwritten, or computed from poison, an Inf or a NaN)";
     if (tolerance_.error != 0) text << " by more than " << tolerance_.error << " and rounding";
     for (size_t i = 0; i < axes.size(); ++i) {
       text << (i == 0 ? ", within " : ", ") << axes[i].name << ' ' << lowest[i] << ".." << highest[i] << " of "

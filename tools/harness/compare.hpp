@@ -17,6 +17,7 @@ struct Tolerance {
 };
 
 // How many numbers are wrong, the box around them and the first few; empty if none is. Gaps must keep their bits.
+// All NaNs are equal, and in a complex tensor so are all parts that are not finite.
 std::string compare(const Tensor& tensor, const std::byte* got, const std::byte* want, const Tolerance& tolerance);
 
 // Why a comparison with these results would prove little; empty if it would be sound.

@@ -63,7 +63,7 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
 
   std::set<std::string> tried;
   std::string reason;
-  const auto try_problem = [&](const std::string& words) {
+  const auto try_problem = [&](const std::string& words, Scrutiny scrutiny) {
     if ((thoroughness == Thoroughness::quick && result.served > 0) || !tried.insert(words).second) return;
     const std::optional<Workload> workload = open_if_valid(words);
     if (!workload) return;
@@ -75,7 +75,7 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
       Lineup lineup = line_up(rig.registry, problem, rig.device, Field::all_kernels);
       ++(lineup.contenders.empty() ? result.declined : result.served);
       if (reason.empty()) reason = lineup.unsupported;
-      checker.check(problem, lineup.contenders);
+      checker.check(problem, lineup.contenders, scrutiny);
       for (const Contender& contender : lineup.contenders) {
         if (!contender.failure.empty())
           result.breaches.push_back({result.under_way, contender.name, contender.failure});
@@ -85,14 +85,15 @@ void check_kernel(Rig& rig, Checker& checker, const KernelInfo& kernel, Thorough
     }
   };
 
-  std::vector<std::string> unbundled;
-  for (const auto& [words, one_feature_each] : cases) {
+  std::vector<const EdgeCase*> unserved;
+  for (const EdgeCase& edge_case : cases) {
     const size_t served_before = result.served;
-    try_problem(words);
-    if (result.served == served_before)
-      unbundled.insert(unbundled.end(), one_feature_each.begin(), one_feature_each.end());
+    try_problem(edge_case.words, edge_case.scrutiny);
+    if (result.served == served_before) unserved.push_back(&edge_case);
   }
-  for (const std::string& words : unbundled) try_problem(words);
+  for (const EdgeCase* bundle : unserved) {
+    for (const std::string& words : bundle->one_feature_each) try_problem(words, bundle->scrutiny);
+  }
 
   if (result.served < least_served) {
     blame_kernel("", "it serves " + std::to_string(result.served) + " of the " + std::to_string(tried.size()) +

@@ -35,6 +35,7 @@ Table tabulate(const Distribution& d, const Format& format, uint64_t seed) {
       deviation = d.quantum * (steps < 0 ? steps : steps + 1);
     }
     table[i] = format.encode(d.centre + deviation);
+    if (d.nudged && format.decode(table[i]) != 0) table[i] = i % 2 == 0 ? table[i] - 1 : table[i] + 1;
   }
   return table;
 }

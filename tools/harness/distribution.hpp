@@ -12,6 +12,7 @@ struct Distribution {
   double high = 1;     // at least 0
   double quantum = 0;  // if not 0, deviations are its multiples, and 0 comes only from `density`
   double density = 1;
+  bool nudged = false;  // each number is stored one bit above or below itself, as only tf32 has room for
 
   // Of the deviation.
   [[nodiscard]] double mean() const;

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
+#include <string_view>
 
 #include "harness/numbers.hpp"
+#include "harness/rare_keys.hpp"
 #include "harness/words.hpp"
 
 namespace kreg::harness {
@@ -13,8 +16,6 @@ namespace {
 using std::to_string;
 
 int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
-
-std::string word(const char* key, int64_t value) { return std::string(" ") + key + "=" + to_string(value); }
 
 // A convolution in two axes; other counts of axes are made from it.
 struct Geometry {
@@ -25,7 +26,25 @@ struct Geometry {
   int axes = 2;
 };
 
-// The cases for one problem of a kernel's `serves`, whose keys win over those of any case.
+template <class Complete>
+EdgeCase bundle(const Features& features, const Complete& complete) {
+  EdgeCase edge_case;
+  std::string all;
+  for (const std::string& feature : features) {
+    all += " " + feature;
+    edge_case.one_feature_each.push_back(complete(feature));
+  }
+  edge_case.words = complete(all);
+  return edge_case;
+}
+
+std::string overridden(const std::string& problem, const std::string& words) {
+  Words all = parse_words(words + " " + problem);
+  if (parse_words(words).contains("b_type")) all.erase("w_type");  // its other name
+  return join_words(all);
+}
+
+// The cases for one problem of a kernel's `serves`, whose keys win over all but the rare keys.
 class Cases {
  public:
   Cases(const Words& served, const kreg_kernel_info& kernel, const kreg_device& device) : served_(served) {
@@ -60,6 +79,19 @@ class Cases {
 
   [[nodiscard]] const std::vector<EdgeCase>& all() const { return cases_; }
 
+  // Their features win over `serves`: a kernel may decline them, but must be right on what it accepts.
+  [[nodiscard]] std::vector<EdgeCase> of_rare_keys() const {
+    constexpr int64_t widest_block = 64;
+    const std::string shape =
+        with(sample_.op == KREG_OP_GEMM ? sizes(past(rows_), past(columns_), past(depth_))
+                                        : channels(2, widest_block, widest_block) + geometry({5, 6, 1, 3}));
+    std::vector<EdgeCase> cases;
+    for (const Features& features : rare_keys(*Workload::open({shape})[0].problem)) {
+      cases.push_back(bundle(features, [&](const std::string& words) { return overridden(shape, words); }));
+    }
+    return cases;
+  }
+
  private:
   [[nodiscard]] std::string value(const char* key, const std::string& otherwise) const {
     const auto found = served_.find(key);
@@ -69,16 +101,8 @@ class Cases {
     return join_words(parse_words(join_words(served_) + " " + words));
   }
   void add(const std::string& words) { cases_.push_back({with(words), {}}); }
-  // A feature is one key, with any other that it needs.
-  void add_bundle(const std::string& shape, const std::vector<std::string>& features) {
-    EdgeCase bundle;
-    std::string all = shape;
-    for (const std::string& feature : features) {
-      all += " " + feature;
-      bundle.one_feature_each.push_back(with(shape + " " + feature));
-    }
-    bundle.words = with(all);
-    cases_.push_back(bundle);
+  void add_bundle(const std::string& shape, const Features& features) {
+    cases_.push_back(bundle(features, [&](const std::string& words) { return with(shape + " " + words); }));
   }
 
   // Past a whole number of tiles by as little as keeps every row aligned to 16 bytes.
@@ -280,13 +304,29 @@ std::vector<EdgeCase> edge_cases(const kreg_kernel_info& kernel, const kreg_devi
   const std::vector<Words> served = expand_sweeps(parse_words(kernel.serves));
   const size_t stride = (served.size() + times_each_case - 1) / times_each_case;
 
+  // What is too slow to do for each of them goes to one. Kernels start at different ones, and so cover all together.
+  const std::string_view name = kernel.name;
+  const size_t start = std::accumulate(name.begin(), name.end(), size_t{0});
+  const auto is_turn = [&](size_t place, size_t places, size_t j) { return (start + place + j) % places == 0; };
+
   std::vector<EdgeCase> chosen;
   std::set<std::string> seen;
+  // A GPU repairs a convolution's sums that are not finite thousands of times more slowly than it makes them.
+  const bool on_cpu = device.kind == KREG_DEVICE_CPU;
+  const auto choose = [&](EdgeCase edge_case, bool closely) {
+    const bool may_repair = !on_cpu && parse_words(edge_case.words)["op"].ends_with("conv");
+    edge_case.scrutiny = !closely ? Scrutiny::usual : (may_repair ? Scrutiny::sampled : Scrutiny::close);
+    if (seen.insert(edge_case.words).second) chosen.push_back(std::move(edge_case));
+  };
   for (size_t i = 0; i < served.size(); ++i) {
     const Cases cases(served[i], kernel, device);
     for (size_t j = 0; j < cases.all().size(); ++j) {
-      const bool dealt = j < common_cases || (i + j) % stride == 0;
-      if (dealt && seen.insert(cases.all()[j].words).second) chosen.push_back(cases.all()[j]);
+      if (j >= common_cases && (i + j) % stride != 0) continue;
+      choose(cases.all()[j], on_cpu || j == 0 || is_turn(i / stride, served.size() / stride, j));
+    }
+    const std::vector<EdgeCase> rare = cases.of_rare_keys();
+    for (size_t j = 0; j < rare.size(); ++j) {
+      if (is_turn(i, served.size(), j)) choose(rare[j], true);
     }
   }
   return chosen;

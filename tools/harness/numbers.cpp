@@ -47,6 +47,8 @@ uint64_t load_word(const std::byte* memory, size_t index) {
 
 }  // namespace
 
+bool Format::has_infinity() const { return !is_integer() && std::isinf(decode(encode(INFINITY))); }
+
 double Format::step(double value) const {
   if (is_integer()) return 1;
   const int exponent = static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7ff) - 1023;

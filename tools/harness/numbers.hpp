@@ -16,6 +16,7 @@ struct Format {
   double highest;
 
   [[nodiscard]] bool is_integer() const { return precision == 0; }
+  [[nodiscard]] bool has_infinity() const;
   // The distance from `value` to the next number away from zero.
   [[nodiscard]] double step(double value) const;
   // The nearest number of this format, ties to even; finite values saturate.

@@ -108,7 +108,9 @@ class Cook {
     // Sums near 1 meet the bends of the activations; an integer output needs more to show anything.
     const double deviation = out_.is_integer() ? std::min(room(), 128.0) / 3 : 1.5;
     const double reach = std::clamp(std::sqrt(3 * deviation / (std::sqrt(terms_) * gain())), 1.0 / 16, 16.0);
-    return {.low = -reach, .high = reach};
+    // A kernel that rounds to tf32 and one that keeps all of f32 see nearly the same numbers. One that truncates
+    // loses a whole step of every other one.
+    return {.low = -reach, .high = reach, .nudged = type == KREG_TYPE_TF32};
   }
 
   Spread sums(double terms) {
@@ -204,6 +206,7 @@ class Cook {
     const auto walk = [](double unit, double terms) { return 4 * unit * std::sqrt(terms); };
     double relative = walk(problem_.acc_type == KREG_TYPE_F16 ? 0x1p-11 : roundoff(), terms_);
     if (format_of(problem_.type).precision < 24) relative += walk(0x1p-24, terms_) + 0x1p-23 * terms_ / 8;
+    if (a().nudged) relative += 2 * 0x1p-23;
     double error = relative * sums().extreme;
     if (fp8_sums() && terms_ > 0) {
       const double run = problem_.fast_accum != 0 ? terms_ : std::min(terms_, 128.0);  // terms between promotions

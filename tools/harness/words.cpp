@@ -29,6 +29,8 @@ std::string join_words(const Words& words) {
   return text;
 }
 
+std::string word(const std::string& key, int64_t value) { return " " + key + "=" + std::to_string(value); }
+
 std::vector<Words> expand_sweeps(const Words& words) {
   static const std::set<std::string> per_axis{"size", "filter", "stride", "pad", "pad_end", "dilation"};
   std::vector<Words> problems(1);
