@@ -45,6 +45,7 @@ boost_dep = declare_dependency(
   compile_args: '-DBOOST_DLL_USE_STD_FS',
 )
 cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system')
+json_dep = dependency('nlohmann_json', version: '>=3.9', include_type: 'system', required: get_option('tools'))
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()

@@ -57,6 +57,8 @@ def gemm(words: Words) -> Match:
 
 
 def convolution(words: Words, problem: str) -> Match:
+    if "pad_end" in words:
+        raise UnsupportedError("uneven padding")
     torch = time_pytorch.torch = importlib.import_module("torch")
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     operation = time_pytorch.operation_of(problem, "cpu")

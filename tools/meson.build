@@ -20,6 +20,7 @@ harness_dep = declare_dependency(
     'harness/recipe.cpp',
     'harness/rig.cpp',
     'harness/stage.cpp',
+    'harness/stragglers.cpp',
     'harness/tensor.cpp',
     'harness/timer.cpp',
     'harness/watchdog.cpp',
@@ -31,11 +32,12 @@ harness_dep = declare_dependency(
   dependencies: harness_deps,
 )
 
-cli_deps = [harness_dep, core_documents_dep, cli11_dep]
+cli_deps = [harness_dep, core_documents_dep, cli11_dep, json_dep]
 kreg_cli = executable('kreg',
   'cli/any_shape.cpp',
   'cli/check.cpp',
   'cli/collectives.cpp',
+  'cli/device_lock.cpp',
   'cli/inspect.cpp',
   'cli/kernel_set.cpp',
   'cli/latency.cpp',

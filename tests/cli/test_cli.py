@@ -1,8 +1,11 @@
 """The commands of `kreg`, their JSON and their exit codes, with any GPU hidden."""
 
+import fcntl
 import json
 import os
 import pty
+import re
+import statistics
 import subprocess
 import tempfile
 import unittest
@@ -23,14 +26,16 @@ k = 8
 """
 
 
-def kreg(words: str, stderr: int = subprocess.PIPE) -> subprocess.CompletedProcess[str]:
+def kreg(
+    words: str, stderr: int = subprocess.PIPE, stdout: int = subprocess.PIPE, timeout: float = 120
+) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [os.environ["KREG_PROGRAM"], *words.split()],
         env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "KREG_PATH": os.environ["KREG_FLAWED"]},
-        stdout=subprocess.PIPE,
+        stdout=stdout,
         stderr=stderr,
         text=True,
-        timeout=120,
+        timeout=timeout,
         check=False,
     )
 
@@ -163,9 +168,47 @@ class Benchmarking(CommandTest):
         self.assertEqual(rows[1]["estimated_us"], rows[0]["estimated_us"] + 1)
 
     def test_a_peer_that_declines_leaves_a_reason(self) -> None:
-        (row,) = self.rows(f"bench {SMALL} type=f64 --vs flawed --seconds 0")
-        self.assertIsNone(row["peer_us"])
-        self.assertIn("no time for flawed", row["detail"])
+        self.workload.write_text('problem = [{ type = "s4" }, { type = "f32" }]')
+        declined, served = self.rows(f"bench {self.workload} {SMALL} plugin=reference --vs cpu --seconds 0")
+        self.assertIsNone(declined["peer_us"])
+        self.assertIn("no time for cpu", declined["detail"])
+        self.assertGreater(served["peer_us"], 0)
+
+    def test_a_peer_that_serves_no_row_is_an_error(self) -> None:
+        result = kreg(f"bench {SMALL} type=f64 --vs flawed --seconds 0")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("--vs flawed: it was timed on no row", result.stderr)
+
+    def test_a_peer_that_cannot_be_loaded_is_an_error(self) -> None:
+        manifest = (Path(os.environ["KREG_FLAWED"]) / "flawed.toml").read_text()
+        self.workload.write_text(manifest.replace("flawed", "absent"))
+        words = f"bench {SMALL} --vs absent --path {self.workload.parent}"
+        result = kreg(words)
+        self.assertEqual((result.returncode, result.stdout), (2, ""))
+        self.assertIn("libkreg_absent.so", result.stderr)
+        self.text(f"{words} --latency", code=1)
+
+    def test_the_method_is_labelled(self) -> None:
+        for option, label, words in (("", "apart", "timed apart"), ("--chain", "chain", "timed as a chain")):
+            for command in ("bench", f"tune kernel=flawless -o {self.workload.parent}/tuning.toml"):
+                with self.subTest(command=command, label=label):
+                    self.assertEqual(self.rows(f"{command} {SMALL} --seconds 0 {option}")[0]["timing"], label)
+                    self.assertIn(words, self.text(f"{command} {SMALL} --seconds 0 {option}"))
+
+    def test_the_capped_mean_counts_no_ratio_above_two(self) -> None:
+        text = self.text("bench type=f32 m=1,96 n=96 k=96 plugin=cpu --vs reference --seconds 0.01")
+        ratios = [float(line.split()[8]) for line in text.splitlines()[2:4]]
+        self.assertGreater(max(ratios), 2)
+        (capped,) = re.findall(r"capped mean ([\d.]+)", text)
+        self.assertAlmostEqual(float(capped), statistics.geometric_mean(min(r, 2) for r in ratios), delta=0.002)
+
+    def test_timing_waits_until_no_other_process_holds_the_lock(self) -> None:
+        words = f"bench {SMALL} --seconds 0 --lock {self.workload}"
+        with self.workload.open() as held:
+            fcntl.flock(held, fcntl.LOCK_SH)
+            self.assertRaises(subprocess.TimeoutExpired, kreg, words, timeout=2)
+        self.assertGreater(self.rows(words)[0]["us"], 0)
+        self.assertEqual(self.workload.read_text(), WORKLOAD)
 
     def test_latency(self) -> None:
         rows = self.rows(f"bench --latency {SMALL} plugin=flawed --vs reference")
@@ -194,6 +237,38 @@ class Checking(CommandTest):
 
     def test_a_hang_names_the_problem(self) -> None:
         self.assertRegex(self.text("check flawed --kernel hangs --timeout 1", code=1), r"op=gemm.*\n.*it hangs")
+
+
+class Output(CommandTest):
+    def test_output_that_cannot_be_written_is_an_error(self) -> None:
+        folder = self.workload.parent
+        commands = [
+            "list",
+            "doctor",
+            f"explain {SMALL}",
+            f"run {SMALL}",
+            f"run {SMALL} kernel=hangs --timeout 1",
+            f"bench {SMALL} --seconds 0",
+            f"bench {SMALL} --latency",
+            "check flawed --kernel flawless --quick",
+            f"tune {SMALL} kernel=flawless --seconds 0 -o {folder}/tuning.toml",
+            f"trim {SMALL} -o {folder}/set.toml",
+        ]
+        with Path("/dev/full").open("w") as full:
+            for words in ["--help", "--version", *commands, *(f"{command} --json" for command in commands)]:
+                with self.subTest(words):
+                    result = kreg(words, stdout=full.fileno())
+                    self.assertEqual(result.returncode, 1)
+                    self.assertIn("cannot write the output: No space left", result.stderr)
+
+    def test_json_is_valid_whatever_bytes_a_path_holds(self) -> None:
+        for name, shown in ((b"a\xff\xc3", "a\ufffd\ufffd"), (b'\x01"\\\x7f', '\x01"\\\x7f'), ("é".encode(), "é")):
+            with self.subTest(shown):
+                folder = self.workload.parent / os.fsdecode(name)
+                folder.mkdir()
+                (folder / "broken.toml").write_bytes(b"name = \xff")
+                rows = self.rows(f"doctor --path {folder}")
+                self.assertIn(f"{self.workload.parent}/{shown}", [row.get("path") for row in rows])
 
 
 class BadInput(CommandTest):

@@ -55,6 +55,45 @@ ON_EACH_DEVICE("more work takes more time") {
   CHECK(time_of(rig.device.kind == KREG_DEVICE_CPU ? "m=128 n=128 k=128" : "m=2048 n=2048 k=1024") > 5 * small);
 }
 
+ON_EACH_DEVICE("the foreign kernel's time is taken off") {
+  const Workload workload = Workload::open({"m=8 n=8 k=256 plugin=reference"});
+  Lineup lineup = line_up(rig.registry, *workload[0].problem, rig.device, Field::choice);
+  const Work foreign = rig.machine->foreign_kernel();
+  REQUIRE(static_cast<bool>(foreign) == (rig.device.kind == KREG_DEVICE_CUDA));
+  if (!foreign) return;
+
+  const auto time_of = [&](Spacing spacing) {
+    Timer timer(rig, spacing);
+    timer.load(*workload[0].problem);
+    return timer.measure(std::array{&lineup.contenders.at(0)}, 0.05).at(0);
+  };
+  // The reference overlaps nothing, so both methods should agree on it.
+  CHECK(time_of(Spacing::apart) == doctest::Approx(time_of(Spacing::chain)).epsilon(0.15));
+}
+
+TEST_CASE("a peer is told the alignment that the timer gives") {
+  CHECK(for_peer(Problem{}, "peer").align == 256);
+  CHECK(for_peer(Problem{.align = 2}, "peer").align == 2);
+  CHECK(for_peer(Problem{.align = 1024}, "peer").align == 1024);
+}
+
+TEST_CASE("a candidate is hopeless only if it has always lagged, and would take long") {
+  const Problem forward{.op = KREG_OP_DWCONV};
+  const Problem backward{.op = KREG_OP_DWCONV, .pass = KREG_PASS_DGRAD};
+  const KernelName slow{"peer", "kernel", 101, "engine 0"};
+  Stragglers stragglers;
+  stragglers.note(forward, slow, 40);
+  CHECK(stragglers.is_hopeless(forward, slow, 1000));
+  CHECK(stragglers.is_hopeless(forward, {"peer", "kernel", 105, "engine 0"}, 1000));
+  CHECK_FALSE(stragglers.is_hopeless(forward, {"peer", "kernel", 201, "engine 1"}, 1e6));
+  CHECK_FALSE(stragglers.is_hopeless(forward, slow, 100));
+  CHECK_FALSE(stragglers.is_hopeless(forward, slow, INFINITY));
+  CHECK_FALSE(stragglers.is_hopeless(backward, slow, 1000));
+  stragglers.note(forward, slow, 2);
+  stragglers.note(forward, slow, 40);
+  CHECK_FALSE(stragglers.is_hopeless(forward, slow, 1e6));
+}
+
 TEST_CASE("a contender that cannot run is passed over") {
   Rig& rig = test::flawed_rig();
   const Workload workload = Workload::open({"m=8 n=8 k=8 plugin=flawed kernel=re*"});

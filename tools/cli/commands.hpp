@@ -32,6 +32,8 @@ struct Options {
 
   std::string peer;
   double seconds = 0.15;
+  bool chain = false;
+  std::string lock;
   bool latency = false;
 
   std::string plugin;

@@ -4,8 +4,10 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdio>
+#include <sstream>
 
 #include "cli/commands.hpp"
+#include "cli/output.hpp"
 
 namespace {
 
@@ -44,9 +46,11 @@ class CommandLine {
     take_transport(bench);
     take_supervision(bench);
     bench.add_option("--vs", options.peer, "Time this plugin too, at its best")->type_name("PLUGIN");
-    take_seconds(bench);
+    take_timing(bench);
+    bench.add_option("--lock", options.lock, "Take turns on the device with the other processes that name this file")
+        ->type_name("FILE");
     bench.add_flag("--latency", options.latency, "Measure the host's side: the first call, a run, and planning")
-        ->excludes("--all-kernels");
+        ->excludes("--all-kernels", "--chain", "--lock");
 
     CLI::App& check = add("check", "Check each kernel on edge cases derived from its tile", kreg::cli::check);
     check.add_option("PLUGIN", options.plugin, "Default: every plugin that serves unasked");
@@ -60,7 +64,7 @@ class CommandLine {
     take_output(tune, "The tuning file to make or add to");
     take_device_and_shard(tune);
     take_supervision(tune);
-    take_seconds(tune);
+    take_timing(tune);
     tune.get_option("--tuning")
         ->description("Refused: tune adds to the file that -o names")
         ->check([](const std::string& /*file*/) {
@@ -83,7 +87,10 @@ class CommandLine {
       if (argc > 1 && argv[1][0] != '-') require_command(argv[1]);
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? kreg::cli::exit_ok : kreg::cli::exit_bad_input;
+      std::ostringstream help;
+      if (app_.exit(error, help) != 0) return kreg::cli::exit_bad_input;
+      kreg::cli::print_verbatim(help.str());
+      return kreg::cli::exit_ok;
     }
     return kreg::cli::guarded([&] { return options_.latency ? kreg::cli::latency(options_) : command_(options_); });
   }
@@ -145,7 +152,8 @@ class CommandLine {
     app.add_option("-o,--output", options_.output, description)->type_name("FILE")->required();
   }
 
-  void take_seconds(CLI::App& app) {
+  void take_timing(CLI::App& app) {
+    app.add_flag("--chain", options_.chain, "Time calls back to back, with no foreign kernel between them");
     app.add_option("--seconds", options_.seconds, "Time to spend measuring each problem")
         ->check(seconds_up_to(3600))
         ->capture_default_str();

@@ -2,17 +2,22 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdarg>
 #include <cstdio>
+#include <nlohmann/json.hpp>
+#include <system_error>
 
 namespace kreg::cli {
 namespace {
 
-void write_line(std::FILE* file, const std::string& line) {
+using nlohmann::ordered_json;
+
+bool write_to(std::FILE* file, const std::string& text) {
   clear_progress();
-  std::fputs((line + '\n').c_str(), file);
-  std::fflush(file);
+  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
 }
 
 bool on_terminal() {
@@ -20,44 +25,47 @@ bool on_terminal() {
   return terminal;
 }
 
-}  // namespace
-
-std::string in_quotes(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') {
-      out += {'\\', c};
-    } else if (c == '\n') {
-      out += "\\n";
-    } else if (static_cast<unsigned char>(c) < 0x20) {
-      out += format("\\u%04x", c);
-    } else {
-      out += c;
-    }
-  }
-  return out + '"';
+// The library puts spaces between members only where it also breaks lines.
+std::string on_one_line(const ordered_json& value) {
+  std::string text = value.dump(0, ' ', false, ordered_json::error_handler_t::replace);
+  std::replace(text.begin(), text.end(), '\n', ' ');
+  return text;
 }
 
-Json& Json::raw(std::string_view key, const std::string& value) {
-  members_ += (members_.empty() ? "" : ", ") + in_quotes(key) + ": " + value;
+}  // namespace
+
+std::string in_quotes(std::string_view text) { return on_one_line(text); }
+
+Json::Json() : object_(std::make_unique<ordered_json>(ordered_json::object())) {}
+Json::Json(const Json& other) : object_(std::make_unique<ordered_json>(*other.object_)) {}
+Json::~Json() = default;
+
+Json& Json::operator=(const Json& other) {
+  if (this != &other) *object_ = *other.object_;
   return *this;
 }
 
-Json& Json::text(std::string_view key, std::string_view value) { return raw(key, in_quotes(value)); }
-
-Json& Json::optional_text(std::string_view key, std::string_view value) {
-  return raw(key, value.empty() ? "null" : in_quotes(value));
+Json& Json::set(std::string_view key, ordered_json value) {
+  (*object_)[std::string(key)] = std::move(value);
+  return *this;
 }
 
-Json& Json::number(std::string_view key, double value) {
-  return raw(key, std::isfinite(value) ? format("%.6g", value) : "null");
+Json& Json::text(std::string_view key, std::string_view value) { return set(key, value); }
+Json& Json::number(std::string_view key, double value) { return set(key, value); }
+Json& Json::whole(std::string_view key, int64_t value) { return set(key, value); }
+Json& Json::boolean(std::string_view key, bool value) { return set(key, value); }
+
+Json& Json::optional_text(std::string_view key, std::string_view value) {
+  return value.empty() ? set(key, nullptr) : set(key, value);
 }
 
 Json& Json::objects(std::string_view key, const std::vector<Json>& values) {
-  std::string list;
-  for (const Json& value : values) list += (list.empty() ? "" : ", ") + value.str();
-  return raw(key, "[" + list + "]");
+  ordered_json list = ordered_json::array();
+  for (const Json& value : values) list.push_back(*value.object_);
+  return set(key, std::move(list));
 }
+
+std::string Json::str() const { return on_one_line(*object_); }
 
 std::string format(const char* pattern, ...) {
   std::va_list arguments;
@@ -84,9 +92,13 @@ std::string plural(size_t count, const std::string& noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
-void print(const std::string& line) { write_line(stdout, line); }
+void print_verbatim(const std::string& text) {
+  if (!write_to(stdout, text)) throw std::system_error(errno, std::generic_category(), "cannot write the output");
+}
+
+void print(const std::string& line) { print_verbatim(line + '\n'); }
 void print(const Json& object) { print(object.str()); }
-void warn(const std::string& message) { write_line(stderr, "kreg: " + message); }
+void warn(const std::string& message) { write_to(stderr, "kreg: " + message + '\n'); }
 
 void show_progress(size_t done, size_t total, const std::string& what) {
   if (on_terminal()) std::fprintf(stderr, "\r\033[K[%zu/%zu] %.64s", done + 1, total, what.c_str());

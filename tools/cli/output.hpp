@@ -2,28 +2,39 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace kreg::cli {
 
+// An object whose members keep their order. It keeps the JSON library, which is slow to compile, in one file.
 class Json {
  public:
+  Json();
+  Json(const Json& other);
+  Json& operator=(const Json& other);
+  ~Json();
+
+  // Bytes that are not UTF-8 are printed as U+FFFD.
   Json& text(std::string_view key, std::string_view value);
   // Null for an empty text or a NaN.
   Json& optional_text(std::string_view key, std::string_view value);
   Json& number(std::string_view key, double value);
-  Json& integer(std::string_view key, std::integral auto value) { return raw(key, std::to_string(value)); }
-  Json& boolean(std::string_view key, bool value) { return raw(key, value ? "true" : "false"); }
+  Json& integer(std::string_view key, std::integral auto value) { return whole(key, static_cast<int64_t>(value)); }
+  Json& boolean(std::string_view key, bool value);
   Json& objects(std::string_view key, const std::vector<Json>& values);
 
-  [[nodiscard]] std::string str() const { return "{" + members_ + "}"; }
+  [[nodiscard]] std::string str() const;
 
  private:
-  Json& raw(std::string_view key, const std::string& value);
+  Json& whole(std::string_view key, int64_t value);
+  Json& set(std::string_view key, nlohmann::ordered_json value);
 
-  std::string members_;
+  std::unique_ptr<nlohmann::ordered_json> object_;
 };
 
 [[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
@@ -36,6 +47,8 @@ std::string in_quotes(std::string_view text);
 std::string indent(const std::string& lines, const std::string& margin = "    ");
 std::string plural(size_t count, const std::string& noun);
 
+// These three throw if standard output cannot be written.
+void print_verbatim(const std::string& text);
 void print(const std::string& line);
 void print(const Json& object);
 void warn(const std::string& message);

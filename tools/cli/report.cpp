@@ -31,20 +31,25 @@ class Ratios {
       worst_label_ = item.label;
     }
     log_sum_ += std::log(ratio);
+    capped_log_sum_ += std::log(std::min(ratio, cap));
     other_total_ += static_cast<double>(item.count) * other_us;
     our_total_ += static_cast<double>(item.count) * our_us;
   }
 
   void print_as(const std::string& title) const {
     if (count_ == 0) return;
-    print(format("%s, %s: geometric mean %.3f, totals %.3f (%.1f us over %.1f us), worst %.3f (%s)", title.c_str(),
-                 plural(count_, "row").c_str(), std::exp(log_sum_ / static_cast<double>(count_)),
+    const auto mean = [this](double log_sum) { return std::exp(log_sum / static_cast<double>(count_)); };
+    print(format("%s, %s: geometric mean %.3f, capped mean %.3f, totals %.3f (%.1f us over %.1f us), worst %.3f (%s)",
+                 title.c_str(), plural(count_, "row").c_str(), mean(log_sum_), mean(capped_log_sum_),
                  other_total_ / our_total_, other_total_, our_total_, worst_, worst_label_.c_str()));
   }
 
  private:
+  static constexpr double cap = 2;  // so that a peer's own cliff cannot hide our losses
+
   size_t count_ = 0;
   double log_sum_ = 0;
+  double capped_log_sum_ = 0;
   double other_total_ = 0;
   double our_total_ = 0;
   double worst_ = 0;
@@ -102,7 +107,7 @@ Json Report::json_of(const Row& row) const {
   if (options_.all_kernels) json.boolean("chosen", row.chosen);
   if (timed_) {
     json.integer("count", row.item->count).number("estimated_us", row.estimated_us).number("us", row.us);
-    json.number("peer_us", row.peer_us);
+    json.number("peer_us", row.peer_us).text("timing", is_chain(row) ? "chain" : "apart");
   }
   if (!std::isnan(row.copy_bandwidth)) add_bandwidths(row, json);
   if (!options_.peer.empty()) json.optional_text("peer_kernel", describe(row.peer));
@@ -138,8 +143,22 @@ void Report::summarize() const {
   };
   print(format("\n%td ok, %td wrong, %td unsupported%s", with(Status::ok), with(Status::wrong),
                with(Status::unsupported), options_.resume != 0 ? " since the last device fault" : ""));
+  summarize_timing();
   summarize_ratios();
   if (options_.all_kernels) summarize_choices();
+}
+
+// Ranks share the device, so one's foreign kernel would run while the others wait, and its time could not be taken off.
+bool Report::is_chain(const Row& row) const { return options_.chain || harness::is_collective(row.item->problem); }
+
+void Report::summarize_timing() const {
+  size_t apart = 0;
+  size_t chained = 0;
+  for (const Row& row : rows_) {
+    if (!std::isnan(row.us)) ++(is_chain(row) ? chained : apart);
+  }
+  if (apart != 0) print(plural(apart, "row") + " timed apart: no call overlaps the one before");
+  if (chained != 0) print(plural(chained, "row") + " timed as a chain: a call may overlap the one before");
 }
 
 void Report::summarize_ratios() const {

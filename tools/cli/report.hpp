@@ -39,6 +39,8 @@ class Report {
  private:
   [[nodiscard]] Json json_of(const Row& row) const;
   [[nodiscard]] std::string line_of(const Row& row) const;
+  [[nodiscard]] bool is_chain(const Row& row) const;
+  void summarize_timing() const;
   void summarize_ratios() const;
   void summarize_choices() const;
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cli/device_lock.hpp"
 #include "cli/workbench.hpp"
 
 namespace kreg::cli {
@@ -17,9 +18,17 @@ class Runner {
       : options_(options), timed_(timed), workbench_(options, open_registry(options), timed), rig_(workbench_.rig()) {}
 
   ExitCode run() {
-    if (!options_.peer.empty()) harness::require_plugin(rig_.registry, rig_.device, options_.peer);
+    if (!options_.peer.empty()) harness::require_loadable(rig_.registry, rig_.device, options_.peer);
     if (!workbench_.resumed()) record_if_asked();
-    return workbench_.report([this](const Item& item) { return rows_of(item); });
+    bool peer_timed = false;
+    const ExitCode code = workbench_.report([&](const Item& item) {
+      std::vector<Row> rows = rows_of(item);
+      peer_timed = peer_timed || !std::isnan(rows.front().peer_us);
+      return rows;
+    });
+    if (options_.peer.empty() || peer_timed || workbench_.items().empty() || workbench_.resumed()) return code;
+    warn("--vs " + options_.peer + ": it was timed on no row, so nothing was compared");
+    return exit_not_ok;
   }
 
  private:
@@ -38,20 +47,22 @@ class Runner {
 
   std::vector<Row> rows_of(const Item& item) {
     const Problem& problem = item.problem;
-    if (harness::is_collective(problem)) return {workbench_.collectives().run(rig_, item)};
+    if (harness::is_collective(problem)) {
+      const DeviceLock lock(options_.lock, DeviceLock::Use::alone);
+      return {workbench_.collectives().run(rig_, item)};
+    }
     Lineup ours =
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
     if (ours.contenders.empty()) return {uncontested_row(item, ours)};
     Lineup theirs;
     if (!options_.peer.empty()) {
       theirs =
-          line_up(rig_.registry, harness::for_plugin(problem, options_.peer.c_str()), rig_.device, Field::all_kernels);
+          line_up(rig_.registry, harness::for_peer(problem, options_.peer.c_str()), rig_.device, Field::all_kernels);
     }
 
     std::vector<Row> rows(ours.contenders.size(), plain_row(item, Status::ok, ""));
     try {
-      workbench_.checker().check(problem, ours.contenders);
-      if (timed_) time(problem, ours, theirs, rows);
+      if (check_and_load(problem, ours)) time(ours, theirs, rows);
     } catch (const Error& error) {
       return {untestable_row(item, error)};
     }
@@ -67,13 +78,21 @@ class Runner {
     return rows;
   }
 
-  void time(const Problem& problem, Lineup& ours, Lineup& theirs, std::vector<Row>& rows) {
+  // Whether there is anything to time.
+  bool check_and_load(const Problem& problem, Lineup& ours) {
+    const DeviceLock lock(options_.lock, DeviceLock::Use::shared);
+    workbench_.checker().check(problem, ours.contenders);
+    const auto is_right = [](const Contender& contender) { return contender.failure.empty(); };
+    if (!timed_ || std::none_of(ours.contenders.begin(), ours.contenders.end(), is_right)) return false;
+    workbench_.timer().load(problem);
+    return true;
+  }
+
+  void time(Lineup& ours, Lineup& theirs, std::vector<Row>& rows) {
+    const DeviceLock lock(options_.lock, DeviceLock::Use::alone);
     std::vector<Contender*> sides;
     for (Contender& contender : ours.contenders) sides.push_back(&contender);
-    if (std::none_of(sides.begin(), sides.end(), [](const Contender* side) { return side->failure.empty(); })) return;
-
     harness::Timer& timer = workbench_.timer();
-    timer.load(problem);
     Contender* peer = timer.fastest(theirs.contenders);
     if (peer != nullptr) sides.push_back(peer);
     const std::vector<double> times = timer.measure(sides, options_.seconds);

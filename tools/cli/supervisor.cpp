@@ -28,7 +28,10 @@ Supervisor::Supervisor(const Options& options, Registry registry, Blame blame)
            {.fence = options.quick || options.tight ? harness::Fence::allocation : harness::Fence::guard_zones,
             .timeout_seconds = options.timeout,
             .on_hang = [this](const harness::KernelName& kernel) {
-              blame_(kernel, format("it hangs: not done after %g s, which --timeout sets", options_.timeout));
+              guarded([&] {  // on the watchdog's thread, where nothing else would catch a failure to print
+                blame_(kernel, format("it hangs: not done after %g s, which --timeout sets", options_.timeout));
+                return exit_not_ok;
+              });
             }}) {}
 
 void Supervisor::for_each_row(size_t count, const std::function<void(size_t row)>& body) {

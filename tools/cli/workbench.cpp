@@ -11,7 +11,7 @@ Workbench::Workbench(const Options& options, Registry registry, bool timed)
                     report_.add(failed_row(*under_way_, kernel, what));
                   }),
       checker_(rig()),
-      timer_(rig()) {}
+      timer_(rig(), options.chain ? harness::Spacing::chain : harness::Spacing::apart) {}
 
 ExitCode Workbench::report(const RowsOf& rows_of) {
   if (!resumed()) report_.begin(rig().device);

@@ -16,6 +16,7 @@ class Block {
   std::byte* reserve(size_t bytes);
   void release();
   [[nodiscard]] std::byte* data() const { return memory_.get(); }
+  [[nodiscard]] size_t capacity() const { return capacity_; }
 
  private:
   Machine& machine_;

@@ -1,5 +1,11 @@
 #include "harness/contender.hpp"
 
+#include <strings.h>
+
+#include <algorithm>
+
+#include "harness/machine.hpp"
+
 namespace kreg::harness {
 namespace {
 
@@ -47,6 +53,17 @@ void require_plugin(const Registry& registry, const Device& device, const std::s
   if (explanation.verdicts.empty()) throw Error(KREG_INVALID, "there is no plugin named " + name + ": see kreg doctor");
 }
 
+void require_loadable(const Registry& registry, const Device& device, const std::string& name) {
+  require_plugin(registry, device, name);
+  std::string reasons;
+  for (const PluginInfo& plugin : registry.plugins(&device)) {
+    if (strcasecmp(plugin.name.c_str(), name.c_str()) != 0) continue;
+    if (plugin.skipped.empty()) return;
+    reasons += "\n  " + plugin.manifest + ": " + plugin.skipped;
+  }
+  throw Error(KREG_INVALID, "the plugin " + name + " cannot be used" + reasons);
+}
+
 Problem for_plugin(Problem problem, const char* plugin) {
   const Problem defaults;
   problem.plugin = plugin;
@@ -56,6 +73,18 @@ Problem for_plugin(Problem problem, const char* plugin) {
   problem.split_mode = defaults.split_mode;
   problem.max_workspace = defaults.max_workspace;
   return problem;
+}
+
+Problem for_peer(const Problem& problem, const char* plugin) {
+  Problem theirs = for_plugin(problem, plugin);
+  theirs.kernel = "*";
+  theirs.align = timed_alignment(problem);
+  return theirs;
+}
+
+int32_t timed_alignment(const Problem& problem) {
+  if (problem.align < Problem{}.align) return problem.align;
+  return std::max<int32_t>(problem.align, Machine::allocation_alignment);
 }
 
 }  // namespace kreg::harness

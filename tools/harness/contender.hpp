@@ -36,7 +36,16 @@ Lineup line_up(const Registry& registry, const Problem& problem, const Device& d
 // Throws unless the registry has a manifest of this name.
 void require_plugin(const Registry& registry, const Device& device, const std::string& name);
 
+// Throws unless that plugin also loads, and has code for the device.
+void require_loadable(const Registry& registry, const Device& device, const std::string& name);
+
 // The problem as put to another plugin: without what steers our own choice, and with ample workspace.
 Problem for_plugin(Problem problem, const char* plugin);
+// The same for a peer that is to be timed at its best: it is told how the timer aligns the operands, and is asked for
+// every candidate that it has.
+Problem for_peer(const Problem& problem, const char* plugin);
+
+// The alignment of timed operands: an allocator's, unless the problem promises less than usual.
+int32_t timed_alignment(const Problem& problem);
 
 }  // namespace kreg::harness

@@ -6,7 +6,7 @@
 namespace kreg::harness::cuda {
 
 using Result = int;
-using Handle = void*;  // a context, stream, event or graph; device addresses are pointers too
+using Handle = void*;  // a context, stream, event, module or graph; device addresses are pointers too
 
 constexpr Result success = 0;
 constexpr Result out_of_memory = 2;
@@ -56,6 +56,13 @@ struct Driver {
   Function<Handle> destroy_event{"cuEventDestroy_v2"};
   Function<Handle, Handle> record_event{"cuEventRecord"};
   Function<float*, Handle, Handle> elapsed_ms{"cuEventElapsedTime"};
+
+  Function<Handle*, const void*> load_module{"cuModuleLoadData"};
+  Function<Handle> unload_module{"cuModuleUnload"};
+  Function<Handle*, Handle, const char*> find_kernel{"cuModuleGetFunction"};
+  // The grid's three sizes, the block's three, and the bytes of shared memory.
+  Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**> launch{
+      "cuLaunchKernel"};
 
   Function<Handle, int> begin_capture{"cuStreamBeginCapture_v2"};
   Function<Handle, Handle*> end_capture{"cuStreamEndCapture"};

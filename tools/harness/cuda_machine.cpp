@@ -7,6 +7,28 @@ namespace {
 using cuda::driver;
 using Owned = std::shared_ptr<void>;
 
+// Each thread adds 1 to its own float. The driver compiles it, so that the harness needs no Toolkit.
+constexpr unsigned increment_threads = 32;
+constexpr const char* increment_ptx = R"(
+.version 6.3
+.target sm_75
+.address_size 64
+
+.visible .entry increment(.param .u64 values) {
+  .reg .u32 %thread;
+  .reg .u64 %address;
+  .reg .f32 %value;
+  ld.param.u64 %address, [values];
+  cvta.to.global.u64 %address, %address;
+  mov.u32 %thread, %tid.x;
+  mad.wide.u32 %address, %thread, 4, %address;
+  ld.global.f32 %value, [%address];
+  add.f32 %value, %value, 0f3F800000;
+  st.global.f32 [%address], %value;
+  ret;
+}
+)";
+
 Owned own(cuda::Handle handle, cuda::Function<cuda::Handle> release) {
   return {handle, [release](cuda::Handle held) { release.unchecked(held); }};
 }
@@ -50,6 +72,21 @@ class CudaMachine final : public Machine {
     const Owned executable = own(handle, driver().destroy_executable);
     driver().upload_graph(handle, stream());
     return [this, executable] { driver().launch_graph(executable.get(), stream()); };
+  }
+
+  Work foreign_kernel() override {
+    cuda::Handle handle = nullptr;
+    cuda::Handle kernel = nullptr;
+    driver().load_module(&handle, increment_ptx);
+    const Owned code = own(handle, driver().unload_module);
+    driver().find_kernel(&kernel, handle, "increment");
+    const Memory values = allocate(Side::device, increment_threads * sizeof(float));
+    fill(values.get(), std::byte{0}, increment_threads * sizeof(float));
+    return [this, code, kernel, values] {
+      void* address = values.get();
+      void* parameter = &address;
+      driver().launch(kernel, 1, 1, 1, increment_threads, 1, 1, 0, stream(), &parameter, nullptr);
+    };
   }
 
   // Everything is enqueued before the first wait, so that the GPU never idles between items.

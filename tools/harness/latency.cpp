@@ -2,25 +2,16 @@
 
 #include <unistd.h>
 
-#include <chrono>
 #include <cmath>
 #include <fstream>
 
 #include "harness/stage.hpp"
+#include "harness/stopwatch.hpp"
 #include "harness/timer.hpp"
 #include "harness/words.hpp"
 
 namespace kreg::harness {
 namespace {
-
-class Stopwatch {
- public:
-  [[nodiscard]] double us() const { return std::chrono::duration<double, std::micro>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 double resident_mb() {
   double mapped_pages = NAN;

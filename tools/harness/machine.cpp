@@ -1,10 +1,11 @@
 #include "harness/machine.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <kreg/kreg.hpp>
 #include <new>
 #include <string>
+
+#include "harness/stopwatch.hpp"
 
 namespace kreg::harness {
 namespace {
@@ -24,13 +25,14 @@ class CpuMachine final : public Machine {
   void synchronize() override {}
 
   Work record(const Work& work) override { return work; }
+  Work foreign_kernel() override { return {}; }
 
   std::vector<double> time(std::span<const Work> items) override {
     std::vector<double> times;
     for (const Work& item : items) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch stopwatch;
       item();
-      times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+      times.push_back(stopwatch.us());
     }
     return times;
   }

@@ -45,6 +45,9 @@ class Machine {
 
   // On a GPU, captures `work` in a graph and returns its launch. The CPU has no graphs, and returns `work`.
   [[nodiscard]] virtual Work record(const Work& work) = 0;
+  // On a GPU, the launch of a tiny kernel that overlaps neither of its neighbours, as a framework's elementwise kernels
+  // do not. Empty on the CPU, where calls never overlap.
+  [[nodiscard]] virtual Work foreign_kernel() = 0;
   // Runs the items back to back, and returns the microseconds of each.
   virtual std::vector<double> time(std::span<const Work> items) = 0;
 };

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <cstdint>
+
+#include "harness/stopwatch.hpp"
 
 namespace kreg::harness {
 namespace {
@@ -14,6 +16,16 @@ constexpr double longest_burst_us = 20000;
 constexpr size_t most_copies = 2048;  // recording a longer graph takes longer than measuring it
 constexpr double fewest_rounds = 3;
 constexpr double most_rounds = 1000;
+constexpr double far_behind = 4;
+constexpr double shortest_us = 0.01;  // what noise may leave of a call, once the foreign kernel's time is off
+
+// A search for the fastest goes from single calls, to short graphs, to whole bursts of the best few.
+constexpr size_t calls_per_heat = 16;
+constexpr size_t most_finalists = 4;
+
+constexpr size_t foreign_kernels_per_graph = 200;
+constexpr size_t foreign_kernel_replays = 9;
+constexpr size_t largest_kept_workspace = size_t{512} << 20;
 
 size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
@@ -30,21 +42,31 @@ double median(std::vector<double> values) {
   return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
 }
 
-Timer::Timer(Rig& rig)
-    : rig_(rig), machine_(*rig.machine), copies_(machine_, Side::device), workspace_(machine_, Side::device) {}
+Timer::Timer(Rig& rig, Spacing spacing)
+    : rig_(rig),
+      machine_(*rig.machine),
+      spacing_(spacing),
+      copies_(machine_, Side::device),
+      workspace_(machine_, Side::device) {}
 
 void Timer::load(const Problem& problem) {
+  // Not at construction, which commands that time nothing go through too.
+  if (spacing_ == Spacing::apart && !foreign_kernel_) {
+    foreign_kernel_ = machine_.foreign_kernel();
+    if (foreign_kernel_) foreign_kernel_();  // loads its code outside any graph
+  }
+  problem_ = problem;
   Stage& stage = rig_.stage;
   stage.place(problem);
   stage.load(make_recipe(problem, Data::timing));
 
-  // Pointers are aligned as an allocator's are, unless the problem promises less than usual.
-  const size_t grain = std::max<size_t>(Machine::allocation_alignment, problem.align);
+  const auto alignment = static_cast<size_t>(timed_alignment(problem));
+  const size_t grain = std::max(Machine::allocation_alignment, alignment);
   std::array<size_t, operand_count> offsets{};
   size_t stride = 0;
   for (const StagedOperand& operand : stage) {
     if (operand.tensor.bytes() == 0) continue;
-    offsets.at(operand.which) = stride + (problem.align < Problem{}.align ? alignment_of(problem, operand.tensor) : 0);
+    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand.tensor) : 0);
     stride = round_up(offsets.at(operand.which) + operand.tensor.bytes(), grain);
   }
   const size_t count =
@@ -72,74 +94,124 @@ void Timer::load(const Problem& problem) {
 
 std::vector<double> Timer::measure(std::span<Contender* const> sides, double seconds) {
   reserve_workspace(sides);
-  std::vector<double> probes;
-  for (Contender* side : sides) probes.push_back(probe(*side));
-  return take_turns(sides, probes, seconds);
+  std::vector<double> times;
+  double best = INFINITY;
+  for (Contender* side : sides) best = std::fmin(best, times.emplace_back(probe(*side)));
+
+  std::vector<size_t> places;
+  std::vector<Entrant> entrants;
+  for (size_t i = 0; i < sides.size(); ++i) {
+    if (times[i] > std::max(longest_burst_us, far_behind * best)) continue;
+    places.push_back(i);
+    entrants.push_back({sides[i], times[i]});
+  }
+  take_turns(entrants, seconds, SIZE_MAX);
+  for (size_t i = 0; i < places.size(); ++i) times[places[i]] = entrants[i].us;
+  release_large_workspace();
+  return times;
 }
 
 Contender* Timer::fastest(std::span<Contender> contenders) {
-  std::vector<Contender*> all;
-  std::vector<double> all_probes;
-  for (Contender& contender : contenders) all.push_back(&contender);
-  reserve_workspace(all);
-  double best = INFINITY;
-  for (Contender* contender : all) best = std::fmin(best, all_probes.emplace_back(probe(*contender)));
+  std::vector<Contender*> sides;
+  for (Contender& contender : contenders) sides.push_back(&contender);
+  reserve_workspace(sides);
+  std::vector<Entrant> field = probe_hopefuls(sides);
 
-  // A single call is timed with its launch, so only a wide gap rules a contender out. For a slow call it is enough.
-  const double cutoff = best > longest_burst_us ? best : 1.5 * best + 20;
-  std::vector<Contender*> finalists;
-  std::vector<double> times;
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (all_probes[i] <= cutoff) {
-      finalists.push_back(all[i]);
-      times.push_back(all_probes[i]);
+  // Sorts the field, and says whether there is anything left to decide.
+  const auto keep_within = [&field](double factor, double margin_us, size_t most) {
+    std::erase_if(field, [](const Entrant& entrant) { return std::isnan(entrant.us); });
+    std::stable_sort(field.begin(), field.end(), [](const Entrant& a, const Entrant& b) { return a.us < b.us; });
+    while (field.size() > most || (field.size() > 1 && field.back().us > factor * field.front().us + margin_us)) {
+      field.pop_back();
     }
-  }
-  if (finalists.size() > 1) times = take_turns(finalists, times, 0);
-  best =
-      std::accumulate(times.begin(), times.end(), double{INFINITY}, [](double a, double b) { return std::fmin(a, b); });
-  const auto winner = std::find(times.begin(), times.end(), best);
-  return winner == times.end() ? nullptr : finalists.at(winner - times.begin());
+    return field.size() > 1 && field.front().us < longest_burst_us;
+  };
+  // A single call is timed with its launch, so only a wide gap rules a contender out.
+  if (keep_within(1.5, 20, SIZE_MAX)) take_turns(field, 0, calls_per_heat);
+  if (keep_within(1.1, 0.5, most_finalists)) take_turns(field, 0, SIZE_MAX);
+  keep_within(1, 0, 1);
+  release_large_workspace();
+  return field.empty() ? nullptr : field.front().side;
 }
 
-// All at once, because a graph holds the address.
+// All at once, because a graph holds the address. The largest first, because a failure loses what was reserved.
 void Timer::reserve_workspace(std::span<Contender* const> sides) {
-  for (Contender* side : sides) {
-    if (side->failure.empty()) rig_.attempt(*side, [&] { workspace_.reserve(side->plan->workspace_bytes()); });
-  }
+  std::vector<Contender*> standing(sides.begin(), sides.end());
+  std::erase_if(standing, [](const Contender* side) { return !side->failure.empty(); });
+  std::sort(standing.begin(), standing.end(), [](const Contender* a, const Contender* b) {
+    return a->plan->workspace_bytes() > b->plan->workspace_bytes();
+  });
+  for (Contender* side : standing) rig_.attempt(*side, [&] { workspace_.reserve(side->plan->workspace_bytes()); });
 }
 
-// The first call may still load code; the second tells roughly how long one takes.
+// An FFT engine takes gigabytes, which other processes on the device may need.
+void Timer::release_large_workspace() {
+  if (workspace_.capacity() > largest_kept_workspace) workspace_.release();
+}
+
+// Roughly how long a call takes. The first may load code, so it counts only if it is slow and the host was not why.
 double Timer::probe(Contender& side) {
   double us = NAN;
   rig_.attempt(side, [&] {
-    const Work call = [&] { enqueue(*side.plan, 1); };
-    us = machine_.time(std::array{call, call}).back();
+    double host_us = 0;
+    const Work once = [&] {
+      const Stopwatch enqueuing;
+      call(*side.plan);
+      host_us = enqueuing.us();
+    };
+    const double first_us = machine_.time(std::array{once}).back();
+    us = first_us - host_us;
+    if (us > longest_burst_us && host_us < us / 20) return;
+    // The least of a few, since a short call's time is mostly the host's, and the host may be busy.
+    const std::vector<double> times = machine_.time(std::vector(us < burst_us ? 3 : 1, once));
+    us = *std::min_element(times.begin(), times.end());
   });
   return us;
 }
 
-std::vector<double> Timer::take_turns(std::span<Contender* const> sides, std::span<const double> probes,
-                                      double seconds) {
+// Those that did well before go first, and so set the time by which the others are hopeless.
+std::vector<Timer::Entrant> Timer::probe_hopefuls(std::vector<Contender*> sides) {
+  std::stable_sort(sides.begin(), sides.end(), [this](const Contender* a, const Contender* b) {
+    return stragglers_.lag(problem_, a->name) < stragglers_.lag(problem_, b->name);
+  });
+  std::vector<Entrant> field;
+  double best = INFINITY;
+  for (Contender* side : sides) {
+    if (stragglers_.is_hopeless(problem_, side->name, best)) continue;
+    const double us = probe(*side);
+    if (std::isnan(us)) continue;
+    field.push_back({side, us});
+    best = std::min(best, us);
+  }
+  for (const Entrant& entrant : field) stragglers_.note(problem_, entrant.side->name, entrant.us / best);
+  return field;
+}
+
+void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls) {
   struct Runner {
-    size_t side;
+    Entrant* entrant;
     size_t calls;
     Work burst;
     std::vector<double> times;
   };
   std::vector<Runner> runners;
   double round_us = 0;
-  for (size_t i = 0; i < sides.size(); ++i) {
-    rig_.attempt(*sides[i], [&] {
-      const size_t calls = calls_per_burst(probes[i], rotation_.size());
-      const Work burst = machine_.record([this, side = sides[i], calls] { enqueue(*side->plan, calls); });
+  for (Entrant& entrant : entrants) {
+    rig_.attempt(*entrant.side, [&] {
+      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_.size()), most_calls);
+      const Work burst = machine_.record([this, side = entrant.side, calls] {
+        for (size_t i = 0; i < calls; ++i) {
+          call(*side->plan);
+          if (foreign_kernel_) foreign_kernel_();
+        }
+      });
       // A fault in a replay shows here, where it has one suspect.
       round_us += machine_.time(std::array{burst}).back();
-      runners.push_back({i, calls, burst, {}});
+      runners.push_back({&entrant, calls, burst, {}});
     });
+    entrant.us = NAN;
   }
-  std::vector<double> medians(sides.size(), NAN);
-  if (runners.empty()) return medians;
+  if (runners.empty()) return;
 
   const auto rounds =
       static_cast<size_t>(std::clamp(1e6 * seconds / std::max(round_us, 1.0), fewest_rounds, most_rounds));
@@ -151,17 +223,26 @@ std::vector<double> Timer::take_turns(std::span<Contender* const> sides, std::sp
       bursts.push_back(order.back()->burst);
     }
   }
-  const Watchdog::Watch watch(rig_.watchdog, sides[runners.front().side]->name);
+  const Watchdog::Watch watch(rig_.watchdog, runners.front().entrant->side->name);
+  const double foreign_us = foreign_kernel_us();
   const std::vector<double> times = machine_.time(bursts);
   for (size_t i = 0; i < times.size(); ++i) order[i]->times.push_back(times[i] / static_cast<double>(order[i]->calls));
-  for (const Runner& runner : runners) medians[runner.side] = median(runner.times);
-  return medians;
+  for (const Runner& runner : runners) runner.entrant->us = std::max(median(runner.times) - foreign_us, shortest_us);
 }
 
-void Timer::enqueue(const Plan& plan, size_t calls) {
-  for (size_t call = 0; call < calls; ++call) {
-    plan.run(rotation_[next_++ % rotation_.size()], {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
+// Measured anew each time, since it follows the clock.
+double Timer::foreign_kernel_us() {
+  if (!foreign_kernel_) return 0;
+  if (!foreign_kernels_) {
+    foreign_kernels_ = machine_.record([this] {
+      for (size_t i = 0; i < foreign_kernels_per_graph; ++i) foreign_kernel_();
+    });
   }
+  return median(machine_.time(std::vector(foreign_kernel_replays, foreign_kernels_))) / foreign_kernels_per_graph;
+}
+
+void Timer::call(const Plan& plan) {
+  plan.run(rotation_[next_++ % rotation_.size()], {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
 }
 
 }  // namespace kreg::harness

@@ -1,38 +1,57 @@
-// Times plans as docs/command-line.md describes: out of cache, in graphs, taking turns.
+// Times plans as docs/command-line.md describes: out of cache, in graphs, apart, and taking turns.
 #pragma once
 
 #include <span>
 
 #include "harness/rig.hpp"
+#include "harness/stragglers.hpp"
 
 namespace kreg::harness {
 
+enum class Spacing {
+  apart,  // a foreign kernel follows each call, as in a model, and its own time is taken off
+  chain,  // back to back, so that a call may overlap the one before
+};
+
 class Timer {
  public:
-  explicit Timer(Rig& rig);
+  explicit Timer(Rig& rig, Spacing spacing = Spacing::apart);
 
   // Lays out enough copies of a resolved problem's operands that a call finds none of its data in the L2 cache.
   void load(const Problem& problem);
 
-  // The median microseconds of a call for each side, measured in turns over about `seconds` in all, or in three
-  // calls each if they are slow. A side that fails gets NaN, and its failure is set.
+  // The median microseconds of a call for each side, measured in turns over about `seconds` in all, and in at least
+  // three. A slow side that is far behind another gets one call. One that fails gets NaN, and its failure is set.
   std::vector<double> measure(std::span<Contender* const> sides, double seconds);
 
   // The fastest by a brief measurement; null if none runs.
   Contender* fastest(std::span<Contender> contenders);
 
  private:
+  struct Entrant {
+    Contender* side;
+    double us;  // of a call, by the latest measurement; NaN once it has failed
+  };
+
   void reserve_workspace(std::span<Contender* const> sides);
+  void release_large_workspace();
   double probe(Contender& side);
-  std::vector<double> take_turns(std::span<Contender* const> sides, std::span<const double> probes, double seconds);
-  void enqueue(const Plan& plan, size_t calls);
+  std::vector<Entrant> probe_hopefuls(std::vector<Contender*> sides);
+  void take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls);
+  double foreign_kernel_us();
+  void call(const Plan& plan);
 
   Rig& rig_;
   Machine& machine_;
+  Spacing spacing_;
+  Work foreign_kernel_;   // empty if nothing stands between calls
+  Work foreign_kernels_;  // a graph of it alone
+  Problem problem_;
   Block copies_;
   Block workspace_;
   std::vector<Operands> rotation_;
   size_t next_ = 0;
+  Stragglers stragglers_;
 };
 
 double median(std::vector<double> values);
