@@ -1,56 +1,61 @@
 """The chart of docs/performance.md: every row's ratio to its peer, on a logarithmic axis."""
 
-import math
+import importlib
+from pathlib import Path
 
-from scripts.figures.results import Results, Row, mean_ratio, of_pass
-from scripts.figures.tables import PASSES, ratio
+from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio
+from scripts.figures.tables import passes_of, ratio
 
-LEFT, RIGHT, TOP, LINE = 270, 760, 34, 22
-TICKS = (0.5, 1, 2, 5, 10, 20, 50, 100, 400)
+TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 AHEAD, BEHIND = "#1a7f37", "#cf222e"
+# Text stays text, and the same results give the same file.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "kreg", "font.size": 9}
 
 
 def _series(results: Results) -> dict[str, list[Row]]:
-    resnet, depthwise = results.rows("conv_nhwc"), results.depthwise("f16")
+    resnet, depthwise = results.resnet("conv_nhwc"), results.convolution("depthwise_f16")
     return {
         **{f"large products, {name}": results.rows(f"large_{name}") for name in ("bf16", "e4m3", "tf32", "s8")},
         "decode": results.rows("decode"),
         "awkward products": results.rows("awkward"),
+        "everyday products": results.rows("gemm_everyday"),
         "f32 products": results.rows("simt_f32"),
         "random products": results.rows("random_gemm"),
-        **{f"ResNet-50 {which}": of_pass(resnet, which) for which in PASSES},
-        "other convolutions": results.rows("conv_other"),
-        "random convolutions": results.rows("random_conv"),
-        "small depthwise filters": results.depthwise("small"),
-        **{f"large depthwise filters, {which}": of_pass(depthwise, which) for which in PASSES},
+        **{f"ResNet-50 {which}": rows for which, rows in passes_of(resnet).items()},
+        "other convolutions": results.convolution("conv_other"),
+        "everyday convolutions": results.convolution("conv_everyday"),
+        "random convolutions": results.convolution("random_conv"),
+        "small depthwise filters": results.convolution("depthwise_small"),
+        "everyday depthwise filters": results.convolution("depthwise_everyday"),
+        **{f"large depthwise filters, {which}": rows for which, rows in passes_of(depthwise).items()},
     }
 
 
-def _place(value: float) -> str:
-    return f"{LEFT + (RIGHT - LEFT) * math.log(value / TICKS[0]) / math.log(TICKS[-1] / TICKS[0]):.1f}"
-
-
-def chart(results: Results) -> str:
+def draw_chart(results: Results, path: Path) -> None:
     series = _series(results)
-    bottom = TOP + LINE * len(series)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{RIGHT + 20}" height="{bottom + 26}" '
-        'font-family="sans-serif" font-size="13">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20">The peer\'s time over ours: a dot for each row, and the geometric mean</text>',
-    ]
-    for tick in TICKS:
-        colour = "black" if tick == 1 else "#ddd"
-        parts.append(f'<path d="M{_place(tick)} {TOP}V{bottom}" stroke="{colour}"/>')
-        parts.append(f'<text x="{_place(tick)}" y="{bottom + 16}" text-anchor="middle">{tick}</text>')
-    for index, (title, rows) in enumerate(series.items()):
-        y = TOP + LINE * index + LINE // 2
-        parts.append(f'<text x="10" y="{y + 4}">{title}</text>')
-        parts.append(f'<text x="{LEFT - 16}" y="{y + 4}" text-anchor="end">{ratio(mean_ratio(rows))}</text>')
-        dots = (
-            f'<circle cx="{_place(row.ratio)}" cy="{y}" r="3" fill="{AHEAD if row.ratio >= 1 else BEHIND}"/>'
-            for row in rows
+    matplotlib = importlib.import_module("matplotlib")  # nothing else here needs it
+    with matplotlib.rc_context(STYLE):
+        figure = importlib.import_module("matplotlib.figure").Figure((9, 0.26 * len(series) + 1), layout="constrained")
+        axes = figure.subplots()
+        for line, rows in enumerate(series.values()):
+            ratios = [row.ratio for row in compared(rows)]
+            colours = [AHEAD if value >= 1 else BEHIND for value in ratios]
+            axes.scatter(ratios, [line] * len(ratios), s=22, c=colours, alpha=0.45, linewidths=0)
+            axes.vlines(mean_ratio(rows), line - 0.35, line + 0.35, color="black")
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in TICKS if low <= tick <= high]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
+        axes.grid(axis="x", color="#ddd")
+        axes.set_axisbelow(True)
+        axes.set_yticks(range(len(series)), list(series))
+        axes.set_ylim(len(series) - 0.5, -0.5)
+        means = axes.secondary_yaxis("right")
+        means.set_yticks(
+            range(len(series)), [f"{ratio(mean_ratio(r))} ({ratio(capped_mean(r))})" for r in series.values()]
         )
-        parts.append(f'<g fill-opacity="0.45">{"".join(dots)}</g>')
-        parts.append(f'<path d="M{_place(mean_ratio(rows))} {y - 8}v16" stroke="black" stroke-width="2"/>')
-    return "\n".join([*parts, "</svg>\n"])
+        means.set_ylabel("geometric mean (capped mean)")
+        axes.set_title("The peer's time over ours: a dot for each row, and a bar at the geometric mean")
+        figure.savefig(path, metadata={"Date": None})

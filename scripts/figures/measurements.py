@@ -1,19 +1,12 @@
-"""The commands behind the figures. Each leaves its standard output in a file of its name."""
+"""The commands behind the figures, the most important first."""
 
-import fnmatch
-import shlex
-import subprocess
-import sys
-import time
-from collections.abc import Sequence
-from pathlib import Path
-
-from gen.files import SOURCE_ROOT
+from dataclasses import dataclass
+from enum import Enum, auto
 
 WORKLOADS = "configs/workloads"
 LARGE, RESNET = f"{WORKLOADS}/gemm_large.toml", f"{WORKLOADS}/conv_resnet50.toml"
 CUBE = "op=gemm m=4096 n=4096 k=4096"
-BRIEFLY = "--seconds 0.01"
+BRIEFLY = "--seconds 0.03"
 
 # Made in the results' folder. Blocks of 32 channels do not divide the stem's 3.
 RANDOM, NO_STEM = "random.toml", "resnet50_no_stem.toml"
@@ -43,6 +36,7 @@ CONVOLUTIONS = {
     "n1": f"{RESNET} n=1 pass=fprop",
     "f32": f"{RESNET} type=f32 pass=fprop",
     "other": f"{WORKLOADS}/conv_other.toml",
+    "everyday": f"{WORKLOADS}/conv_everyday.toml",
 }
 QUANTISED = {
     f"{type}_{layout}": f"{NO_STEM} pass=fprop type={type} out_type={type} layout={layout}"
@@ -51,76 +45,90 @@ QUANTISED = {
 }
 DEPTHWISE = {
     "f16": f"{WORKLOADS}/dwconv_large.toml",
-    "bf16": f"{WORKLOADS}/dwconv_large.toml type=bf16",
-    "nhwc": f"{WORKLOADS}/dwconv_large.toml layout=nhwc",
-    "bf16_nhwc": f"{WORKLOADS}/dwconv_large.toml type=bf16 layout=nhwc",
-    "f32": f"{WORKLOADS}/dwconv_large.toml type=f32",
-    "n1": f"{WORKLOADS}/dwconv_large.toml n=1",
     "small": f"{WORKLOADS}/dwconv_small.toml",
 }
-
-_BENCH = {
-    **{f"large_{name}": f"{LARGE} {words} --vs cublas" for name, words in GEMM_TYPES.items()},
-    "decode": f"{WORKLOADS}/gemm_decode.toml --vs cublas",
-    "awkward": f"{WORKLOADS}/gemm_awkward.toml --vs cublas",
-    **{f"cube_{name}": f"{CUBE} {words}" for name, words in CUBES.items()},
-    **{f"simt_{type}": f"{WORKLOADS}/gemm_simt.toml type={type} --vs cublas" for type in SIMT_TYPES},
-    "mma": f"{LARGE} 'kernel=*_mma_*' --vs cublas",
-    **{f"conv_{name}": f"{words} --vs cudnn {BRIEFLY}" for name, words in CONVOLUTIONS.items()},
-    "conv_s8": f"{RESNET} pass=fprop type=s8 out_type=s8 {BRIEFLY}",
-    **{f"quantised_{name}": f"{words} {BRIEFLY}" for name, words in QUANTISED.items()},
-    **{f"depthwise_{name}": f"{words} --vs cudnn {BRIEFLY}" for name, words in DEPTHWISE.items()},
-    "random_gemm": f"{RANDOM} --filter 'gemm*' --vs cublas {BRIEFLY}",
-    "random_conv": f"{RANDOM} --filter 'conv*' --vs cudnn {BRIEFLY}",
-    "random_candidates": f"{RANDOM} --all-kernels {BRIEFLY}",
-    "collectives_registered": f"{WORKLOADS}/collectives.toml --seconds 0.03",
-    "collectives_staged": f"{WORKLOADS}/collectives.toml --seconds 0.03 --transport staged",
-    "host": "--latency op=gemm type=bf16 m=16,4096 n=4096 k=4096 b_layout=col --vs cublas",
+DEPTHWISE_VARIANTS = {
+    "nhwc": f"{WORKLOADS}/dwconv_large.toml layout=nhwc",
+    "f32": f"{WORKLOADS}/dwconv_large.toml type=f32",
+    "n1": f"{WORKLOADS}/dwconv_large.toml n=1",
+    "bf16": f"{WORKLOADS}/dwconv_large.toml type=bf16",
+    "bf16_nhwc": f"{WORKLOADS}/dwconv_large.toml type=bf16 layout=nhwc",
 }
-_CPU = "python3 -m scripts.compare_cpu --seconds 0.1"
 
-COMMANDS = {
-    **{name: f"kreg bench --json {words}" for name, words in _BENCH.items()},
+
+class Needs(Enum):
+    TURNS_ON_GPU = auto()  # it takes --lock and --shard
+    WHOLE_GPU = auto()
+    CPU = auto()
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Its result is what the command prints. Shards of some twenty rows keep one long list from being left for last."""
+
+    command: str
+    shards: int = 1
+    needs: Needs = Needs.TURNS_ON_GPU
+
+
+def _bench(words: str, shards: int = 1, needs: Needs = Needs.TURNS_ON_GPU) -> Measurement:
+    return Measurement(f"kreg bench --json {words}", shards, needs)
+
+
+def _convolution(name: str, words: str, shards: int, *, search: bool = False) -> dict[str, Measurement]:
+    """Against both peers. Of three shards, each holds one pass, so no two meet the same slow engines.
+
+    PyTorch's own search repeats that of `--vs cudnn`, so it is kept for the layers where it is quick.
+    """
+    pytorch = f"python3 -m scripts.time_pytorch {words} {BRIEFLY}" + (" --search" if search else "")
+    return {
+        name: _bench(f"{words} --vs cudnn {BRIEFLY}", shards),
+        f"pytorch_{name}": Measurement(pytorch, (shards + 2) // 3),
+    }
+
+
+def _cpu(words: str) -> Measurement:
+    return Measurement(f"python3 -m scripts.compare_cpu --seconds 0.1 {WORKLOADS}/{words}", needs=Needs.CPU)
+
+
+MEASUREMENTS = {
+    **_convolution("conv_nhwc", CONVOLUTIONS["nhwc"], 6),
+    **_convolution("depthwise_f16", DEPTHWISE["f16"], 3),
+    "decode": _bench(f"{WORKLOADS}/gemm_decode.toml --vs cublas"),
+    "awkward": _bench(f"{WORKLOADS}/gemm_awkward.toml --vs cublas"),
+    **{f"large_{name}": _bench(f"{LARGE} {words} --vs cublas") for name, words in GEMM_TYPES.items()},
+    **_convolution("depthwise_small", DEPTHWISE["small"], 3, search=True),
+    **_convolution("conv_nchw", CONVOLUTIONS["nchw"], 6),
+    **_convolution("conv_n1", CONVOLUTIONS["n1"], 2),
+    **_convolution("conv_f32", CONVOLUTIONS["f32"], 2),
+    **_convolution("conv_other", CONVOLUTIONS["other"], 1),
+    "gemm_everyday": _bench(f"{WORKLOADS}/gemm_everyday.toml --vs cublas {BRIEFLY}", 2),
+    **_convolution("conv_everyday", CONVOLUTIONS["everyday"], 4),
+    **_convolution("depthwise_everyday", f"{WORKLOADS}/dwconv_everyday.toml", 3, search=True),
+    **{f"simt_{type}": _bench(f"{WORKLOADS}/gemm_simt.toml type={type} --vs cublas") for type in SIMT_TYPES},
+    "mma": _bench(f"{LARGE} 'kernel=*_mma_*' --vs cublas"),
+    **{f"cube_{name}": _bench(f"{CUBE} {words}") for name, words in CUBES.items()},
+    **_convolution("random_conv", f"{RANDOM} --filter 'conv*'", 7),
+    "random_gemm": _bench(f"{RANDOM} --filter 'gemm*' --vs cublas {BRIEFLY}", 5),
+    "conv_s8": _bench(f"{RESNET} pass=fprop type=s8 out_type=s8 --seconds 0.01"),
+    **{f"quantised_{name}": _bench(f"{words} --seconds 0.01") for name, words in QUANTISED.items()},
     **{
-        f"pytorch_{name}": f"python3 -m scripts.time_pytorch {words}" + (" --search" if name == "small" else "")
-        for name, words in DEPTHWISE.items()
+        name: measurement
+        for variant, words in DEPTHWISE_VARIANTS.items()
+        for name, measurement in _convolution(f"depthwise_{variant}", words, 3).items()
     },
-    "python_replknet": "python3 examples/replknet.py",
-    "python_latency": "python3 tests/python/latency.py",
-    "cpu_gemm": f"{_CPU} {WORKLOADS}/gemm_simt.toml type=f32,f64",
+    "random_candidates": _bench(f"{RANDOM} --all-kernels --seconds 0.01", 11),
+    "host": _bench("--latency op=gemm type=bf16 m=16,4096 n=4096 k=4096 b_layout=col --vs cublas", 1, Needs.WHOLE_GPU),
     **{
-        f"cpu_{name}": f"{_CPU} {WORKLOADS}/{name}.toml type=f32 pass=fprop n=4"
+        f"collectives_{name}": _bench(f"{WORKLOADS}/collectives.toml {BRIEFLY}{words}", 1, Needs.WHOLE_GPU)
+        for name, words in {"registered": "", "staged": " --transport staged"}.items()
+    },
+    "python_latency": Measurement("python3 tests/python/latency.py", needs=Needs.WHOLE_GPU),
+    "python_replknet": Measurement("python3 examples/replknet.py", needs=Needs.WHOLE_GPU),
+    "cpu_gemm": _cpu("gemm_simt.toml type=f32,f64"),
+    **{
+        f"cpu_{name}": _cpu(f"{name}.toml type=f32 pass=fprop n=4")
         for name in ("conv_resnet50", "dwconv_small", "dwconv_large")
     },
-    "size": "python3 -m gen report build-test",
+    "size": Measurement("python3 -m gen report build-test", needs=Needs.CPU),
 }
-
-
-def _make_workloads(folder: Path) -> None:
-    generate = [sys.executable, "-m", "scripts.random_workload"]
-    (folder / RANDOM).write_bytes(subprocess.run(generate, cwd=SOURCE_ROOT, capture_output=True, check=True).stdout)
-    lines = (SOURCE_ROOT / RESNET).read_text(encoding="utf-8").splitlines(keepends=True)
-    (folder / NO_STEM).write_text("".join(line for line in lines if '"stem"' not in line), encoding="utf-8")
-
-
-def measure(folder: Path, globs: Sequence[str]) -> list[str]:
-    """Runs the commands whose names match, and returns those that failed. Their earlier results stay."""
-    for glob in globs:
-        if not fnmatch.filter(COMMANDS, glob):
-            sys.exit(f"{glob} matches no measurement; they are {' '.join(COMMANDS)}")
-    folder.mkdir(parents=True, exist_ok=True)
-    _make_workloads(folder)
-
-    failed = []
-    for name in dict.fromkeys(name for glob in globs for name in fnmatch.filter(COMMANDS, glob)):
-        words = [str(folder / word) if word in (RANDOM, NO_STEM) else word for word in shlex.split(COMMANDS[name])]
-        started = time.monotonic()
-        try:
-            done = subprocess.run(words, cwd=SOURCE_ROOT, stdout=subprocess.PIPE, check=False)
-        except OSError as error:
-            sys.exit(f"cannot run {words[0]}: {error.strerror}")
-        (folder / (name if done.returncode == 0 else f"{name}.failed")).write_bytes(done.stdout)
-        print(f"{name}: {'done' if done.returncode == 0 else 'FAILED'}, {time.monotonic() - started:.0f} s", flush=True)
-        if done.returncode != 0:
-            failed.append(name)
-    return failed

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from scripts.figures.chart import chart
-from scripts.figures.measurements import COMMANDS
+from scripts.figures.chart import draw_chart
+from scripts.figures.measurements import MEASUREMENTS
 from scripts.figures.results import Results
 from scripts.figures.tables import TABLES
 
@@ -22,13 +22,15 @@ def write(folder: Path, page: Path) -> list[str]:
         except FileNotFoundError as error:
             left.append(f"{block[1]}: {error.filename} is missing")
             return block[0]
-        commands = "".join(f"{COMMANDS[name]}\n" for name in results.used)
+        commands = "".join(f"{MEASUREMENTS[name].command}\n" for name in results.used)
         method = f"<details><summary>Commands</summary>\n\n```sh\n{commands}```\n\n</details>\n"
         return f"<!-- figures: {block[1]} -->\n\n{figures}\n{method}\n<!-- end -->\n"
 
     page.write_text(BLOCK.sub(remade, page.read_text(encoding="utf-8")), encoding="utf-8")
     try:
-        page.with_suffix(".svg").write_text(chart(Results(folder)), encoding="utf-8")
+        draw_chart(Results(folder), page.with_suffix(".svg"))
     except FileNotFoundError as error:
         left.append(f"the chart: {error.filename} is missing")
+    except ImportError as error:
+        left.append(f"the chart: {error}")
     return left

@@ -2,11 +2,14 @@
 
 import errno
 import json
+import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+CAP = 2  # of a ratio in a capped mean, so that a peer's own cliff cannot hide our losses
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,32 @@ class Results:
             raise FileNotFoundError(errno.ENOENT, "timed at another level", f"cpu_{name} with {level} kernels")
         return text
 
-    def depthwise(self, name: str) -> list[Row]:
-        """Each row with the faster of its two peers."""
-        rows = self.rows(f"depthwise_{name}")
+    def convolution(self, name: str) -> list[Row]:
+        """Each row with the faster of its two peers, or with the one that serves it."""
+
+        def faster(*times: float) -> float:
+            return min((us for us in times if not math.isnan(us)), default=math.nan)
+
+        rows = self.rows(name)
         pytorch = {row.problem: row.us for row in self.rows(f"pytorch_{name}")}
-        return [replace(row, peer_us=min(pytorch[row.problem], row.peer_us)) for row in rows]
+        return [replace(row, peer_us=faster(pytorch[row.problem], row.peer_us)) for row in rows]
+
+    def resnet(self, name: str) -> list[Row]:
+        """Without the gradient of the images, which no training run computes."""
+        return [row for row in self.convolution(name) if (row.name, row.which_pass) != ("stem", "dgrad")]
 
 
-def mean_ratio(rows: Iterable[Row]) -> float:
-    return statistics.geometric_mean(row.ratio for row in rows)
+def compared(rows: Iterable[Row]) -> list[Row]:
+    """Those that both sides serve."""
+    return [row for row in rows if not math.isnan(row.ratio)]
+
+
+def mean_ratio(rows: Iterable[Row], cap: float = math.inf) -> float:
+    return statistics.geometric_mean(min(row.ratio, cap) for row in compared(rows))
+
+
+def capped_mean(rows: Iterable[Row]) -> float:
+    return mean_ratio(rows, CAP)
 
 
 def total_us(rows: Iterable[Row]) -> float:
@@ -75,7 +95,7 @@ def total_us(rows: Iterable[Row]) -> float:
 
 
 def total_ratio(rows: list[Row]) -> float:
-    return sum(row.peer_us * row.count for row in rows) / total_us(rows)
+    return sum(row.peer_us * row.count for row in compared(rows)) / total_us(compared(rows))
 
 
 def of_pass(rows: Iterable[Row], which: str) -> list[Row]:

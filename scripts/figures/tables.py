@@ -1,13 +1,15 @@
 """The tables of docs/performance.md, by the name in each one's marker."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from scripts.figures.measurements import CUBES, DEPTHWISE, GEMM_TYPES, QUANTISED, SIMT_TYPES
-from scripts.figures.results import Results, Row, mean_ratio, of_pass, total_ratio, total_us
+from scripts.figures.measurements import CUBES, DEPTHWISE, DEPTHWISE_VARIANTS, GEMM_TYPES, QUANTISED, SIMT_TYPES
+from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio, of_pass, total_ratio, total_us
 
 PASSES = ("fprop", "dgrad", "wgrad")
+MEANS: dict[str, Callable[[list[Row]], float]] = {"geometric mean": mean_ratio, "capped mean": capped_mean}
 
 
 def table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -26,17 +28,37 @@ def ratio(value: float) -> str:
 
 
 def cell(row: Row) -> str:
-    return f"{time(row.us)} ({ratio(row.ratio)})"
+    return f"{time(row.us)} ({'no peer' if math.isnan(row.ratio) else ratio(row.ratio)})"
 
 
 def worst(rows: Iterable[Row]) -> str:
-    row = min(rows, key=lambda row: row.ratio)
+    row = min(compared(rows), key=lambda row: row.ratio)
     return f"{ratio(row.ratio)}, `{row.name}`" + ("" if row.word("op") == "gemm" else f" {row.which_pass}")
 
 
 def side_by_side(columns: dict[str, list[Row]]) -> str:
-    lines = [[f"`{rows[0].name}`", *map(cell, rows)] for rows in zip(*columns.values(), strict=True)]
-    return table(["row", *columns], [*lines, ["geometric mean", *(ratio(mean_ratio(c)) for c in columns.values())]])
+    cells = [{row.name: cell(row) for row in rows} for rows in columns.values()]
+    names = dict.fromkeys(name for column in cells for name in column)
+    lines = [[f"`{name}`", *(column.get(name, "") for column in cells)] for name in names]
+    means = [[title, *(ratio(mean(rows)) for rows in columns.values())] for title, mean in MEANS.items()]
+    return table(["row", *columns], [*lines, *means])
+
+
+def passes_of(rows: list[Row]) -> dict[str, list[Row]]:
+    return {which: part for which in PASSES if (part := of_pass(rows, which))}
+
+
+def summary(rows: list[Row]) -> list[str]:
+    return [*(ratio(mean(rows)) for mean in MEANS.values()), worst(rows)]
+
+
+def by_pass(workloads: dict[str, list[Row]]) -> str:
+    lines = [
+        [title if index == 0 else "", which, ratio(total_ratio(part)), *summary(part)]
+        for title, rows in workloads.items()
+        for index, (which, part) in enumerate(passes_of(rows).items())
+    ]
+    return table(["workload", "pass", "total times", *MEANS, "worst row"], lines)
 
 
 def large(results: Results) -> str:
@@ -48,14 +70,18 @@ def decode(results: Results) -> str:
     heights = dict.fromkeys(row.word("m") for row in rows)
     layers = dict.fromkeys(row.name.rpartition("_")[0] for row in rows)
     lines = [[f"`{layer}`", *(cell(row) for row in rows if row.name.rpartition("_")[0] == layer)] for layer in layers]
-    return table(["layer", *(f"m = {m}" for m in heights)], lines) + f"\nGeometric mean: {ratio(mean_ratio(rows))}.\n"
+    means = f"Geometric mean: {ratio(mean_ratio(rows))}. Capped mean: {ratio(capped_mean(rows))}."
+    return table(["layer", *(f"m = {m}" for m in heights)], lines) + f"\n{means}\n"
 
 
 def awkward(results: Results) -> str:
     rows = results.rows("awkward")
     aligned = mean_ratio(row for row in rows if int(row.word("n")) % 8 == 0)
-    lines = [[f"`{row.name}`", cell(row)] for row in rows]
-    return table(["row", "bf16"], [*lines, ["geometric mean of the aligned rows", ratio(aligned)]])
+    return side_by_side({"bf16": rows}) + f"\nGeometric mean of the aligned rows: {ratio(aligned)}.\n"
+
+
+def gemm_everyday(results: Results) -> str:
+    return side_by_side({"µs (ratio)": results.rows("gemm_everyday")})
 
 
 def cubes(results: Results) -> str:
@@ -70,22 +96,14 @@ def portable(results: Results) -> str:
     return simt + "\n" + side_by_side({"bf16 on `mma.sync`": results.rows("mma")})
 
 
-def by_pass(title: str, rows: list[Row], summary: Callable[[list[Row]], float]) -> list[str]:
-    ratios = [ratio(summary(part)) if (part := of_pass(rows, which)) else "" for which in PASSES]
-    return [title, *ratios, worst(rows)]
-
-
 def convolution(results: Results) -> str:
-    resnet, other = results.rows("conv_nhwc"), results.rows("conv_other")
-    parts = {
-        "`conv_resnet50`": resnet,
-        "the same without the stem": [row for row in resnet if row.name != "stem"],
-        "`layout=nchw`": results.rows("conv_nchw"),
-        "`n=1`": results.rows("conv_n1"),
-        "`type=f32`": results.rows("conv_f32"),
-        f"`conv_other`, {ratio(total_ratio(other))} in all": other,
-    }
-    return table(["workload", *PASSES, "worst row"], (by_pass(*part, total_ratio) for part in parts.items()))
+    variants = {"nhwc": "conv_resnet50", "nchw": "layout=nchw", "n1": "n=1", "f32": "type=f32"}
+    resnet = {f"`{title}`": results.resnet(f"conv_{name}") for name, title in variants.items()}
+    return by_pass(resnet | {"`conv_other`": results.convolution("conv_other")})
+
+
+def conv_everyday(results: Results) -> str:
+    return side_by_side(passes_of(results.convolution("conv_everyday")))
 
 
 def quantised(results: Results) -> str:
@@ -96,29 +114,41 @@ def quantised(results: Results) -> str:
     return whole + table(["without the stem", "µs", "of the s8 NHWC rate"], lines)
 
 
+def depthwise_means(results: Results, workloads: dict[str, str]) -> str:
+    titles = {name: words.rpartition("/")[2].replace(".toml", "") for name, words in workloads.items()}
+    return by_pass({f"`{title}`": results.convolution(f"depthwise_{name}") for name, title in titles.items()})
+
+
 def depthwise(results: Results) -> str:
-    parts = {name: results.depthwise(name) for name in DEPTHWISE}
-    titles = {name: "`" + words.rpartition("/")[2].replace(".toml", "") + "`" for name, words in DEPTHWISE.items()}
-    means = table(
-        ["workload", *PASSES, "worst row"], (by_pass(titles[name], parts[name], mean_ratio) for name in parts)
-    )
-    each_row = (side_by_side({which: of_pass(parts[name], which) for which in PASSES}) for name in ("f16", "small"))
-    return "\n".join([means, *each_row])
+    each_row = (side_by_side(passes_of(results.convolution(f"depthwise_{name}"))) for name in DEPTHWISE)
+    return "\n".join([depthwise_means(results, DEPTHWISE), *each_row])
+
+
+def depthwise_variants(results: Results) -> str:
+    return depthwise_means(results, DEPTHWISE_VARIANTS)
+
+
+def depthwise_everyday(results: Results) -> str:
+    return side_by_side(passes_of(results.convolution("depthwise_everyday")))
 
 
 def random_shapes(results: Results) -> str:
+    kinds = {"gemm": results.rows("random_gemm"), "conv": results.convolution("random_conv")}
+    lines = [[f"{len(compared(rows))} of {op}", *summary(rows)] for op, rows in kinds.items()]
+    return table(["problems", *MEANS, "worst row"], lines)
+
+
+def choice(results: Results) -> str:
     candidates = results.rows("random_candidates")
     lines = []
     for op in ("gemm", "conv"):
-        rows = results.rows(f"random_{op}")
         losses = [
             row.us / min(other.us for other in candidates if other.problem == row.problem) - 1
             for row in candidates
             if row.fields["chosen"] and row.word("op") == op
         ]
-        choice = f"{statistics.mean(losses):.1%}, at most {max(losses):.0%}"
-        lines.append([f"{len(rows)} of {op}", ratio(mean_ratio(rows)), worst(rows), choice])
-    return table(["problems", "geometric mean", "worst row", "the choice is slower than our best by"], lines)
+        lines.append([f"{len(losses)} of {op}", f"{statistics.mean(losses):.1%}, at most {max(losses):.0%}"])
+    return table(["problems", "the choice is slower than our best by"], lines)
 
 
 def collectives(results: Results) -> str:
@@ -160,11 +190,9 @@ def verbatim(name: str) -> Callable[[Results], str]:
 
 
 TABLES: dict[str, Callable[[Results], str]] = {
-    **{
-        make.__name__: make
-        for make in (large, decode, awkward, cubes, portable, convolution, quantised, depthwise, random_shapes)
-    },
-    **{make.__name__: make for make in (collectives, host)},
+    **{make.__name__: make for make in (large, decode, awkward, gemm_everyday, cubes, portable)},
+    **{make.__name__: make for make in (convolution, conv_everyday, quantised, random_shapes, choice)},
+    **{make.__name__: make for make in (depthwise, depthwise_variants, depthwise_everyday, collectives, host)},
     **{f"cpu_{level}": partial(cpu, level=level) for level in ("x86v3", "x86v4")},
     **{name: verbatim(name) for name in ("python_replknet", "python_latency", "size")},
 }
