@@ -5,6 +5,7 @@ gives each the GPU alone while it times.
 """
 
 import itertools
+import json
 import shlex
 import subprocess
 import sys
@@ -73,9 +74,16 @@ class Runner:
         unfinished = _unfinished(result)
         try:
             with unfinished.open("wb") as output:
-                subprocess.run(words, cwd=SOURCE_ROOT, stdout=output, timeout=limit, check=True)
+                done = subprocess.run(
+                    words, cwd=SOURCE_ROOT, stdout=output, stderr=subprocess.PIPE, timeout=limit, check=False
+                )
+            sys.stderr.write(done.stderr.decode(errors="replace"))
+            # A row that is not served gives status 1 and no message. It is a result too: the tables show it.
+            unserved = _unserved_rows(unfinished) if done.returncode == 1 and not done.stderr else []
+            if not unserved:
+                done.check_returncode()
             unfinished.rename(result)
-            outcome = "done"
+            outcome = "done" + "".join(f", but {name} is not served" for name in unserved)
         except subprocess.TimeoutExpired:
             outcome = "OUT OF TIME"
         except subprocess.CalledProcessError as error:
@@ -94,6 +102,15 @@ class Runner:
         _unfinished(result).rename(result)
         for path in shards:
             path.unlink()
+
+
+def _unserved_rows(output: Path) -> list[str]:
+    """Empty if the output is not rows of JSON, or if one of them is wrong."""
+    try:
+        rows = [row for row in map(json.loads, output.read_bytes().splitlines()) if row["status"] != "ok"]
+    except (ValueError, TypeError, KeyError):
+        return []
+    return [row["name"] for row in rows] if all(row["status"] == "unsupported" for row in rows) else []
 
 
 def _unfinished(result: Path) -> Path:

@@ -28,6 +28,8 @@ def ratio(value: float) -> str:
 
 
 def cell(row: Row) -> str:
+    if math.isnan(row.us):
+        return "not served"
     return f"{time(row.us)} ({'no peer' if math.isnan(row.ratio) else ratio(row.ratio)})"
 
 

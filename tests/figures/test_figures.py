@@ -19,7 +19,7 @@ from scripts.figures.runner import Runner
 from scripts.figures.tables import PASSES, TABLES
 
 
-def row(name: str, words: str, us: float, peer_us: float | None = None, **more: object) -> dict[str, object]:
+def row(name: str, words: str, us: float | None, peer_us: float | None = None, **more: object) -> dict[str, object]:
     return {"name": name, "problem": f"{words} row={name}", "us": us, "peer_us": peer_us, **more}
 
 
@@ -54,8 +54,15 @@ class Tables(FolderTest):
         return TABLES[name](Results(self.folder))
 
     def test_means_cap_each_ratio_and_leave_out_rows_without_a_peer(self) -> None:
-        self.store("gemm_everyday", row("loss", "op=gemm", 10, 5), row("cliff", "op=gemm", 1, 32), row("alone", "", 3))
+        self.store(
+            "gemm_everyday",
+            row("loss", "op=gemm", 10, 5),
+            row("cliff", "op=gemm", 1, 32),
+            row("alone", "", 3),
+            row("declined", "", None),
+        )
         text = self.table("gemm_everyday")
+        self.assertIn("| `declined` | not served |", text)
         for line in ("`loss` | 10.0 (0.50)", "`alone` | 3.0 (no peer)", "geometric mean | 4.0", "capped mean | 1.00"):
             self.assertIn(f"| {line} |", text)
 
@@ -117,6 +124,15 @@ class Running(FolderTest):
         quick = Measurement("echo 1", needs=Needs.WHOLE_GPU)
         self.assertEqual(self.measure(timeout=1, slow=python("time.sleep(100)"), quick=quick), ["slow"])
         self.assertIn("slow.0-of-1: OUT OF TIME", self.log.getvalue())
+
+    def test_a_row_that_is_not_served_is_a_result_but_a_wrong_row_is_not(self) -> None:
+        def ending(status: str, how: object) -> Measurement:
+            return python(f"print({json.dumps({'name': 'large', 'status': status})!r}); sys.exit({how!r})")
+
+        with contextlib.redirect_stderr(io.StringIO()):
+            lacking = self.measure(a=ending("unsupported", 1), b=ending("wrong", 1), c=ending("unsupported", "broken"))
+        self.assertEqual(lacking, ["b", "c"])
+        self.assertIn("but large is not served", self.log.getvalue())
 
     def test_nothing_starts_once_the_budget_is_spent(self) -> None:
         self.assertEqual(self.measure(budget=0, late=python("print(1)")), ["late"])
