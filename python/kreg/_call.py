@@ -81,11 +81,8 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
         exports[_OUT] = framework.lend_own(out)
     else:
         framework.mark_written(out)
-    column_sums: Any = arrays[_COLUMN_SUMS]
-    if column_sums is not None:
+    if (column_sums := arrays[_COLUMN_SUMS]) is not None:
         framework.mark_written(column_sums)
-        if 0 in shape:
-            column_sums[...] = 0  # a plan with an empty output writes nothing
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.

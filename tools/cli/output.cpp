@@ -34,8 +34,6 @@ std::string on_one_line(const ordered_json& value) {
 
 }  // namespace
 
-std::string in_quotes(std::string_view text) { return on_one_line(text); }
-
 Json::Json() : object_(std::make_unique<ordered_json>(ordered_json::object())) {}
 Json::Json(const Json& other) : object_(std::make_unique<ordered_json>(*other.object_)) {}
 Json::~Json() = default;

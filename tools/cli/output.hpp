@@ -42,8 +42,6 @@ class Json {
 std::string figure(double value, int decimals);
 // An estimate, to four digits.
 std::string rough(double value);
-// As a string of JSON, and so of TOML.
-std::string in_quotes(std::string_view text);
 std::string indent(const std::string& lines, const std::string& margin = "    ");
 std::string plural(size_t count, const std::string& noun);
 

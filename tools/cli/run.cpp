@@ -81,7 +81,7 @@ class Runner {
   // Whether there is anything to time.
   bool check_and_load(const Problem& problem, Lineup& ours) {
     const DeviceLock lock(options_.lock, DeviceLock::Use::shared);
-    workbench_.checker().check(problem, ours.contenders);
+    workbench_.checker().check(problem, ours.contenders, timed_ ? harness::Scrutiny::usual : harness::Scrutiny::close);
     const auto is_right = [](const Contender& contender) { return contender.failure.empty(); };
     if (!timed_ || std::none_of(ours.contenders.begin(), ours.contenders.end(), is_right)) return false;
     workbench_.timer().load(problem);

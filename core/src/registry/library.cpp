@@ -11,7 +11,6 @@
 #include <fstream>
 
 #include "src/support/error.hpp"
-#include "src/support/fork.hpp"
 
 namespace kreg::core {
 namespace {
@@ -61,7 +60,6 @@ void check_whole(const fs::path& path) {
 PluginEntry& load_library(const fs::path& path) {
   namespace dll = boost::dll;
   check_whole(path);
-  const ForkDelay until_loaded;
   // Plans and kernel names outlive every registry, so closing the handle must unmap nothing.
   const auto stay_mapped = static_cast<dll::load_mode::type>(RTLD_NODELETE);
   dll::fs::error_code error;

@@ -2,6 +2,7 @@
 
 #include "cuda/driver.hpp"
 #include "src/registry/library.hpp"
+#include "src/support/fork.hpp"
 #include "src/support/sized_struct.hpp"
 
 namespace kreg::core {
@@ -46,6 +47,7 @@ kreg_communicator_interface read_communicator(const kreg_plugin& plugin, const s
 }
 
 Provider load(const Manifest& manifest) {
+  const ForkDelay until_loaded;
   const std::string library = manifest.library.string();
   const kreg_plugin* entry = load_library(manifest.library)(&host);
   if (entry == nullptr) fail(KREG_INVALID, library, ": kreg_plugin_entry returned null");
