@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "src/plan/survey.hpp"
 #include "src/problem/scalars.hpp"
 #include "src/support/sized_struct.hpp"
 #include "src/text/words.hpp"
@@ -19,19 +20,16 @@ const kreg_device& real(const kreg_device& device) {
 }  // namespace
 
 Plan::Plan(const Registry& registry, const Request& request, const kreg_device& device)
-    : Plan(request, device, choose(registry, request, real(device))) {}
+    : Plan(registry, request, device, choose(registry, request, real(device))) {}
 
-Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer)
+Plan::Plan(const Registry& registry, const Request& request, const kreg_device& device, Offer offer)
     : plugin_(offer.plugin_name()),
       candidate_(offer.candidate),
       problem_(request.resolved().problem),
       scalars_(scalars_of(problem_)),
       rules_(request.resolved(), candidate_) {
   problem_.plugin = problem_.kernel = nullptr;
-  if (logging()) {
-    log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
-                    " variant=", candidate_.variant));
-  }
+  log_choice(request);
   if (!rules_.needs_memory()) return;
 
   std::optional<cuda::RelaxedCapture> relaxed;
@@ -41,11 +39,30 @@ Plan::Plan(const Request& request, const kreg_device& device, const Offer& offer
   }
   const cuda::ContextScope scope(gpu_);
   if (offer.plugin == nullptr) return;
-  compute_ = offer.plugin->provider()->compute;
-  clear_plugin_error();
-  const kreg_status status =
-      compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
-  if (status != KREG_OK) fail_in_plugin(status);
+  while (true) {
+    compute_ = offer.plugin->provider()->compute;
+    clear_plugin_error();
+    const kreg_status status =
+        compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
+    if (status == KREG_OK) return;
+
+    // An offer goes by the device's description, and the driver may know better.
+    const std::string reason = concat(plugin_, ": ", candidate_.kernel, ": ", plugin_error());
+    const auto next = status == KREG_UNSUPPORTED ? next_best(registry, request, device, offer) : std::nullopt;
+    if (!next) fail(status, reason);
+    if (logging()) log_line(reason);
+    offer = *next;
+    plugin_ = offer.plugin_name();
+    candidate_ = offer.candidate;
+    rules_ = OperandRules(request.resolved(), candidate_);
+    log_choice(request);
+  }
+}
+
+void Plan::log_choice(const Request& request) const {
+  if (!logging()) return;
+  log_line(concat(format_problem(request.resolved()), " -> plugin=", plugin_, " kernel=", candidate_.kernel,
+                  " variant=", candidate_.variant));
 }
 
 Plan::~Plan() {

@@ -21,7 +21,8 @@ class Plan {
   [[nodiscard]] const kreg_candidate& candidate() const { return candidate_; }
 
  private:
-  Plan(const Request& request, const kreg_device& device, const Offer& offer);
+  Plan(const Registry& registry, const Request& request, const kreg_device& device, Offer offer);
+  void log_choice(const Request& request) const;
   void clear_outputs(const kreg_operands& operands, void* stream) const;
   [[noreturn]] void fail_in_plugin(kreg_status status) const;
 

@@ -171,4 +171,16 @@ std::optional<Offer> survey(const Registry& registry, const Request& request, co
   return round.best();
 }
 
+std::optional<Offer> next_best(const Registry& registry, const Request& request, const kreg_device& device,
+                               const Offer& refused) {
+  Findings findings;
+  survey(registry, request, device, &findings);
+  std::optional<Offer> best;
+  for (const auto& [offer, objection] : findings.candidates) {
+    if (objection == Objection::none && ranks_before(refused, offer) && (!best || ranks_before(offer, *best)))
+      best = offer;
+  }
+  return best;
+}
+
 }  // namespace kreg::core

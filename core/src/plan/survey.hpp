@@ -29,4 +29,8 @@ bool ranks_before(const Offer& left, const Offer& right);
 std::optional<Offer> survey(const Registry& registry, const Request& request, const kreg_device& device,
                             Findings* findings);
 
+// The best of those that rank after `refused`.
+std::optional<Offer> next_best(const Registry& registry, const Request& request, const kreg_device& device,
+                               const Offer& refused);
+
 }  // namespace kreg::core
