@@ -7,6 +7,7 @@ if have_cuda
     'gemm/inputs.cpp',
     'gemm/portable.cpp',
     'gemm/product.cpp',
+    'host/clusters.cpp',
     'host/driver.cpp',
     'host/launch.cpp',
     'host/tensor_maps.cpp',

@@ -26,6 +26,7 @@ class Schedule {
     int64_t steps;
     int slices = 1;
     bool slices_adjacent = false;  // as the blocks of a cluster; else all of one slice come before the next
+    bool ticketed = false;         // turns go to the blocks in the order in which they start, one each
     Pairing pairing = Pairing::none;
     int band_rows = 16;
     Tail::Shape tail = {};  // of an unsplit product
@@ -33,7 +34,7 @@ class Schedule {
 
   Schedule() = default;
   explicit Schedule(const Shape& shape)
-      : pairing_(shape.pairing), slices_adjacent_(shape.slices_adjacent), tail_(shape.tail) {
+      : pairing_(shape.pairing), slices_adjacent_(shape.slices_adjacent), ticketed_(shape.ticketed), tail_(shape.tail) {
     const int64_t rows = ceil_div(shape.tile_rows, pairing_ == Pairing::share_b ? 2 : 1);
     const int64_t columns = ceil_div(shape.tile_columns, pairing_ == Pairing::share_a ? 2 : 1);
     const int64_t wanted_rows = ceil_div(shape.band_rows, pairing_ == Pairing::share_b ? 2 : 1);
@@ -55,6 +56,7 @@ class Schedule {
 
   [[nodiscard]] KREG_HOST_DEVICE int turns() const { return turns_; }
   [[nodiscard]] KREG_HOST_DEVICE Pairing pairing() const { return pairing_; }
+  [[nodiscard]] KREG_HOST_DEVICE bool ticketed() const { return ticketed_; }
 
   // Tiles go in bands of a few rows, column by column, so that those in flight together share operands in L2. Every
   // other band runs backwards, and starts on the columns that are still there. A pair's second tile may lie outside.
@@ -95,7 +97,7 @@ class Schedule {
 
  private:
   Pairing pairing_ = Pairing::none;
-  bool slices_adjacent_ = false;
+  bool slices_adjacent_ = false, ticketed_ = false;
   Tail tail_;
   int turns_ = 0;
   Divisor slice_divisor_, per_matrix_, inner_batches_, per_band_, band_rows_, last_band_rows_;

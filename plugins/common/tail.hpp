@@ -2,7 +2,7 @@
 //
 // The blocks that would idle become helpers: they sum the first steps of those tiles, one share in each turn, and hand
 // the sums to the tile's owner. All owners are at the same depth at the same time, and so are the helpers, which keeps
-// their operands in L2. Helpers have the lowest indices and wait for nobody, so the blocks need not all run at once.
+// their operands in L2. Whoever is last finishes the tile, so the blocks need not all run at once.
 #pragma once
 
 #include "common/arithmetic.hpp"

@@ -9,6 +9,7 @@
 //                                       const Variant&, const kreg_device&);
 #pragma once
 
+#include "common/host/clusters.hpp"
 #include "common/host/tiling.hpp"
 #include "conv/plan.hpp"
 
@@ -73,18 +74,19 @@ std::unique_ptr<Plan> plan_row(Rows<typename Engine::Config> rows, const kreg_pr
                                const kreg_device& device, const kreg_candidate& candidate) {
   const auto* row = find_row(rows, candidate);
   if (row == nullptr) return nullptr;
-  const Variant variant = Variant::of(candidate.variant);
   const Lowering lowering = Lowering::of(problem, Engine::abilities(row->config, problem)).value();
   const HelperCosts costs(problem, lowering, lowering.part(0), device);
-  auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
-  for (int64_t number = 0; number < lowering.parts(); ++number) {
-    const Part part = lowering.part(number);
-    const kreg_problem product = lowering.problem_of(part);
-    const auto tiling = Engine::tiling(row->config, product, lowering, part, device);
-    plan->add_part(part, tiling.output_stage(variant, costs.layout),
-                   Engine::product(*row, lowering, part, tiling, variant, device), device);
-  }
-  return plan;
+  return plan_within_clusters(problem, device, *row->kernel, candidate, [&](const Variant& variant) {
+    auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
+    for (int64_t number = 0; number < lowering.parts(); ++number) {
+      const Part part = lowering.part(number);
+      const kreg_problem product = lowering.problem_of(part);
+      const auto tiling = Engine::tiling(row->config, product, lowering, part, device);
+      plan->add_part(part, tiling.output_stage(variant, costs.layout),
+                     Engine::product(*row, lowering, part, tiling, variant, device), device);
+    }
+    return plan;
+  });
 }
 
 }  // namespace kreg

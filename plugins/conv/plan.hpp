@@ -32,6 +32,8 @@ double operand_bytes(const Lowering& lowering, const Part& part);
 struct LoadedInputs {
   const void* images;
   const void* matrices;
+
+  void bind(PaddedTerms& terms) const { terms.images = images, terms.matrices = matrices; }
 };
 
 class LoweredPlan final : public Plan {

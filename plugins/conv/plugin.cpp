@@ -1,7 +1,9 @@
 #include "common/epilogue/no_product.hpp"
+#include "common/host/cost.hpp"
 #include "common/host/table.hpp"
 #include "common/host/variant.hpp"
 #include "conv/lowering/lowering.hpp"
+#include "conv/overlap_add/overlap_add.hpp"
 #include "conv/patch/patch.hpp"
 #include "conv/portable/portable.hpp"
 #include "conv/stem/stem.hpp"
@@ -13,6 +15,23 @@ namespace {
 #define KREG_CONV_TYPES "f16,bf16,tf32,f32,cf32,s8,u8,s4,u4"
 #define KREG_CONV_OUTPUTS KREG_REAL_TYPES ",cf16,cf32"
 #define KREG_CONV_LAYOUTS "nchw,nhwc,nchw4,nchw32,nchw64"
+
+// Each launch of a strided dgrad's phases also takes time to plan, so they are weighed only while they could win.
+void offer_lowered(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
+  constexpr int64_t few_launches = 4;
+  constexpr int64_t max_launches = 4096;
+  const int64_t launches = volume(phase_launches(problem, true));
+  if (launches > few_launches) {
+    const double overlap_add_us = offer_overlap_add(problem, device, offers);
+    if (launches > max_launches)
+      return offers.decline("a dgrad with over 4096 phases must be small enough for an overlap-add");
+    if (problem.kernel == nullptr && static_cast<double>(launches) * helper_us(device, 0) > overlap_add_us) return;
+  }
+  const int built_before = offers.built();
+  offer_wgmma(problem, device, offers);
+  if (needs_fallbacks(problem, offers, built_before)) offer_portable(problem, device, offers);
+  offer_patch(problem, device, offers);
+}
 
 struct Conv {
   static constexpr const char* name = "conv";
@@ -27,9 +46,7 @@ struct Conv {
     if (!has_product(problem)) return offer_no_product(problem, whole_output(problem), device, offers);
     if (problem.w_format != 0) offers.decline("no kernel for this problem takes weights of this w_format");
     try {
-      offer_wgmma(problem, device, offers);
-      if (needs_fallbacks(problem, offers)) offer_portable(problem, device, offers);
-      offer_patch(problem, device, offers);
+      offer_lowered(problem, device, offers);
     } catch (const std::length_error&) {
       offers.decline("an input that must be rearranged has to be under 32 GiB, and each of its images under 2 GiB");
     }
@@ -38,6 +55,7 @@ struct Conv {
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
                                     const kreg_candidate& candidate) {
+    if (auto plan = plan_overlap_add(problem, device, candidate)) return plan;
     if (auto plan = plan_wgmma(problem, device, candidate)) return plan;
     if (auto plan = plan_portable(problem, device, candidate)) return plan;
     if (auto plan = plan_patch(problem, device, candidate)) return plan;
@@ -46,8 +64,8 @@ struct Conv {
   }
 
   static std::string describe(const kreg_candidate& candidate) {
-    const std::string patch = describe_patch(candidate);
-    return patch.empty() ? Variant::of(candidate.variant).words() : patch;
+    const std::string own = describe_patch(candidate) + describe_overlap_add(candidate);
+    return own.empty() ? Variant::of(candidate.variant).words() : own;
   }
 };
 

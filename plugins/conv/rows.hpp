@@ -1,8 +1,10 @@
 // The forms of configs/plugins/conv.toml.
 #pragma once
 
+#include "common/helpers/rows.hpp"
 #include "common/host/table.hpp"
 #include "conv/helpers/params.hpp"
+#include "conv/overlap_add/params.hpp"
 #include "conv/patch/params.hpp"
 #include "conv/portable/params.hpp"
 #include "conv/stem/params.hpp"
@@ -20,5 +22,6 @@ extern const Rows<StemConfig> stem_rows;
 extern const Rows<NoConfig> rearrange_rows;
 extern const Rows<NoConfig> sum_windows_rows;
 extern const Rows<NoConfig> unpack_filter_rows;
+extern const Rows<FinishConfig> overlap_add_rows;
 
 }  // namespace kreg

@@ -114,6 +114,17 @@ class PhaseTaps {
   int w_phase_, h_phase_;
 };
 
+// The columns of a wgrad's product: each tap's channels, padded to `per_tap`.
+struct TapColumns {
+  Divisor per_tap;
+  int taps = 0;
+  bool flipped = false;  // the output takes the taps last to first
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr Point tap_offset(const Windows& windows, int tap) const {
+    return PhaseTaps(windows, {}).step(flipped ? taps - 1 - tap : tap).tap.offset;
+  }
+};
+
 // The depth of a product over windows, where phases may differ in their count of taps.
 struct WindowSteps {
   int slabs = 1;  // of channels, one step deep each

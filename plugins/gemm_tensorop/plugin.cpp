@@ -25,7 +25,7 @@ struct GemmTensorop {
                                     const kreg_candidate& candidate) {
     const Product product(problem);
     if (const auto* row = find_row(gemm_wgmma_rows, candidate))
-      return plan_wgmma(problem, product, device, *row, candidate.variant);
+      return plan_wgmma(problem, product, device, *row, candidate);
     if (const auto* row = find_row(gemm_mma_rows, candidate))
       return plan_portable(*row, problem, product, device, candidate.variant);
     return plan_no_product(problem, product.output, device);

@@ -1,6 +1,7 @@
 #include "gemm_tensorop/wgmma.hpp"
 
 #include "common/gemm/plan.hpp"
+#include "common/host/clusters.hpp"
 #include "common/wgmma/boxes.hpp"
 #include "common/wgmma/tiling.hpp"
 
@@ -122,18 +123,19 @@ void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg
 }
 
 std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
-                                 const Row<WgmmaConfig>& row, int64_t variant) {
+                                 const Row<WgmmaConfig>& row, const kreg_candidate& candidate) {
   WorkspaceLayout layout;
   const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
   const WgmmaTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
-  const Variant chosen = Variant::of(variant);
-  MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
-                       streams(inputs.a, inputs.b, row.config.tile.n)},
-                      {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
-                       streams(inputs.b, inputs.a, row.config.tile.m)}};
-  mapped.prefetched = worth_prefetching(row.config, mapped.a.span_bytes() + mapped.b.span_bytes());
-  return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
-                                                       *row.kernel, device, tiling, chosen, layout);
+  return plan_within_clusters(problem, device, *row.kernel, candidate, [&](const Variant& chosen) {
+    MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
+                         streams(inputs.a, inputs.b, row.config.tile.n)},
+                        {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
+                         streams(inputs.b, inputs.a, row.config.tile.m)}};
+    mapped.prefetched = worth_prefetching(row.config, mapped.a.span_bytes() + mapped.b.span_bytes());
+    return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
+                                                         *row.kernel, device, tiling, chosen, layout);
+  });
 }
 
 }  // namespace kreg

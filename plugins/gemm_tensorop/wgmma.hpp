@@ -10,6 +10,6 @@ namespace kreg {
 void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers);
 
 std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
-                                 const Row<WgmmaConfig>& row, int64_t variant);
+                                 const Row<WgmmaConfig>& row, const kreg_candidate& candidate);
 
 }  // namespace kreg

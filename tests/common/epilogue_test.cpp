@@ -49,6 +49,18 @@ TEST_SUITE("gpu") {
     check_on_each_mainloop("type=bf16 m=4200 n=2280 k=64,320 b_layout=col bias=f32 activation=relu");
   }
 
+  TEST_CASE("a fused epilogue is finished under the next tile's products, however few its steps") {
+    const std::string many_tiles = "m=2300 n=4304 k=64,320,832 b_layout=col ";
+    check_on_each_mainloop(many_tiles + "type=bf16 bias=bf16 beta=1 activation=gelu_tanh");
+    check_on_each_mainloop(many_tiles + "type=f16 out_type=f32 beta=0.5");
+  }
+
+  TEST_CASE("scaled sums leave in every type, with a residual of that type") {
+    check_on_each_mainloop(
+        "type=s8,e4m3,f16 out_type=f16,bf16,f32,s8,u8,e4m3,e5m2 m=200 n=304 k=160 b_layout=col row_scale=true "
+        "col_scale=true beta=0,1");
+  }
+
   TEST_CASE("bytes leave with a scale and a bias in every layout, with and without a zero point") {
     check_on_each_mainloop(
         "type=s8 out_type=s8,u8,s4,u4 m=133 n=320 k=160 b_layout=col out_layout=row,col64 col_scale=true bias=f32 "

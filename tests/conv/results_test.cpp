@@ -55,6 +55,15 @@ TEST_SUITE("gpu") {
     });
   }
 
+  TEST_CASE("a dgrad of many phases is right by either route") {
+    const std::string words = "pass=dgrad n=2 c=6 k=16 size=35,29 filter=11,4 stride=9,5 pad=2 kernel=*_fprop_1*x64x* ";
+    check_all_kernels(words + "type=f16,f32,cf32 layout=nhwc,nchw groups=1,2 mode=convolution");
+    check_all_kernels(words + "dilation=2,3 layout=nhwc out_layout=nhwc,nchw bias=f32 beta=1 activation=silu");
+    check_all_kernels(words + "type=u8 w_type=s8 in_zero=3 w_zero=0,-2 out_type=s32,s8");
+    check_all_kernels("pass=dgrad n=2 c=8 k=8 size=9,20,31 filter=2,3,4 stride=3,7,9 type=s8 layout=nchw4");
+    check_all_kernels("pass=dgrad n=1 c=8 k=8 size=300,300 filter=1 stride=256");
+  }
+
   TEST_CASE("blocked layouts and 4-bit types are right through each kind of copy and store") {
     // Only with a stride of 1 are an image's pixels whole strips, which TMA can store.
     const std::string words =

@@ -35,8 +35,8 @@ test_suites += [
     'depends': core_fixtures,
   },
   {
-    'name': 'core-helpers',
-    'sources': files('helpers_test.cpp'),
+    'name': 'core-launches',
+    'sources': files('launches_test.cpp'),
     'dependencies': core_sandbox_dep,
     'depends': core_fixtures,
   },

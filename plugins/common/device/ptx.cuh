@@ -13,7 +13,9 @@ inline constexpr unsigned all_lanes = 0xffffffffU;
 KREG_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 
 // Broadcast, so that the compiler knows it to be uniform and may keep what follows from it in uniform registers.
-KREG_DEVICE int warp_index() { return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / warp_size), 0); }
+KREG_DEVICE int uniform(int value) { return __shfl_sync(all_lanes, value, 0); }
+
+KREG_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_size)); }
 
 // A dependent launch starts while the previous kernel still runs. This waits for that kernel's writes, and then lets
 // the next kernel start in the same way.
@@ -36,10 +38,38 @@ KREG_DEVICE T& shared_at(uint32_t address) {
 }
 
 // The XOR swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: eight rows' 16-byte units land in different banks.
+KREG_DEVICE constexpr uint32_t swizzled(uint32_t offset, int row_bytes) {
+  return offset ^ (offset >> 3 & (row_bytes - 16));
+}
+
 template <int RowBytes>
 KREG_DEVICE constexpr uint32_t swizzled(uint32_t offset) {
   static_assert(RowBytes == 32 || RowBytes == 64 || RowBytes == 128);
-  return offset ^ (offset >> 3 & (RowBytes - 16));
+  return swizzled(offset, RowBytes);
+}
+
+// Copies 16 bytes from global to shared memory, as part of the next group. Before sm_80 it is done on return, and the
+// two functions below do nothing.
+KREG_DEVICE void copy_unit_async(uint32_t to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+#else
+  shared_at<uint4>(to) = *static_cast<const uint4*>(from);
+#endif
+}
+
+KREG_DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but this thread's last `Pending` groups.
+template <int Pending>
+KREG_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
 }
 
 // N values that move as one access, or as several of 16 bytes.
@@ -85,6 +115,14 @@ KREG_DEVICE T settled(T value) {
   return value;
 }
 
+template <class To, class From>
+KREG_DEVICE To bits_as(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 // A predicated store to global memory. Left to itself, the compiler branches around a store and what feeds it, and so
 // exposes the latency of each in turn.
 template <class T>
@@ -126,9 +164,9 @@ KREG_DEVICE uint64_t load_acquire(const uint64_t* address) {
   return value;
 }
 
-KREG_DEVICE void store_release(uint64_t* address, uint64_t value) {
-  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
-}
+// Makes the relaxed accesses before it acquire, and those after it release. Unlike __threadfence(), it joins no total
+// order, which is slower.
+KREG_DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 KREG_DEVICE void store_release(int* address, int value) {
   asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(address), "r"(value) : "memory");

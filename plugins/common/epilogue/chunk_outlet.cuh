@@ -5,12 +5,15 @@
 
 namespace kreg {
 
+// In the output, of row lane % 16 of the strip that starts at `row`.
+KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, BatchIndex batch, int row) {
+  return row_offset(params, params.out.view, batch, row + lane_index() % strip_rows);
+}
+
 template <class Chunk>
 class ChunkOutlet {
  public:
-  static constexpr int64_t no_row = -1;
-
-  // Each lane brings the offset of row lane % 16, or no_row.
+  // Each lane brings its lane_row_offset().
   KREG_DEVICE ChunkOutlet(const EpilogueParams& params, BatchIndex batch, Cell origin, int64_t row_offset,
                           uint32_t buffer)
       : params_(params),
@@ -18,10 +21,6 @@ class ChunkOutlet {
         first_column_(origin.column + batch.inner * params.columns_per_inner_batch),
         columns_(params.columns - origin.column),
         buffer_(buffer) {}
-
-  static KREG_DEVICE uint32_t staged(uint32_t buffer, Cell cell) {
-    return buffer + swizzled<Chunk::row_bytes>(cell.row * Chunk::row_bytes + cell.column * Chunk::element_bytes);
-  }
 
   KREG_DEVICE void copy() const {
     if (moves_in_units(params_.store)) return with_unit_copy(params_, [this](auto copy) { copy(*this); });
@@ -51,7 +50,7 @@ class ChunkOutlet {
   template <class Unit>
   KREG_DEVICE void copy_across(Cell cell, Element* column_start) const {
     const int64_t row_offset = __shfl_sync(all_lanes, row_offset_, cell.row);
-    store_if(exists(row_offset, cell.column), column_start + row_offset, shared_at<Unit>(staged(buffer_, cell)));
+    store_if(exists(row_offset, cell.column), column_start + row_offset, shared_at<Unit>(Chunk::staged(buffer_, cell)));
   }
 
   KREG_DEVICE void copy_vectors() const {
@@ -82,7 +81,7 @@ class ChunkOutlet {
     for (int index = 0; index < units_per_row / 2; ++index) {
       const Cell cell = own_unit(index);
       if (!exists(row_offset_, cell.column)) break;
-      const auto words = shared_at<uint4>(staged(buffer_, cell));
+      const auto words = shared_at<uint4>(Chunk::staged(buffer_, cell));
       Element elements[per_unit];
       memcpy(elements, &words, sizeof words);
       Element* to = out() + row_offset_ + column_offset(cell.column);
@@ -98,7 +97,7 @@ class ChunkOutlet {
 #pragma unroll
     for (int index = 0; index < units_per_row / 2; ++index) {
       const Cell cell = own_unit(index);
-      const auto words = shared_at<Vector<uint32_t, 4>>(staged(buffer_, cell));
+      const auto words = shared_at<Vector<uint32_t, 4>>(Chunk::staged(buffer_, cell));
 #pragma unroll
       for (int i = 0; i < 4; ++i, to += params_.out.view.block_stride) {
         store_if(exists(row_offset_, cell.column + i * 4), to, words[i]);
@@ -111,7 +110,7 @@ class ChunkOutlet {
       const auto pack = [](uint32_t low, uint32_t high) {
         return (__byte_perm(low, high, 0x6420) & 0x0f0f0f0f) | (__byte_perm(low, high, 0x7531) << 4 & 0xf0f0f0f0);
       };
-      const auto words = shared_at<uint4>(staged(buffer_, own_unit(index)));
+      const auto words = shared_at<uint4>(Chunk::staged(buffer_, own_unit(index)));
       return uint2{pack(words.x, words.y), pack(words.z, words.w)};
     };
     const Cell cell = own_unit(0);

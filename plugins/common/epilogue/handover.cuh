@@ -1,10 +1,42 @@
-// Brings the sums of a shared tail's helpers to each tile's owner, always in the same order. They travel through the
-// workspace in the order of the registers, warp by warp.
+// Joins the sums of a tile in a shared tail. They travel through the workspace in the order of the registers, warp by
+// warp, and are always added in the same order: the owner's, then each share.
+//
+// The owner usually finds the shares there, and keeps its own sums in registers. But a helper may not even have
+// started, so the owner waits only briefly. It then leaves its sums too, and whoever is last finishes the tile.
 #pragma once
 
 #include "common/epilogue/split.cuh"
 
 namespace kreg {
+
+KREG_DEVICE bool shares_come_soon(const Handover& handover, const uint64_t* count) {
+  constexpr int polls = 32;  // some ten microseconds
+#pragma unroll 1
+  for (int poll = 0; poll < polls; ++poll) {
+    if (__all_sync(all_lanes, load_acquire(count) == handover.token + handover.shares)) return true;
+  }
+  return false;
+}
+
+// Counts the sums that this warp has stored, and returns whether they were the last. `seen` is a guess at the count.
+KREG_DEVICE bool arrives_last(const Handover& handover, uint64_t* count, uint64_t seen) {
+  __syncwarp();
+  fence_device();
+  // The whole warp goes round: after a loop that one lane takes alone, ptxas keeps nothing in uniform registers.
+  bool swapped = false;
+  uint64_t raised = 0;
+#pragma unroll 1
+  while (!__any_sync(all_lanes, swapped)) {
+    const uint64_t expected = seen;
+    raised = ((seen & ~Handover::count_bits) == handover.token ? seen : handover.token) + 1;
+    if (lane_index() == 0) seen = atomicCAS(reinterpret_cast<unsigned long long*>(count), expected, raised);
+    swapped = lane_index() == 0 && seen == expected;
+  }
+  if (!__any_sync(all_lanes, swapped && raised == handover.token + handover.shares + 1)) return false;
+  fence_device();
+  __syncwarp();
+  return true;
+}
 
 // Returns whether this warp now holds the whole sum.
 template <class Tile>
@@ -14,33 +46,46 @@ KREG_DEVICE bool hand_over(const Handover& handover, const WarpPlace& place, Til
   constexpr int quads = Tile::strips * Tile::per_strip / 4;
   const int number = place.number - handover.first_number;
   if (number < 0) return true;
-  const auto for_each_quad = [&](int parcel, auto visit) {
-    Quad* first = static_cast<Quad*>(handover.sums) + parcel * (quads * warp_size) + lane_index();
+  // Slot 0 is the owner's.
+  const auto for_each_quad = [&](int slot, int begin, int end, auto visit) {
+    Quad* first =
+        static_cast<Quad*>(handover.sums) + (slot * handover.warp_tiles + number) * (quads * warp_size) + lane_index();
 #pragma unroll
-    for (int i = 0; i < quads; ++i) {
+    for (int i = begin; i < end; ++i) {
       visit(&tile.sums[i * 4 / Tile::per_strip][i * 4 % Tile::per_strip], first[i * warp_size]);
     }
   };
 
-  if (place.slice < handover.shares) {
-    const int parcel = place.slice * handover.warp_tiles + number;
-    for_each_quad(parcel, [](const Sum* sums, Quad& quad) { quad = {{sums[0], sums[1], sums[2], sums[3]}}; });
-    __syncwarp();
-    if (lane_index() == 0) store_release(handover.flags + parcel, handover.token);
-    return false;
+  uint64_t* count = handover.counts + number;
+  const bool owns = place.slice == handover.shares;
+  const bool keeps_sums = owns && shares_come_soon(handover, count);
+  if (!keeps_sums) {
+    const uint64_t seen = *static_cast<volatile uint64_t*>(count);
+    for_each_quad(owns ? 0 : place.slice + 1, 0, quads, [](const Sum* sums, Quad& quad) {
+      quad = {{sums[0], sums[1], sums[2], sums[3]}};
+    });
+    if (!arrives_last(handover, count, seen)) return false;
+  }
+  // Adding to a negative zero changes no bit. The vote keeps this out of the branch, where it would take a second set
+  // of registers.
+  const bool kept = __any_sync(all_lanes, keeps_sums);
+#pragma unroll
+  for (int i = 0; i < 4 * quads; ++i) {
+    Sum& sum = tile.sums[i / Tile::per_strip][i % Tile::per_strip];
+    sum = kept ? sum : -Sum{0};
   }
 
+  // In halves, or ptxas starts so many loads at once that it spills.
 #pragma unroll 1
-  for (int parcel = number; parcel < handover.shares * handover.warp_tiles; parcel += handover.warp_tiles) {
-    while (load_acquire(handover.flags + parcel) != handover.token) {
-    }
-    for_each_quad(parcel, [](Sum* sums, const Quad quad) {
+  for (int half = kept ? 2 : 0; half < 2 * (handover.shares + 1); ++half) {
+    with_constant<2>(half % 2, [&](int known) {
+      for_each_quad(half / 2, known * quads / 2, (known + 1) * quads / 2, [](Sum* sums, const Quad quad) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] = add_wrapping(sums[i], quad[i]);
+        for (int i = 0; i < 4; ++i) sums[i] = add_wrapping(sums[i], quad[i]);
+      });
     });
-    __syncwarp();
-    if (lane_index() == 0) handover.flags[parcel] = 0;
   }
+  if (lane_index() == 0) *count = 0;
   return true;
 }
 

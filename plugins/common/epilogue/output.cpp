@@ -1,6 +1,7 @@
 #include "common/epilogue/output.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "common/host/tensor_maps.hpp"
@@ -34,20 +35,32 @@ bool moves_in_groups(const kreg_problem& problem, const OutputShape& shape, cons
          problem.align >= bytes_of(part_type(problem.out_type), count);
 }
 
+// A 4-bit output is staged as bytes.
+bool moves_in_units(const kreg_problem& problem, const OutputShape& shape, const View& view) {
+  return moves_in_groups(problem, shape, view,
+                         static_cast<int>(tma_alignment / bytes_of(part_type(problem.out_type), 1)));
+}
+
 bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape) {
   if (problem.mask || problem.column_sums) return false;
   // A correction takes the place of the bias.
   if (needs_correction(problem) && (problem.out_type != KREG_TYPE_S32 || problem.bias != KREG_TYPE_NONE)) return false;
   if (problem.bias != KREG_TYPE_NONE && kreg_type_bits(problem.bias) < 16) return false;
-  return !reads_c(problem) || (problem.c_type == problem.out_type && shape.c.block_shift == View::unblocked &&
-                               moves_in_groups(problem, shape, shape.c, 2));
+  return !reads_c(problem) ||
+         (problem.c_type == problem.out_type && !is_fp8(problem.c_type) && kreg_type_bits(problem.c_type) >= 8 &&
+          shape.c.block_shift == View::unblocked && moves_in_units(problem, shape, shape.c));
 }
 
-// The quantizer's bounds are all that tells the narrow integers apart, unless C must be read.
+// The types into which every kernel with TMA converts.
+bool leaves_by_boxes(kreg_type type) {
+  const int bits = kreg_type_bits(type);
+  return bits >= 8 && bits <= 32 && type != KREG_TYPE_TF32;
+}
+
+// The quantizer's bounds are all that tells the narrow integers apart.
 bool converts_alike(const kreg_problem& problem, kreg_type fast_type) {
   const auto is_narrow = [](kreg_type type) { return is_integer(type) && kreg_type_bits(type) <= 8; };
-  return part_type(problem.out_type) == fast_type ||
-         (is_narrow(problem.out_type) && is_narrow(fast_type) && !reads_c(problem));
+  return part_type(problem.out_type) == fast_type || (is_narrow(problem.out_type) && is_narrow(fast_type));
 }
 
 // For an output that cannot move in 16-byte units.
@@ -77,7 +90,7 @@ bool suits_blocked_boxes(const kreg_problem& problem, const OutputShape& shape, 
          std::max(view.block_stride, view.row_strides[1]) <= tma_max_stride_bytes;
 }
 
-TiledShape map_shape(const OutputShape& shape, const FastPath& fast) {
+TiledShape map_shape(const OutputShape& shape, kreg_type type) {
   if (const View& view = shape.out; view.block_shift != View::unblocked) {
     const int block = 1 << view.block_shift;
     const int64_t rows = rows_per_image(shape);
@@ -85,15 +98,24 @@ TiledShape map_shape(const OutputShape& shape, const FastPath& fast) {
             .sizes = {rows * block / 4, shape.columns / block, shape.rows / rows, 1},
             .stride_bytes = {view.block_stride, view.row_strides[1], 0}};
   }
-  const int64_t bytes = bytes_of(fast.type, 1);
-  return {.type = fast.type,
+  const int64_t bytes = bytes_of(type, 1);
+  return {.type = type,
           .sizes = {shape.columns, shape.rows, shape.inner_batches, shape.outer_batches},
           .stride_bytes = {shape.out.row_strides[0] * bytes,
                            (shape.out.inner_stride + shape.columns_per_inner_batch) * bytes,
                            shape.out.outer_stride * bytes}};
 }
 
-Box chunk_box(const View& view, const FastPath& fast) {
+bool suits_boxes(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
+  const kreg_type type = part_type(problem.out_type);
+  return fast.tma && leaves_by_boxes(type) && moves_in_units(problem, shape, shape.out) &&
+         shape.row_radix.divisors == 0 && shape.out.block_shift == View::unblocked &&
+         std::ranges::max(map_shape(shape, type).stride_bytes) <= tma_max_stride_bytes;
+}
+
+Box chunk_box(const EpilogueParams& params, const FastPath& fast) {
+  const View& view = params.out.view;
+  if (!params.fast.unrolled) return {fragment_columns, strip_rows, fragment_columns << params.fast.element_shift};
   if (view.block_shift != View::unblocked)
     return {(strip_rows << view.block_shift) / 4, blocked_box_bytes >> view.block_shift};
   const int row_bytes = fast_chunk_bytes(fast.type, fast.warp_columns);
@@ -172,19 +194,23 @@ bool needs_correction(const kreg_problem& problem) {
          (problem.type == KREG_TYPE_B1 && problem.bit_op == KREG_BIT_OP_XOR);
 }
 
+bool needs_only_conversion(const kreg_problem& problem, const FastPath& fast) {
+  if (!converts_alike(problem, fast.type) || reads_c(problem) || !at_most_relu(problem)) return false;
+  return kreg_type_bits(fast.type) > 8 ||
+         fit_of(quantizer(problem.out_type, problem.out_zero), fast.type) != Quantizer::Fit::other;
+}
+
 StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
-  if (!converts_alike(problem, fast.type) || !terms_suit_fast_path(problem, shape)) return StoreMode::general;
+  if (!terms_suit_fast_path(problem, shape)) return StoreMode::general;
+  if (problem.out_type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
+  if (suits_boxes(problem, shape, fast)) return StoreMode::boxes;
+  if (!converts_alike(problem, fast.type)) return StoreMode::general;
   if (kreg_type_bits(problem.out_type) == 4) {
     const int per_lane = fast_chunk_bytes(fast.type, fast.warp_columns) / 2;
     return moves_in_groups(problem, shape, shape.out, per_lane) ? StoreMode::nibbles : StoreMode::general;
   }
-  if (fast.type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
-  if (suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
-  if (!moves_in_groups(problem, shape, shape.out, 128 / kreg_type_bits(fast.type))) return narrow_mode(problem, shape);
-  if (!fast.tma || shape.row_radix.divisors > 0 || shape.out.block_shift != View::unblocked) return StoreMode::vectors;
-  const auto strides = map_shape(shape, fast).stride_bytes;
-  return *std::max_element(strides.begin(), strides.end()) <= tma_max_stride_bytes ? StoreMode::boxes
-                                                                                   : StoreMode::vectors;
+  if (needs_only_conversion(problem, fast) && suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
+  return moves_in_units(problem, shape, shape.out) ? StoreMode::vectors : narrow_mode(problem, shape);
 }
 
 EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast, StoreMode mode,
@@ -199,8 +225,10 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.row_radix = shape.row_radix;
   params.missing_rows = shape.missing_rows;
   params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
+  params.fast.unrolled = needs_only_conversion(problem, fast);
+  params.fast.element_shift = std::countr_zero(static_cast<uint64_t>(bytes_of(params.out.type, 1)));
   if (params.store == StoreMode::boxes) {
-    params.out_map = encode(map_shape(shape, fast), chunk_box(shape.out, fast), operands.out);
+    params.out_map = encode(map_shape(shape, params.out.type), chunk_box(params, fast), operands.out);
     params.box_rows = Divisor(rows_per_image(shape));
   }
   params.exact = is_exact(problem, scalars);
@@ -236,11 +264,16 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
 
   params.integer_terms = params.exact ? params.term_count : corrections;
-  const bool to_bytes = kreg_type_bits(fast.type) == 8;
-  const bool scaled_bytes = to_bytes && params.fast.column_scale != FastTerms::absent;
-  const int unrolled_terms = (params.fast.column_add == FastTerms::absent ? 0 : 1) + (scaled_bytes ? 1 : 0);
-  params.fast.biased = at_most_relu(problem) && params.term_count == unrolled_terms &&
-                       !(to_bytes && params.quantizer.fit == Quantizer::Fit::other);
+  if (params.fast.residual != FastTerms::absent) {
+    const Term& residual = params.terms[params.fast.residual];
+    params.fast.residual_zero = residual.zero;
+    params.fast.beta = residual.factor;
+    params.fast.residual_data = static_cast<const char*>(operands.c);
+    params.fast.residual_view = shape.c;
+  }
+  const bool scales = params.exact ? params.integer_factor != 1 : params.alpha.f32 != 1;
+  params.fast.by_rows = params.fast.row_scale != FastTerms::absent || params.fast.row_add != FastTerms::absent ||
+                        params.integer_offset != 0 || (scales && params.fast.column_add == FastTerms::absent);
   params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
                       params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
   return params;

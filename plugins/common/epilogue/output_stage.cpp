@@ -34,7 +34,7 @@ bool takes_bare_sums(const EpilogueParams& params, const OutputShape& shape, kre
 uint64_t handover_token() {
   static const uint64_t token = [] {
     std::random_device source;
-    return uint64_t{source()} << 32 | source() | 1;
+    return (uint64_t{source()} << 32 | source()) << 8 | uint64_t{1} << 63;
   }();
   return token;
 }
@@ -69,7 +69,7 @@ OutputWorkspace::OutputWorkspace(const kreg_problem& problem, const OutputShape&
       partials_offset = layout.take(slice_elements * variant.slices * bytes);
     } else {
       partials_offset = layout.take(slice_elements * bytes);
-      turn_counters = warp_tiles;
+      turn_counters = 1 + warp_tiles;
       turns_offset = layout.take(turn_counters * int64_t{sizeof(int)});
     }
   }
@@ -83,8 +83,8 @@ OutputWorkspace::OutputWorkspace(const kreg_problem& problem, const OutputShape&
 
 void OutputWorkspace::add_tail(const Tail::Shape& tail, int warps, int tile_sums, WorkspaceLayout& layout) {
   handover = {static_cast<int>(tail.first_turn * warps), tail.tiles * warps, tail.shares};
-  partials_offset = layout.take(bytes_of(KREG_TYPE_F32, int64_t{tail.tiles} * tail.shares * tile_sums));
-  flags_offset = layout.take(bytes_of(KREG_TYPE_U64, int64_t{handover.warp_tiles} * tail.shares));
+  partials_offset = layout.take(bytes_of(KREG_TYPE_F32, int64_t{tail.tiles} * (tail.shares + 1) * tile_sums));
+  counts_offset = layout.take(bytes_of(KREG_TYPE_U64, handover.warp_tiles));
 }
 
 double output_stage_us(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
@@ -161,7 +161,7 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
   if (variant_.shares_tail()) {
     Handover& handover = params.split.handover;
     handover.sums = workspace + workspace_.partials_offset;
-    handover.flags = reinterpret_cast<uint64_t*>(workspace + workspace_.flags_offset);
+    handover.counts = reinterpret_cast<uint64_t*>(workspace + workspace_.counts_offset);
     handover.token = handover_token();
   }
   if (variant_.slices == 1 && !finish_slices_ && !finish_sums_ &&
@@ -173,8 +173,9 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
   }
   params.split.joins = variant_.slices != 1 || params.split.bare || variant_.shares_tail();
   if (workspace_.turn_counters > 0) {
-    params.split.turns = reinterpret_cast<int*>(workspace + workspace_.turns_offset);
-    KREG_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(params.split.turns), 0, workspace_.turn_counters,
+    params.split.tickets = reinterpret_cast<int*>(workspace + workspace_.turns_offset);
+    params.split.turns = params.split.tickets + 1;
+    KREG_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(params.split.tickets), 0, workspace_.turn_counters,
                 static_cast<CUstream>(stream));
   }
   if (finish_sums_) {

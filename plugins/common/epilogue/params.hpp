@@ -69,9 +69,16 @@ KREG_HOST_DEVICE constexpr bool moves_in_units(StoreMode mode) { return mode >= 
 struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
-  bool plain = true;  // the sums go out as they are
-  // No term but column_add, and no activation but relu. Bytes may also have a column_scale, but not Fit::other.
-  bool biased = true;
+  bool plain = true;      // the sums go out as they are
+  bool by_rows = false;   // they need a pass of their own for alpha and the rows' terms
+  bool unrolled = true;   // once scaled, they need at most relu and a plain conversion to the kernel's own type
+  int element_shift = 0;  // from elements of the output to bytes
+
+  // The residual again, where the fused loop finds it without an index.
+  float residual_zero = 0;
+  Number beta;
+  const char* residual_data = nullptr;
+  View residual_view;
 };
 
 enum class SplitMode : int32_t {
@@ -87,13 +94,16 @@ struct Partials {
   int64_t slice_stride = 0, batch_stride = 0, row_stride = 0;
 };
 
-// A parcel is the sums of one warp for one share of a tile. Its flag holds `token` from when the helper has stored them
-// until the owner has them. Being 64 random bits, that is in no workspace by chance, so the flags need no clearing.
+// Each warp tile of a shared tail has room for the sums of its owner and of each share, and a count of those that are
+// there. A count stands as `token` plus the number, and any other value means none. Being 56 random bits, the token is
+// in no workspace by chance, so the counts need no clearing.
 struct Handover {
+  static constexpr uint64_t count_bits = 0xff;
+
   int first_number = 0, warp_tiles = 0;  // the tail's range of WarpPlace::number
   int shares = 0;
   void* sums = nullptr;
-  uint64_t* flags = nullptr;
+  uint64_t* counts = nullptr;
   uint64_t token = 0;
 };
 
@@ -102,8 +112,10 @@ struct Split {
   int slices = 1;
   SplitMode mode = SplitMode::parallel;
   Partials partials;
-  bool bare = false;     // an output that is the sums as they are goes out as the partials of one slice
-  int* turns = nullptr;  // serial: one counter for each warp of each tile, cleared before the launch
+  bool bare = false;  // an output that is the sums as they are goes out as the partials of one slice
+  // Serial: the blocks that have started, then the slices that are done of each warp tile. Cleared before the launch.
+  int* tickets = nullptr;
+  int* turns = nullptr;
   Handover handover;
 };
 
@@ -145,11 +157,31 @@ inline constexpr int piece_bytes = 128;
 inline constexpr int run_bytes = 32;
 inline constexpr int staging_buffer_bytes = strip_rows * piece_bytes;
 
+// What a kernel's fast path is compiled for.
+struct StoreConfig {
+  kreg_type type;    // the kernel's own output type; KREG_TYPE_NONE leaves the path out
+  bool tma = false;  // takes two staging buffers instead of one
+  // May keep the end of a tile until the tensor cores are busy with the next one.
+  int spare_registers = 0;
+  bool unrolls_units = true;
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int staging_bytes() const { return (tma ? 2 : 1) * staging_buffer_bytes; }
+};
+
+// The fused loop takes a strip in fragments this wide.
+inline constexpr int fragment_columns = 32;
+
+// How many of a tile's fragments wait in spare registers. One fragment's worth is left for the arithmetic.
+KREG_HOST_DEVICE constexpr int held_fragment_count(int fragments, int spare_registers) {
+  const int fitting = spare_registers / (strip_rows * fragment_columns / warp_size) - 1;
+  return fitting < 0 ? 0 : fitting < fragments ? fitting : fragments;
+}
+
 // TMA stores bytes in blocks of 4 or 32 columns from chunks of this width. Its map then counts words along a block's
 // rows, then blocks, then images.
 inline constexpr int blocked_box_bytes = 64;
 
-// The bytes of a row in one chunk of the fast path: the widest swizzle that divides the warp's tile, up to the 64
+// The bytes of a row in one chunk of the unrolled stores: the widest swizzle that divides the warp's tile, up to the 64
 // columns whose values fit in registers beside the sums.
 KREG_HOST_DEVICE constexpr int fast_chunk_bytes(kreg_type out_type, int warp_columns) {
   const auto row_bytes = static_cast<int>(bytes_of(out_type, warp_columns));

@@ -3,6 +3,7 @@
 
 #include "common/device/hopper.cuh"
 #include "common/epilogue/thread_map.hpp"
+#include "common/schedule.hpp"
 
 namespace kreg {
 
@@ -41,8 +42,20 @@ KREG_DEVICE void for_each_partial(const EpilogueParams& params, const WarpPlace&
   }
 }
 
-// Returns whether this warp now holds the whole sum. A serial slice waits only for blocks with lower indices, which
-// the GPU starts first.
+// For the whole block, with a free word of shared memory. The GPU starts blocks in no promised order, so those of a
+// serial split draw tickets: a slice then waits only for blocks that have started.
+KREG_DEVICE uint32_t take_first_turn(const Schedule& schedule, const Split& split, uint32_t scratch) {
+  if (!schedule.ticketed()) [[likely]]
+    return blockIdx.x;
+  wait_for_prior_grid();
+  if (threadIdx.x == 0) shared_at<int>(scratch) = atomicAdd(split.tickets, 1);
+  __syncthreads();
+  const int ticket = uniform(shared_at<int>(scratch));
+  __syncthreads();
+  return ticket;
+}
+
+// Returns whether this warp now holds the whole sum.
 template <class Tile>
 KREG_DEVICE bool join_in_workspace(const EpilogueParams& params, const WarpPlace& place, Tile& tile) {
   using Sum = typename Tile::Sum;

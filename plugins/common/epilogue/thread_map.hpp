@@ -36,6 +36,20 @@ KREG_HOST_DEVICE constexpr bool has_output(const EpilogueParams& params, const W
   return place.row < params.rows && place.column < params.columns;
 }
 
+// Among the columns of all groups.
+KREG_HOST_DEVICE constexpr int first_column(const EpilogueParams& params, const WarpPlace& place) {
+  return place.column + place.batch.inner * params.columns_per_inner_batch;
+}
+
+inline constexpr int64_t no_row = -1;
+
+// Where a row starts in one of the output's operands, or no_row if the output lacks it.
+KREG_HOST_DEVICE constexpr int64_t row_offset(const EpilogueParams& params, const View& view, BatchIndex batch,
+                                              int row) {
+  const RowIndex index = params.row_radix.split(row);
+  return row < params.rows && !params.missing_rows.include(batch, index) ? view.row_offset(batch, index) : no_row;
+}
+
 // The sums of one warp, in every mainloop: `Strips` strips, `Pitch` rows apart, of `Columns` columns.
 template <class Sum_, int Strips, int Columns, int Pitch = strip_rows>
 struct WarpTile {

@@ -46,14 +46,15 @@ class Offers {
     candidate.prepared_bytes = prepared_bytes_;
     sink_.add(sink_.context, &candidate);
     any_ = true;
-    any_built_ = any_built_ || candidate.built != 0;
+    built_ += candidate.built != 0 ? 1 : 0;
   }
   // Holds for the candidates that are added from now on.
   void set_weights(int64_t w_format, size_t prepared_bytes) { w_format_ = w_format, prepared_bytes_ = prepared_bytes; }
   // Reported only if nothing was added. Declining is routine, so it neither throws nor allocates.
   void decline(const char* reason) { reason_ = reason; }
 
-  [[nodiscard]] bool any_built() const { return any_built_; }
+  // How many of the candidates so far this build holds.
+  [[nodiscard]] int built() const { return built_; }
 
   [[nodiscard]] kreg_status finish() const {
     if (any_) return KREG_OK;
@@ -65,15 +66,15 @@ class Offers {
   const kreg_offers& sink_;
   const char* reason_ = "no kernel serves these types and layouts on this device";
   bool any_ = false;
-  bool any_built_ = false;
+  int built_ = 0;
   int64_t w_format_ = 0;
   size_t prepared_bytes_ = 0;
 };
 
 // Every candidate costs planning time. Kernels that cannot beat those offered so far matter only to a pin, or where the
-// build lacks the others.
-inline bool needs_fallbacks(const kreg_problem& problem, const Offers& offers) {
-  return problem.kernel != nullptr || !offers.any_built();
+// build lacks the others. The first `built_before` built offers do not count.
+inline bool needs_fallbacks(const kreg_problem& problem, const Offers& offers, int built_before = 0) {
+  return problem.kernel != nullptr || offers.built() == built_before;
 }
 
 // Family has these static functions:

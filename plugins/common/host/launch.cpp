@@ -3,11 +3,35 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "common/host/driver.hpp"
 
 namespace kreg {
 namespace {
+
+// What the driver has answered. Made with new and never destroyed: a host may still plan from its static destructors.
+template <class Key, class Value>
+class Memo {
+ public:
+  template <class Ask>
+  Value get(const Key& key, Ask ask) {
+    const std::scoped_lock lock(mutex_);
+    const auto known = values_.find(key);
+    return known != values_.end() ? known->second : values_.emplace(key, ask()).first->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, Value> values_;
+};
+
+// Of the CUDA that the driver supports, as CUDA_VERSION counts it.
+int driver_version() {
+  int version = 0;
+  KREG_DRIVER(cuDriverGetVersion, &version);
+  return version;
+}
 
 CUkernel load_uncached(const Kernel& kernel, int ordinal) {
   Shard& shard = *kernel.shard;
@@ -36,18 +60,53 @@ CUkernel load(const Kernel& kernel, int ordinal) {
   if (kernel.shard == nullptr) {
     throw PluginError(KREG_UNSUPPORTED, std::string(kernel.info.name) + " is not in this build");
   }
-  struct Loaded {
-    std::mutex mutex;
-    std::map<std::pair<const Kernel*, int>, CUkernel> handles;
-  };
-  // Never destroyed: a host may still plan from its own static destructors.
-  static Loaded& loaded = *new Loaded;
-
-  const std::scoped_lock lock(loaded.mutex);
-  CUkernel& handle = loaded.handles[{&kernel, ordinal}];
-  if (handle == nullptr) handle = load_uncached(kernel, ordinal);
-  return handle;
+  static auto& handles = *new Memo<std::pair<const Kernel*, int>, CUkernel>;
+  return handles.get({&kernel, ordinal}, [&] {
+    try {
+      return load_uncached(kernel, ordinal);
+    } catch (const PluginError& error) {
+      if (error.status() != KREG_DEVICE_ERROR || driver_version() >= CUDA_VERSION) throw;
+      const auto name = [](int version) {
+        return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+      };
+      throw PluginError(KREG_DEVICE_ERROR, error.what() +
+                                               (". This build needs a driver for CUDA " + name(CUDA_VERSION)) +
+                                               ", but this one is for " + name(driver_version()));
+    }
+  });
 }
+
+// A graph has no edge for a dependent launch before CUDA 12.3, which is driver 545, and any stream may be captured.
+bool captures_dependent_launches() { return driver_version() >= 12030; }
+
+// Points into itself.
+struct LaunchConfig {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config;
+
+  LaunchConfig(const LaunchShape& shape, void* stream)
+      : config{.gridDimX = static_cast<unsigned>(shape.blocks),
+               .gridDimY = 1,
+               .gridDimZ = 1,
+               .blockDimX = static_cast<unsigned>(shape.threads),
+               .blockDimY = 1,
+               .blockDimZ = 1,
+               .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
+               .hStream = static_cast<CUstream>(stream),
+               .attrs = attributes.data(),
+               .numAttrs = 0} {
+    if (shape.dependent) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    }
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+};
 
 }  // namespace
 
@@ -59,33 +118,34 @@ Launch::Launch(const Kernel& kernel, const kreg_device& device, const LaunchShap
   // Code compiled from older PTX holds no wait for the prior grid, whichever GPU it runs on.
   const Shard& shard = *kernel.shard;
   bool waits = shard.ptx_arch >= 90;
-  for (const int arch : shard.machine_archs) waits = waits || (arch / 10 == device.arch / 10 && arch >= 90);
-  shape_.dependent = shape.dependent && device.arch >= 90 && waits;
+  for (const int arch : shard.machine_archs) waits = waits || (machine_code_runs(arch, device.arch) && arch >= 90);
+  shape_.dependent = shape.dependent && device.arch >= 90 && waits && captures_dependent_launches();
+}
+
+int Launch::resident_clusters(void* stream) const {
+  CUcontext context = nullptr;
+  unsigned long long context_id = 0;  // unlike the handle, never used again
+  KREG_DRIVER(cuStreamGetCtx, static_cast<CUstream>(stream), &context);
+  KREG_DRIVER(cuCtxGetId, context, &context_id);
+
+  static auto& answers = *new Memo<std::tuple<unsigned long long, CUkernel, int>, int>;
+  return answers.get({context_id, handle_, shape_.cluster}, [&] {
+    LaunchShape alone = shape_;
+    alone.dependent = false;
+    const LaunchConfig launch(alone, stream);
+    int clusters = 0;
+    const CUresult result = KREG_DRIVER_FUNCTION(cuOccupancyMaxActiveClusters)(
+        &clusters, reinterpret_cast<CUfunction>(handle_), &launch.config);
+    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+    check_driver("cuOccupancyMaxActiveClusters", result);
+    return clusters;
+  });
 }
 
 void Launch::enqueue(const void* params, void* stream) const {
-  std::array<CUlaunchAttribute, 2> attributes{};
-  unsigned count = 0;
-  if (shape_.dependent) {
-    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
-  }
-  if (shape_.cluster > 1) {
-    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attributes[count++].value.clusterDim = {static_cast<unsigned>(shape_.cluster), 1, 1};
-  }
-  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape_.blocks),
-                              .gridDimY = 1,
-                              .gridDimZ = 1,
-                              .blockDimX = static_cast<unsigned>(shape_.threads),
-                              .blockDimY = 1,
-                              .blockDimZ = 1,
-                              .sharedMemBytes = static_cast<unsigned>(shape_.shared_bytes),
-                              .hStream = static_cast<CUstream>(stream),
-                              .attrs = attributes.data(),
-                              .numAttrs = count};
+  const LaunchConfig launch(shape_, stream);
   void* argument = const_cast<void*>(params);
-  KREG_DRIVER(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(handle_), &argument, nullptr);
+  KREG_DRIVER(cuLaunchKernelEx, &launch.config, reinterpret_cast<CUfunction>(handle_), &argument, nullptr);
 }
 
 }  // namespace kreg

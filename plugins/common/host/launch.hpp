@@ -29,6 +29,9 @@ class Launch {
 
   explicit operator bool() const { return handle_ != nullptr; }
 
+  // How many of its clusters run at once on the SMs that the stream may use.
+  [[nodiscard]] int resident_clusters(void* stream) const;
+
   // Every kernel takes one struct, by value.
   template <class Params>
   void operator()(const Params& params, void* stream) const {

@@ -63,6 +63,7 @@ Schedule Tiling::schedule(const Variant& variant) const {
                    .steps = load_.steps,
                    .slices = variant.slices,
                    .slices_adjacent = variant.splits(SplitMode::cluster),
+                   .ticketed = variant.splits(SplitMode::serial),
                    .pairing = variant.pairing,
                    .band_rows = std::max(static_cast<int>(square_rows), 1),
                    .tail = tail(variant)});

@@ -126,6 +126,20 @@ KREG_DEVICE void mma_integer(int32_t* sums, const Words& a, const uint32_t* b) {
 #endif
 }
 
+// The instruction ignores the bits below tf32's, which would make sums 0.1% small and some NaNs infinite. This rounds
+// to nearest, ties to even, as TMA does for wgmma.
+KREG_DEVICE uint32_t rounded_for_tf32_mma(uint32_t bits) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+#else
+  // Adds half a step, or just under half to an even number. Integer arithmetic would need a test for NaN, and runs at
+  // half the rate. A subnormal number has no exponent to scale by, and is still cut short.
+  const float fraction = fmaf(__uint_as_float(bits & 0x2000), 0x1p113F, 0x1p-11F - 0x1p-23F);
+  return __float_as_uint(__fmaf_rz(__uint_as_float(bits & 0xff800000), fraction, __uint_as_float(bits)));
+#endif
+}
+
 // Adds to four sums the product of four words of A and two of B. bf16 and tf32 need sm_80.
 template <kreg_type A, kreg_type B>
 KREG_DEVICE void mma(Accumulator<A>* sums, const Words& a, const uint32_t* b) {

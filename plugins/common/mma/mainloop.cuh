@@ -29,7 +29,8 @@ class MatrixMma {
   }
 
   // Back and forth, so that each instruction shares an operand with the one before.
-  static KREG_DEVICE void multiply(const Fragments& fragments, Tile& tile) {
+  static KREG_DEVICE void multiply(Fragments fragments, Tile& tile) {
+    if constexpr (Config.a_type == KREG_TYPE_TF32) round_blocks(fragments.a), round_blocks(fragments.b);
 #pragma unroll
     for (int strip = 0; strip < Tile::strips; ++strip) {
 #pragma unroll
@@ -41,6 +42,12 @@ class MatrixMma {
   }
 
  private:
+  template <int Blocks>
+  static KREG_DEVICE void round_blocks(Words (&blocks)[Blocks]) {
+#pragma unroll
+    for (Words& block : blocks) block = transformed<uint32_t>(block, rounded_for_tf32_mma);
+  }
+
   // The four matrices of a block come in the order in which instructions take them: A's by rows first, B's by depth.
   template <StagedOperand Operand>
   static KREG_DEVICE uint32_t lane_offset(int row, int depth) {

@@ -39,13 +39,6 @@ KREG_DEVICE void copy_async(uint32_t to, Source from) {
   }
 }
 
-KREG_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int Pending>
-KREG_DEVICE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
 template <StagedOperand Operand, bool Async>
 class Copies {
  public:

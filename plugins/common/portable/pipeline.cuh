@@ -9,6 +9,7 @@
 //     Reader a, b;                         // each of its own type
 //     int conjugates() const;              // complex SIMT only, see below
 //     static void set_steps(const Params&, Work&);  // optional: for products whose batches differ in depth
+//     using Padding = ...;                 // optional: see common/epilogue/repair.cuh
 //   };
 //
 //   struct Reader {                        // for Config.a() or Config.b(): see StagedOperand
@@ -27,6 +28,7 @@
 #pragma once
 
 #include "common/epilogue/epilogue.cuh"
+#include "common/epilogue/repair.cuh"
 #include "common/portable/config.hpp"
 #include "common/portable/copies.cuh"
 
@@ -57,8 +59,8 @@ class Pipeline {
 
   static KREG_DEVICE void run(const Params& params) {
     constexpr PortableConfig config = Config;
-    Work work = params.schedule.work(blockIdx.x);
-    if constexpr (requires { Loader::set_steps(params.loader, work); }) Loader::set_steps(params.loader, work);
+    const uint32_t turn = take_first_turn(params.schedule, params.epilogue.split, dynamic_shared_address());
+    const Work work = work_of(params, turn);
     const int warp = warp_index() % config.finishing_warps();
     const int slice = config.warps.k == 1 ? 0 : warp_index() / config.finishing_warps();
     const WarpShare share{warp % config.warps.m * config.warp_rows(), warp / config.warps.m * config.warp_columns(),
@@ -80,6 +82,8 @@ class Pipeline {
                           .column = work.tile_column * config.columns() + share.column,
                           .slice = work.slice,
                           .number = work.tile_number * config.finishing_warps() + warp};
+    // Worked out again, so that its steps take no registers in the loop.
+    repair_padding<Loader>(params.loader, params.epilogue, place, tile, [&] { return work_of(params, settled(turn)); });
     if (params.epilogue.split.joins && !join_in_workspace(params.epilogue, place, tile)) return;
     Epilogue<Tile, StoreConfig{Config.out_type}> epilogue(params.epilogue,
                                                           dynamic_shared_address() + warp * staging_buffer_bytes);
@@ -99,6 +103,12 @@ class Pipeline {
   // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
   static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - 1 : 1;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
+
+  static KREG_DEVICE Work work_of(const Params& params, uint32_t turn) {
+    Work work = params.schedule.work(turn);
+    if constexpr (requires { Loader::set_steps(params.loader, work); }) Loader::set_steps(params.loader, work);
+    return work;
+  }
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {
     return stage == (stages - 1) * stage_bytes ? 0 : stage + stage_bytes;

@@ -79,6 +79,18 @@ struct WgmmaConfig {
 
   // Whether the epilogue has unrolled stores beside TMA's. The blocked layouts need them for bytes.
   [[nodiscard]] constexpr bool unrolls_units() const { return scatters || kreg_type_bits(out_type) == 8; }
+
+  [[nodiscard]] constexpr int producer_registers() const { return consumers() == 3 ? 32 : 40; }
+  [[nodiscard]] constexpr int consumer_registers() const { return consumers() == 3 ? 160 : 232; }
+  [[nodiscard]] constexpr int sum_registers() const { return tile.m * tile.n / (consumers() * warpgroup_size); }
+
+  // The epilogue gets what the sums and the loop leave of a consumer's registers.
+  [[nodiscard]] constexpr StoreConfig store() const {
+    constexpr int loop_registers = 40;
+    const int spare = consumers() == 1 || promote ? 0 : consumer_registers() - sum_registers() - loop_registers;
+    return {.type = out_type, .tma = true, .spare_registers = spare, .unrolls_units = unrolls_units()};
+  }
+
   // Smaller blocks come in pairs to a processor, and their last wave evens out by itself.
   [[nodiscard]] constexpr bool may_share_tail() const { return consumers() > 1; }
 

@@ -40,6 +40,15 @@ constexpr double partials_per_byte = 0.0173, serial_join_per_byte = 0.078;
 constexpr double tail_start = 1750, tail_margin = 1.002;
 constexpr double give = 807, give_per_byte = 0.0377, take_per_byte = 0.0159;
 
+// One fragment of the fused loop, with two warps to a scheduler, and what a curve, a residual and 32-bit elements add.
+constexpr double fragment = 300, curve_fragment = 280, residual_fragment = 150, wide_fragment = 100;
+
+double fragment_cycles(const kreg_problem& problem) {
+  return fragment + (problem.activation > KREG_ACTIVATION_RELU ? curve_fragment : 0) +
+         (problem.beta != 0 ? residual_fragment : 0) +
+         (width_of(part_type(problem.out_type)) == 32 ? wide_fragment : 0);
+}
+
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
   if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.053;
@@ -169,6 +178,20 @@ double WgmmaTiling::busiest_steps(const Variant& variant, double waves, double s
   return long_waves * longest + (waves - long_waves) * shorter;
 }
 
+WgmmaTiling::Finish WgmmaTiling::finish_of(const Variant& variant, double product_cycles) const {
+  const Tile& tile = config_.tile;
+  if (store_ != StoreMode::boxes || only_converts_ || variant.splits(SplitMode::parallel)) {
+    const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
+    return {out_bytes * finish_per_byte(store_, config_)};
+  }
+  // The held fragments take the half of the time in which the other warpgroup has the tensor cores.
+  const int fragments = config_.atoms() * tile.n / fragment_columns;
+  const int held = held_fragment_count(fragments, config_.store().spare_registers);
+  const double cycles = fragment_cycles(problem_);
+  const double overlapped = std::min(held * cycles, product_cycles / 2);
+  return {fragments * cycles - overlapped, overlapped};
+}
+
 double WgmmaTiling::estimated_us(const Variant& variant) const {
   const Tile& tile = config_.tile;
   const bool paired = variant.pairing != Pairing::none;
@@ -185,10 +208,9 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_processor);
   const double products = product_cycles(config_, load_);
 
-  const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
+  const Finish epilogue = finish_of(variant, steps * products);
   const double hidden = config_.lag(static_cast<int>(steps)) * products * hidden_per_lagged_cycle;
-  const double busy =
-      all_steps * step + waves * (finish + load_.tile_cycles + out_bytes * finish_per_byte(store_, config_) - hidden);
+  const double busy = all_steps * step + waves * (finish + load_.tile_cycles + epilogue.exposed - hidden);
   const double power =
       all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
 
@@ -200,8 +222,8 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
 
   const bool starts_early = blocks_per_processor_ > 1 && all_turns <= usable;
   const double late_start = config_.consumers() == 1 ? small_start : start;
-  double once =
-      (starts_early ? early_start : late_start) + (paired ? pairing_start : 0) + stage_bytes * first_fill_per_byte;
+  double once = (starts_early ? early_start : late_start) + (paired ? pairing_start : 0) +
+                stage_bytes * first_fill_per_byte + epilogue.overlapped;
   const double sum_bytes = round_up(static_cast<int>(std::min<int64_t>(tile.m, output_.rows)), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
     once += variant.slices * cluster_join_per_slice + sum_bytes * cluster_join_per_byte;

@@ -16,11 +16,14 @@
 //     static void set_steps(const Params&, Work&);
 //     static int first_short_step(const Params&, BatchIndex);
 //     static int short_atoms(const Params&);  // how many instructions deep they are
+//
+//     using Padding = ...;  // optional: see common/epilogue/repair.cuh
 //   };
 #pragma once
 
 #include "common/epilogue/epilogue.cuh"
 #include "common/epilogue/handover.cuh"
+#include "common/epilogue/repair.cuh"
 #include "common/wgmma/multiplier.cuh"
 
 namespace kreg {
@@ -36,21 +39,29 @@ class WgmmaMainloop {
   static KREG_DEVICE void run(const Params& params) {
     const int warp = warp_index();
     const Pairing pairing = params.schedule.pairing();
-    Ring<Config> ring(pairing != Pairing::none);
+    const bool paired = pairing != Pairing::none;
 
     if (warp == producer_warp && elect_one()) Loader::prefetch_maps(params.loader);
-    if (warp == 1 && elect_one()) ring.init();
+    if (warp == 1 && elect_one()) Ring<Config>(paired).init();
     if (warp == 0 && params.epilogue.store == StoreMode::boxes && elect_one())
       prefetch_tensor_map(params.epilogue.out_map);
+    const uint32_t first_turn =
+        take_first_turn(params.schedule, params.epilogue.split, dynamic_shared_address() + Config.staging_offset());
     __syncthreads();
-    if (pairing != Pairing::none) meet_cluster();
+    if (paired) meet_cluster();
 
+    // Each role has its own ring and turn. What is computed before the registers move must lie in the few that all
+    // roles have.
     if (warp >= producer_warp) {
-      if constexpr (Config.consumers() > 1) shrink_registers<producer_registers>();
-      if (warp - producer_warp < Config.producers && elect_one()) produce(params, warp - producer_warp, pairing, ring);
+      if constexpr (Config.consumers() > 1) shrink_registers<Config.producer_registers()>();
+      Ring<Config> ring(paired);
+      const uint32_t turn = uniform(first_turn);
+      if (warp - producer_warp < Config.producers && elect_one())
+        produce(params, turn, warp - producer_warp, pairing, ring);
     } else {
-      if constexpr (Config.consumers() > 1) grow_registers<consumer_registers>();
-      consume(params, warp, ring);
+      if constexpr (Config.consumers() > 1) grow_registers<Config.consumer_registers()>();
+      Ring<Config> ring(paired);
+      consume(params, uniform(first_turn), warp, ring);
     }
   }
 
@@ -62,19 +73,6 @@ class WgmmaMainloop {
   using Tile = typename Products::Tile;
 
   static constexpr int producer_warp = Config.consumer_warps();
-  static constexpr int producer_registers = Config.consumers() == 3 ? 32 : 40;
-  static constexpr int consumer_registers = Config.consumers() == 3 ? 160 : 232;
-
-  // What the sums and the loop leave of a consumer's registers. Bytes need none: a tile of them fits the staging.
-  static constexpr int loop_registers = 40;
-  static constexpr int spare_registers =
-      Config.consumers() == 1 || Config.promote || kreg_type_bits(Config.out_type) == 8
-          ? 0
-          : consumer_registers - Tile::strips * Tile::per_strip - loop_registers;
-  static constexpr StoreConfig store_config{.type = Config.out_type,
-                                            .tma = true,
-                                            .spare_registers = spare_registers,
-                                            .unrolls_units = Config.unrolls_units()};
 
   // Safe while the previous kernel still runs: L2 is where its writes land too.
   static KREG_DEVICE void prefetch_share(const ByteSpan& span) {
@@ -118,11 +116,12 @@ class WgmmaMainloop {
   }
 
   // The producers take the steps in turn, on through the tiles.
-  static KREG_DEVICE void produce(const Params& params, int producer, Pairing pairing, Ring<Config>& ring) {
+  static KREG_DEVICE void produce(const Params& params, uint32_t turn, int producer, Pairing pairing,
+                                  Ring<Config>& ring) {
     bool waited = false;
     int step = producer;
     ring.skip(producer);
-    for (uint32_t turn = blockIdx.x; turn < end_of_turns(params.schedule); turn += gridDim.x) {
+    for (; turn < end_of_turns(params.schedule); turn += gridDim.x) {
       const Work work = work_of(params, turn);
       // Consumers always take a first step, and drop its sums if the tile has no depth.
       const bool is_empty = sets_steps && work.steps == 0;
@@ -146,14 +145,13 @@ class WgmmaMainloop {
     ring.outlive_partner(step);
   }
 
-  static KREG_DEVICE void consume(const Params& params, int warp, Ring<Config>& ring) {
+  static KREG_DEVICE void consume(const Params& params, uint32_t turn, int warp, Ring<Config>& ring) {
     const uint32_t staging = dynamic_shared_address() + Config.staging_offset() + warp * Config.staging_bytes_per_warp;
     const int first_row = warp / 4 * Config.atoms() * Config.atom_rows;
-    Epilogue<Tile, store_config> epilogue(params.epilogue, staging);
+    Epilogue<Tile, Config.store()> epilogue(params.epilogue, staging);
     if (min_blocks > 1 && warp < 2) prefetch_share(params.wanted[warp]);
 
     // The tensor cores idle between two tiles, so all else that a tile needs is worked out while its products run.
-    uint32_t turn = blockIdx.x;
     bool more_turns = turn < end_of_turns(params.schedule);
     TileSteps next_steps = more_turns ? steps_of(params, turn) : TileSteps{};
     while (more_turns) {
@@ -162,7 +160,7 @@ class WgmmaMainloop {
       Products products(ring, first_row, next_steps, short_atoms(params), tile);
       WarpPlace place;
       typename decltype(epilogue)::Prepared prepared;
-      const auto resume = [&] { epilogue.resume(); };
+      const auto resume = [&](auto start_step) { epilogue.resume(start_step); };
       const auto locate = [&] {
         place = place_of(work_of(params, turn), warp, first_row);
         turn += gridDim.x;
@@ -189,9 +187,11 @@ class WgmmaMainloop {
         asm volatile("");  // keeps the branch from becoming a select for every sum of every tile
         tile = {};
       }
+      repair_padding<Loader>(params.loader, params.epilogue, place, tile,
+                             [&] { return work_of(params, turn - gridDim.x); });
 
       if (!params.epilogue.split.joins || join(params.epilogue, place, warp, ring, tile)) {
-        epilogue.finish(place, prepared, tile);
+        epilogue.finish(place, prepared, tile, more_turns);
       } else {
         epilogue.skip();
       }

@@ -25,20 +25,28 @@ class Multiplier {
       : ring_(ring), tile_(tile), first_row_(first_row), steps_(steps), short_atoms_(short_atoms) {}
 
   // Does one chore under each of the first steps, or what is left of them under the last. With a lag, the chores wait
-  // until the other warpgroups are back to fill the gaps that they leave.
+  // until the other warpgroups are back to fill the gaps that they leave. The first chore may be long, so it gets a
+  // function that starts a further step, if the others can spare one.
   template <class First, class... Later>
   KREG_DEVICE void multiply(First first, Later... later) {
     const int lag = Config.lag(steps_.count);
     start_step(false);
     go_on(lag);
     int steps = steps_.count - lag;
-    first();
+    first([&] {
+      const int spared = min(steps - (lag + 1 + static_cast<int>(sizeof...(Later))), 1);
+      go_on(spared);
+      steps -= max(spared, 0);
+    });
     ((go_on(min(--steps, 1)), later()), ...);
     go_on_staggered(steps - 1, lag);
     wgmma_wait<0>();
     ring_.release_oldest();
 #pragma unroll
-    for (auto& strip : tile_.sums) pin(strip);
+    for (int atom = 0; atom < Config.atoms(); ++atom) {
+#pragma unroll
+      for (int i = 0; i < Tile::per_strip; ++i) tile_.sums[atom][i] = arrived<Sum>(sums_[atom][i]);
+    }
   }
 
   // While one warpgroup adds, the other has the tensor cores.
@@ -50,7 +58,7 @@ class Multiplier {
       const uint32_t stage = descriptor_address(ring_.await_next().a);
 #pragma unroll
       for (int atom = 0; atom < Config.atoms(); ++atom) {
-        Sum products[Tile::per_strip];
+        uint32_t products[Tile::per_strip];
         wgmma_fence();
 #pragma unroll
         for (int atom_step = 0; atom_step < atom_steps; ++atom_step) {
@@ -59,9 +67,8 @@ class Multiplier {
         wgmma_commit();
         wgmma_wait<0>();
         if (atom == Config.atoms() - 1) ring_.release_oldest();
-        pin(products);
 #pragma unroll
-        for (int i = 0; i < Tile::per_strip; ++i) tile_.sums[atom][i] += products[i];
+        for (int i = 0; i < Tile::per_strip; ++i) tile_.sums[atom][i] += arrived<Sum>(products[i]);
         pin(tile_.sums[atom]);
       }
     }
@@ -71,7 +78,7 @@ class Multiplier {
   static constexpr int atom_steps = Config.tile.k / Config.atom_depth();
 
   // `stage` is a descriptor_address().
-  KREG_DEVICE void start_atom(Sum (&sums)[Tile::per_strip], uint32_t stage, int atom, int atom_step,
+  KREG_DEVICE void start_atom(uint32_t (&sums)[Tile::per_strip], uint32_t stage, int atom, int atom_step,
                               bool accumulate) const {
     wgmma<Config>(sums, describe<Config.a()>(stage, first_row_ + atom * Config.atom_rows, atom_step),
                   describe<Config.b()>(stage + (Config.a().bytes() >> 4), 0, atom_step), accumulate);
@@ -83,7 +90,7 @@ class Multiplier {
     for (int atom_step = 0; atom_step < depth; ++atom_step) {
 #pragma unroll
       for (int atom = 0; atom < Config.atoms(); ++atom) {
-        start_atom(tile_.sums[atom], stage, atom, atom_step, accumulate || atom_step > 0);
+        start_atom(sums_[atom], stage, atom, atom_step, accumulate || atom_step > 0);
       }
     }
     wgmma_commit();
@@ -128,6 +135,7 @@ class Multiplier {
 
   Ring<Config>& ring_;
   Tile& tile_;
+  uint32_t sums_[Config.atoms()][Tile::per_strip];
   int first_row_;
   TileSteps steps_;
   int short_atoms_;

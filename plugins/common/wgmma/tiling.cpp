@@ -14,7 +14,8 @@ WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const kreg_problem& problem,
     : Tiling({config.tile.m, config.tile.n, config.consumer_warps(), config.blocks_per_processor(),
               FastPath{config.out_type, true, config.tile.n}},
              problem, output, device, load),
-      config_(config) {}
+      config_(config),
+      only_converts_(needs_only_conversion(problem, {config.out_type, true, config.tile.n})) {}
 
 bool WgmmaTiling::fits_cluster(int64_t slices) const {
   return slices <= max_cluster && config_.cluster_inbox_bytes(static_cast<int>(slices)) <= config_.staging_offset();
@@ -83,7 +84,8 @@ const WgmmaTiling::SharedTail& WgmmaTiling::shared_tail(const Variant& variant) 
   return known_tail_->second;
 }
 
-// A cluster stays within one group of processors, so larger ones leave more idle. These are an H100's counts.
+// A cluster stays within one GPC, so larger ones leave more SMs idle. These are a typical H100's counts, since offers
+// cannot ask the driver: plan_within_clusters() does.
 int WgmmaTiling::resident_blocks(const Variant& variant) const {
   constexpr std::array<int, max_cluster + 1> usable_of_132{0, 132, 132, 117, 120, 110, 102, 105, 120};
   const int cluster = variant.splits(SplitMode::cluster) ? variant.slices : 1;

@@ -134,6 +134,21 @@ OutputShape whole_output(const kreg_problem& problem) {
   return pixel_output(tensor, tensor.extents, {1, 1, 1}, true);
 }
 
+Extents phase_launches(const kreg_problem& problem, bool merges_phases) {
+  Extents launches{1, 1, 1};
+  if (problem.pass != KREG_PASS_DGRAD) return launches;
+  for (int axis = 0; axis < problem.axes; ++axis) {
+    const int given = problem.axes - 1 - axis;
+    const int64_t phases = std::min(problem.stride[given], problem.size[given]);
+    // A product has two batch axes, and groups need one. Zero points need a correction for each phase.
+    const bool has_batch_axis = axis == 1 || (axis == 0 && problem.groups == 1);
+    const bool merged =
+        merges_phases && has_batch_axis && !needs_correction(problem) && phases <= WindowAxis::max_phases;
+    launches.at(axis) = merged ? 1 : phases;
+  }
+  return launches;
+}
+
 Part::Span Part::span(int axis) const {
   const WindowAxis& along = windows.axes[axis];
   int low = INT32_MAX;
@@ -219,14 +234,8 @@ void Lowering::lower_fprop(const InputRouter& router, const Abilities& abilities
 }
 
 void Lowering::lower_dgrad(const InputRouter& router, const Abilities& abilities) {
-  for (int axis = 0; axis < spatial_axes; ++axis) {
-    const Sweep& sweep = sweeps_.at(axis) = Sweep::backwards(geometry_, axis);
-    // A product has two batch axes, and groups need one. Zero points need a correction for each phase.
-    const bool has_batch_axis = axis == 1 || (axis == 0 && groups == 1);
-    const bool merged = abilities.merges_phases && has_batch_axis && !needs_correction(problem_) &&
-                        sweep.phases() <= WindowAxis::max_phases;
-    launches_.at(axis) = merged ? 1 : sweep.phases();
-  }
+  for (int axis = 0; axis < spatial_axes; ++axis) sweeps_.at(axis) = Sweep::backwards(geometry_, axis);
+  launches_ = phase_launches(problem_, abilities.merges_phases);
   // A phase of a plane is every few elements of it, and each pass over partial sectors costs as much as a whole one.
   const int bits = kreg_type_bits(problem_.out_type);
   const Stored planes = geometry_.x(problem_.out_type, problem_.out_layout);
@@ -291,8 +300,7 @@ void Lowering::lower_wgrad(const InputRouter& router, const Abilities& abilities
 
 // A copy for a strided pointwise layer takes only the pixels that it sees, and leaves a layer of stride 1.
 bool Lowering::route_seen_pixels(const InputRouter& router, const Stored& source) {
-  if (problem_.pass == KREG_PASS_DGRAD || geometry_.taps() > 1 || volume(geometry_.stride) == 1 ||
-      std::any_of(sweeps_.begin(), sweeps_.end(), [](const Sweep& sweep) { return sweep.meets_padding(); })) {
+  if (problem_.pass == KREG_PASS_DGRAD || geometry_.taps() > 1 || volume(geometry_.stride) == 1 || meets_padding_) {
     return false;
   }
   const std::optional<Images> seen = router.sampled(source, groups, geometry_.out, geometry_.stride);
@@ -307,6 +315,8 @@ bool Lowering::route_seen_pixels(const InputRouter& router, const Stored& source
 // Padding that is not zeros must be written out, as must the padding within a folded row of taps.
 void Lowering::route_windows(const InputRouter& router, const Stored& source, int64_t folded_channels) {
   terms_per_tap = source.channels / groups;
+  meets_padding_ =
+      std::any_of(sweeps_.begin(), sweeps_.end(), [](const Sweep& sweep) { return sweep.meets_padding(); });
   if (route_seen_pixels(router, source)) return;
 
   Margins margins{.before = {}, .extents = source.extents, .channels = folded_channels};
@@ -325,6 +335,8 @@ void Lowering::route_windows(const InputRouter& router, const Stored& source, in
 
   if (folded_channels > 0) {
     images.folded = true;
+    fold_ = {Divisor(images.strides[0]), static_cast<int>(geometry_.stride[0]), static_cast<int>(geometry_.pad[0]),
+             static_cast<int>(geometry_.size[0])};
     images.channels = width * images.strides[0];
     images.sizes[0] = geometry_.out[0];
     images.strides[0] *= geometry_.stride[0];
@@ -416,6 +428,24 @@ void Lowering::place_pixels(Part& part, const Extents& first_phase) const {
   shape.c = shape.out;
   part.first_pixel = first_phase[0] + width * (first_phase[1] + tensor.extents[1] * first_phase[2]);
   part.first_element = part.first_pixel * tensor.block;
+}
+
+PaddedTerms Lowering::padded_terms(const Part& part) const {
+  PaddedTerms terms{.padded = meets_padding_,
+                    .channels = static_cast<int>(images.channels),
+                    .windows = static_cast<int>(volume(part.rows) * images.sizes[3]),
+                    .fold = fold_,
+                    .image_group_stride = images.group_stride,
+                    .extent_stride = matrices.k_major ? matrices.line_stride : 1,
+                    .depth_stride = matrices.k_major ? 1 : matrices.line_stride,
+                    .tap_stride = matrices.tap_stride,
+                    .matrix_group_stride = matrices.group_stride};
+  std::copy(images.strides.begin(), images.strides.end(), terms.pixel_strides);
+  return terms;
+}
+
+TapColumns Lowering::tap_columns(const Part& part, int panel_channels) const {
+  return {Divisor(round_up(images.channels, panel_channels)), static_cast<int>(part.taps), flipped};
 }
 
 kreg_problem Lowering::problem_of(const Part& part) const {

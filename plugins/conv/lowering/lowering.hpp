@@ -4,14 +4,17 @@
 #include "common/epilogue/output.hpp"
 #include "common/host/workspace.hpp"
 #include "conv/lowering/inputs.hpp"
+#include "conv/padding/terms.hpp"
 
 namespace kreg {
 
 // The products that kernels compute:
 //
-//   gather   out[window][column]    = sum over tap and channel of images[window, tap][channel] *
-//   matrices[tap][column][channel] wgrad    out[row][tap, channel] = sum over windows of matrices[window][row] *
-//   images[window, tap][channel]
+//   gather   out[window][column], summed over taps and channels:
+//            images[window, tap][channel] * matrices[tap][column][channel]
+//
+//   wgrad    out[row][tap, channel], summed over windows:
+//            matrices[window][row] * images[window, tap][channel]
 enum class Form { gather, wgrad };
 
 // What a kernel can load.
@@ -49,6 +52,8 @@ const char* lowering_objection(const kreg_problem& problem);
 // False if the epilogue alone makes the output.
 bool has_product(const kreg_problem& problem);
 OutputShape whole_output(const kreg_problem& problem);
+// The launches that the phases of a strided dgrad take along each axis: one, or one for each phase.
+Extents phase_launches(const kreg_problem& problem, bool merges_phases);
 
 class Lowering {
  public:
@@ -84,6 +89,10 @@ class Lowering {
   [[nodiscard]] Part part(int64_t number) const;
   // What the kernel's epilogue is to do for the part.
   [[nodiscard]] kreg_problem problem_of(const Part& part) const;
+  // But for the addresses.
+  [[nodiscard]] PaddedTerms padded_terms(const Part& part) const;
+  // Of a wgrad that pads each tap's channels to a multiple of `panel_channels`.
+  [[nodiscard]] TapColumns tap_columns(const Part& part, int panel_channels) const;
 
  private:
   Lowering(const kreg_problem& problem, const Geometry& geometry) : problem_(problem), geometry_(geometry) {}
@@ -102,7 +111,9 @@ class Lowering {
   Geometry geometry_;
   std::array<Sweep, spatial_axes> sweeps_;
   Extents tap_weights_{1, 1, 1};
-  Extents launches_{1, 1, 1};          // along each axis: one, or one for each phase
+  Extents launches_{1, 1, 1};
+  bool meets_padding_ = false;
+  Fold fold_;
   std::optional<OutputShape> output_;  // unless its rows are pixels
 };
 

@@ -47,6 +47,8 @@ struct PatchParams {
   EpilogueParams epilogue;
   UnitImages images;
   UnitFilters filters;
+  bool padded;
+  Fold fold;
 
   // Digits go w, h, d, image.
   RowRadix tiles, box, patch;

@@ -98,6 +98,9 @@ std::unique_ptr<Plan> plan_patch(const kreg_problem& problem, const kreg_device&
     const Part part = lowering.part(number);
     PatchLayout layout = layout_of(lowering, part, candidate.variant, device).value();
     layout.params.tile_stride = static_cast<int>(blocks_per_set(layout, device));
+    const PaddedTerms terms = lowering.padded_terms(part);
+    layout.params.padded = terms.padded;
+    layout.params.fold = terms.fold;
     const Launch launch(*row->kernel, device, launch_shape(layout, device));
     const auto product = [launch, planned = layout.params](const LoadedInputs& inputs, const EpilogueParams& epilogue,
                                                            void* stream) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/epilogue/general.cuh"
+#include "common/epilogue/repair.cuh"
 #include "common/mma/instruction.cuh"
 #include "common/portable/copies.cuh"
 #include "conv/patch/params.hpp"
@@ -27,10 +28,12 @@ class Patch {
       RowIndex origin = params.tiles.split(number);
       for (int digit = 0; digit < max_row_digits; ++digit) origin.digits[digit] *= params.box_sizes[digit];
       load_patch(params, start, origin);
-      wait_for_units();
+      commit_copies();
+      wait_for_copies<0>();
       __syncthreads();
       Tile tile{};
       multiply(params, tile);
+      if constexpr (std::is_same_v<Sum, float>) repair(params, origin, tile);
       finish(params, start, origin, tile);
       __syncthreads();
     }
@@ -53,13 +56,6 @@ class Patch {
 #else
     const uint4 words = bytes > 0 ? *from : uint4{};
     shared_at<uint4>(to) = {words.x, bytes > 4 ? words.y : 0, bytes > 8 ? words.z : 0, bytes > 12 ? words.w : 0};
-#endif
-  }
-
-  static KREG_DEVICE void wait_for_units() {
-#if __CUDA_ARCH__ >= 800
-    commit_copies();
-    wait_for_copies<0>();
 #endif
   }
 
@@ -166,6 +162,50 @@ class Patch {
         }
       }
     }
+  }
+
+  // From the patch and the weights in shared memory, without the padding. It stops at its first NaN.
+  static KREG_DEVICE float exact_sum(const Params& params, const RowIndex& origin, Cell cell) {
+    using Unit = Vector<uint16_t, unit_bytes / 2>;
+    const RowIndex window = window_of(params, cell.row);
+    const int strand = cell.column / Config.strand_columns;
+    const int within = cell.column % Config.strand_columns;
+    float sum = 0;
+    if (window.digits[3] >= params.box_sizes[3] || within >= params.slot_columns) return sum;
+
+    uint32_t slots = dynamic_shared_address() + params.weights_offset + within * unit_bytes;
+#pragma unroll 1
+    for (int half = 0; half < 2 * params.steps && !isnan(sum); ++half) {
+      const uint32_t met = params.units[half / 2][0].strands;
+      const uint32_t weights = slots + (2 * __popc(met & ((1 << strand) - 1)) + half % 2) * slot_bytes(params) / 2;
+      if (half % 2 == 1) slots += __popc(met) * slot_bytes(params);
+      const PatchUnit& unit = params.units[half / 2][half % 2];
+      if ((met >> strand & 1) == 0 || unit.offset == PatchUnit::absent) continue;
+
+      const int place = params.corner(window) + unit.offset;
+      RowIndex pixel = params.patch.split_in_four(place / params.pixel_pitch);
+      bool inside = true;
+#pragma unroll
+      for (int axis = 0; axis < spatial_axes; ++axis) {
+        pixel.digits[axis] += origin.digits[axis] * params.strides[axis] + params.lowest[axis];
+        inside = inside && static_cast<uint32_t>(pixel.digits[axis]) < params.sizes[axis];
+      }
+#pragma unroll 1
+      for (int i = 0; inside && i < unit_bytes / 2; ++i) {
+        if (params.fold.is_padding(pixel.digits[0], unit.channel_unit * (unit_bytes / 2) + i)) continue;
+        const uint32_t element =
+            shared_at<Unit>(dynamic_shared_address() + params.patch_offset + place * unit_bytes)[i];
+        sum = fmaf(to_float<Config.type>(element), to_float<Config.type>(shared_at<Unit>(weights)[i]), sum);
+      }
+    }
+    return sum;
+  }
+
+  static KREG_DEVICE void repair(const Params& params, const RowIndex& origin, Tile& tile) {
+    constexpr Cell extent{Config.warp_windows, Tile::columns};
+    if (!params.padded || !met_non_finite<Factor::b>(tile, extent)) [[likely]]
+      return;
+    replace_nans(tile, extent, [&](Cell cell) { return exact_sum(params, origin, cell); });
   }
 
   // By way of shared memory, each lane gets whole runs of one strand.

@@ -2,6 +2,7 @@
 // that which windows meet the padding is worked out once for each tap.
 #pragma once
 
+#include "conv/padding/padding.cuh"
 #include "conv/portable/mainloop.cuh"
 #include "conv/portable/params.hpp"
 
@@ -96,6 +97,7 @@ class GatherReader {
 template <PortableConfig Config>
 struct PortableGatherLoader {
   using Params = PortableGatherParams;
+  using Padding = GatherPadding<Config.a_type, Config.tile.k>;
 
   GatherReader<Config.a()> a;
   GatherReader<Config.b()> b;

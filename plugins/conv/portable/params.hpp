@@ -3,7 +3,7 @@
 
 #include "common/portable/config.hpp"
 #include "common/portable/matrix.hpp"
-#include "conv/windows.hpp"
+#include "conv/padding/terms.hpp"
 
 namespace kreg {
 
@@ -31,15 +31,15 @@ struct PortableGatherParams {
   UnitFilters filters;
   Windows windows;
   WindowSteps steps;
+  PaddedTerms terms;
 };
 
 struct PortableWgradParams {
   UnitImages images;
   StridedMatrix gradients;
   Windows windows;
-  Divisor tap_columns;
-  int taps;
-  bool flipped;
+  TapColumns columns;
+  PaddedTerms terms;
 };
 
 // A thread's units of x must lie under one tap. In a swizzled tile they share a column, but in a gathered one they

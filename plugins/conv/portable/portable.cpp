@@ -12,7 +12,8 @@ PortableGatherParams gather_params(const PortableConfig& config, const Lowering&
                                    const Variant& variant) {
   WindowSteps steps = window_steps(lowering, config.tile.k, variant);
   steps.slabs_per_tap = Divisor(steps.slabs);
-  return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps};
+  return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps,
+          lowering.padded_terms(part)};
 }
 
 PortableWgradParams wgrad_params(const PortableConfig& config, const Lowering& lowering, const Part& part) {
@@ -25,9 +26,8 @@ PortableWgradParams wgrad_params(const PortableConfig& config, const Lowering& l
            .depth = static_cast<int>(gradients.depth),
            .type = gradients.type},
           part.windows,
-          Divisor(round_up(lowering.images.channels, wgrad_panel_channels(config))),
-          static_cast<int>(part.taps),
-          lowering.flipped};
+          lowering.tap_columns(part, wgrad_panel_channels(config)),
+          lowering.padded_terms(part)};
 }
 
 const void*& matrices_of(PortableGatherParams& params) { return params.filters.data; }
@@ -39,6 +39,7 @@ LoweredPlan::Product portable_product(const Loader& loader, const Schedule& sche
     PortableParams<Loader> params{loader, epilogue, schedule};
     params.loader.images.data = inputs.images;
     matrices_of(params.loader) = inputs.matrices;
+    inputs.bind(params.loader.terms);
     launch(params, stream);
   };
 }

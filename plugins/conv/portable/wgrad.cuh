@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/portable/matrix_loader.cuh"
+#include "conv/padding/padding.cuh"
 #include "conv/portable/mainloop.cuh"
 #include "conv/portable/params.hpp"
 
@@ -14,10 +15,9 @@ class TapReader {
       : params_(params),
         first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, false)),
         window_(work.first_step * Operand.depth + first_unit_.depth) {
-    const Divisor::Result column = params.tap_columns.divide(work.tile_column * Operand.extent + first_unit_.row);
-    const bool exists = column.quotient < params.taps;
-    const int tap = params.flipped && exists ? params.taps - 1 - column.quotient : column.quotient;
-    tap_ = PhaseTaps(params.windows, {}).step(tap).tap.offset;
+    const Divisor::Result column = params.columns.per_tap.divide(work.tile_column * Operand.extent + first_unit_.row);
+    const bool exists = column.quotient < params.columns.taps;
+    tap_ = params.columns.tap_offset(params.windows, exists ? column.quotient : 0);
     channels_left_ = exists ? params.images.channels - column.remainder : 0;
     start_ = moved_by<unit_bytes>(params.images.data, work.batch.inner * params.images.group_stride) +
              column.remainder * element_bytes;
@@ -58,6 +58,7 @@ class TapReader {
 template <PortableConfig Config>
 struct PortableWgradLoader {
   using Params = PortableWgradParams;
+  using Padding = WgradPadding<Config.a_type, Config.tile.k>;
 
   MatrixReader<Config.a()> a;
   TapReader<Config.b()> b;

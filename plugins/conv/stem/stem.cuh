@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/epilogue/epilogue.cuh"
+#include "common/epilogue/repair.cuh"
 #include "common/mma/instruction.cuh"
 #include "conv/stem/params.hpp"
 
@@ -169,14 +170,45 @@ class Stem {
     }
   }
 
+  // Without the padding, for the window at `w` and `h` of an image.
+  static KREG_DEVICE float exact_sum(const Params& params, Origin window, int column) {
+    float sum = 0;
+#pragma unroll 1
+    for (int tap = 0; tap < params.taps && !isnan(sum); ++tap) {
+      const auto [down, across] = params.filter_width.divide(tap);
+      const uint32_t w = window.w * params.w.stride - params.w.pad + across * params.w.dilation;
+      const uint32_t h = window.h * params.h.stride - params.h.pad + down * params.h.dilation;
+      if (w >= params.w.size || h >= params.h.size) continue;
+      const Pixel pixel = load_pixel(params, params.images, window.image, h * params.w.size + w, true);
+      const Pixel weights =
+          load_pixel(params, params.filters, column, params.flipped ? params.taps - 1 - tap : tap, true);
+#pragma unroll
+      for (int bit = 0; bit < Config.max_pixel_bytes * 8; bit += bits) {
+        sum = fmaf(to_float<Config.type>(pixel[bit / 32] >> bit % 32),
+                   to_float<Config.type>(weights[bit / 32] >> bit % 32), sum);
+      }
+    }
+    return sum;
+  }
+
   // The strips move up instead of being indexed, so that the epilogue's code stands here once.
   static KREG_DEVICE void finish(const Params& params, int warp, Origin origin, int first_column,
                                  Strip (&strips)[Config.warp_strips]) {
     Epilogue<Strip, StoreConfig{Config.type}> epilogue(params.epilogue, shared(warp * staging_buffer_bytes));
     const int first = origin.h + warp * Config.warp_strips;
+    const Cell extent{params.epilogue.rows - origin.w, params.epilogue.columns - first_column};
+    bool spoiled = false;
+    if constexpr (!is_integer(Config.type)) spoiled = met_non_finite<Factor::b>(strips[0], extent);
 #pragma unroll 1
     for (int h = first; h < min(first + Config.warp_strips, params.epilogue.inner_batches); ++h) {
       const WarpPlace place{.batch = {origin.image, h}, .row = origin.w, .column = first_column};
+      if constexpr (!is_integer(Config.type)) {
+        if (spoiled) [[unlikely]] {
+          replace_nans(strips[0], extent, [&](Cell cell) {
+            return exact_sum(params, {origin.w + cell.row, h, origin.image}, first_column + cell.column);
+          });
+        }
+      }
       epilogue.finish(place, epilogue.prepare(place), strips[0]);
 #pragma unroll
       for (int strip = 1; strip < Config.warp_strips; ++strip) strips[strip - 1] = strips[strip];

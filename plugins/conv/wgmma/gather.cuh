@@ -4,6 +4,7 @@
 
 #include "common/wgmma/mainloop.cuh"
 #include "common/wgmma/tiled_loader.cuh"
+#include "conv/padding/padding.cuh"
 #include "conv/wgmma/window_loader.cuh"
 
 namespace kreg {
@@ -12,6 +13,7 @@ template <WgmmaConfig Config>
 class GatherLoader {
  public:
   using Params = GatherLoaderParams;
+  using Padding = GatherPadding<Config.a_type, Config.tile.k>;
   static_assert(Config.a_k_major && Config.a().panels() == 1);
 
   static KREG_DEVICE void prefetch_maps(const Params& params) {

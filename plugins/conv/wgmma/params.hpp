@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/wgmma/config.hpp"
-#include "conv/windows.hpp"
+#include "conv/padding/terms.hpp"
 
 namespace kreg {
 
@@ -21,6 +21,7 @@ struct ConvOperands {
   WindowOperand images;
   TiledOperand matrices;  // the inner batch axis is the tap, and the outer one the group
   Windows windows;
+  PaddedTerms terms;
 };
 
 // Where the channels end within a step, their last slab is loaded and multiplied only as deep as it needs.
@@ -37,9 +38,8 @@ struct GatherLoaderParams : ConvOperands {
 
 // The columns are panels of channels, tap by tap. The outer batch is the first tap.
 struct WgradLoaderParams : ConvOperands {
-  Divisor panels_per_tap;
-  int taps, taps_per_batch;
-  bool flipped;
+  TapColumns columns;
+  int taps_per_batch;
 };
 
 }  // namespace kreg

@@ -56,6 +56,7 @@ class WgmmaProduct {
     const Images& images = lowering.images;
     params_.schedule = launch.schedule;
     params_.loader.windows = part.windows;
+    params_.loader.terms = lowering.padded_terms(part);
     params_.loader.matrices.batch_step = {1, 1};
 
     WindowOperand& operand = params_.loader.images;
@@ -96,6 +97,7 @@ class WgmmaProduct {
     params.wanted[0].data = inputs.images;
     params.wanted[1].data = inputs.matrices;
     Loader& loader = params.loader;
+    inputs.bind(loader.terms);
     const auto encode_maps = [&](const Boxes& boxes, BoxMaps& images, BoxMaps& matrices) {
       images =
           loader.images.tiled ? boxes.images.maps(rows_, inputs.images) : boxes.images.maps(windows_, inputs.images);
@@ -162,10 +164,8 @@ LoweredPlan::Product wgrad_product(const WgmmaLaunch& launch, const Lowering& lo
                      {config.a(), part.output.rows, config.tile.k, launch.variant.pairing == Pairing::share_a}});
 
   WgradLoaderParams& loader = product.loader();
-  loader.panels_per_tap = Divisor(ceil_div(lowering.images.channels, config.b().line_elements()));
-  loader.taps = static_cast<int>(part.taps);
+  loader.columns = lowering.tap_columns(part, config.b().line_elements());
   loader.taps_per_batch = static_cast<int>(part.taps / part.output.outer_batches);
-  loader.flipped = lowering.flipped;
   return product;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/wgmma/mainloop.cuh"
 #include "common/wgmma/tiled_loader.cuh"
+#include "conv/padding/padding.cuh"
 #include "conv/wgmma/window_loader.cuh"
 
 namespace kreg {
@@ -12,6 +13,7 @@ template <WgmmaConfig Config>
 class WgradLoader {
  public:
   using Params = WgradLoaderParams;
+  using Padding = WgradPadding<Config.a_type, Config.tile.k>;
   static_assert(!Config.a_k_major && !Config.b_k_major);
 
   static KREG_DEVICE void prefetch_maps(const Params& params) {
@@ -25,15 +27,13 @@ class WgradLoader {
         gradients_(params.matrices, {work.batch.inner, 0}, work.tile_row, pairing == Pairing::share_a),
         shared_(pairing == Pairing::share_b),
         bytes_(gradients_.bytes()) {
-    const PhaseTaps taps(params.windows, {});
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
-      const Divisor::Result place = params.panels_per_tap.divide(work.tile_column * panels + panel);
-      const bool exists = place.quotient < params.taps_per_batch;
-      const int number = work.batch.outer + place.quotient;
+      const auto [number, channel] =
+          params.columns.per_tap.divide((work.tile_column * panels + panel) * panel_channels);
+      const bool exists = number < params.taps_per_batch;
       const Tap tap =
-          as_tap(taps.step(params.flipped ? params.taps - 1 - number : number).tap.offset - params.images.lowest);
-      const int channel = place.remainder * panel_channels;
+          as_tap(params.columns.tap_offset(params.windows, work.batch.outer + number) - params.images.lowest);
       const int width = exists ? min(params.images.extent - channel, panel_channels) : 0;
       const bool fetched = exists && !(shared_ && panel % 2 != blockIdx.x % 2);
       // The map's limits keep each offset within a byte.

@@ -2,6 +2,7 @@
 // s8 runs in f32 too, which holds its sums exactly.
 #pragma once
 
+#include "dwconv/device/correlate.cuh"
 #include "dwconv/device/store.cuh"
 #include "dwconv/sliding/rows.cuh"
 
@@ -39,8 +40,10 @@ class SlidingData {
     };
     read_ahead();
 
-    stage_filters(params, thread);
+    const bool finite = stage_filters(params, thread);
     if (!active) return;
+    if (!finite) [[unlikely]]
+      return sum_term_by_term(params, item, channel, thread.lane);
     Taps taps;
 #pragma unroll
     for (int i = 0; i < Config.taps() * vector; ++i) {
@@ -90,14 +93,56 @@ class SlidingData {
 
   static KREG_DEVICE float& staged(int index) { return shared_at<float>(dynamic_shared_address() + index * 4); }
 
-  // A thread's own taps lie far from its neighbour's, so the block reads them together.
-  static KREG_DEVICE void stage_filters(const Params& params, const SlidingThread& thread) {
+  // A thread's own taps lie far from its neighbour's, so the block reads them together. Returns whether they are all
+  // finite.
+  static KREG_DEVICE bool stage_filters(const Params& params, const SlidingThread& thread) {
+    bool finite = true;
     for_each_element<Config.type>(params.bound.b, times(thread.first_channel, Config.taps()),
                                   thread.block_channels * Config.taps(), [&](uint32_t index, uint32_t bits) {
                                     const int mirrored = index + Config.taps() - 1 - 2 * (index % Config.taps());
                                     staged(params.filter.flipped ? mirrored : index) = to_float<Config.type>(bits);
+                                    if constexpr (!is_integer(Config.type))
+                                      finite &= isfinite(to_float<Config.type>(bits));
                                   });
-    __syncthreads();
+    return __syncthreads_and(finite) != 0 || is_integer(Config.type);
+  }
+
+  // Along one axis, the input that a tap joins to an output, both counted as the walks count them. Only whole strides
+  // count in a dgrad, which otherwise gets a number that is outside every image.
+  static KREG_DEVICE int input_of(int output, int tap) {
+    constexpr SlidingConfig config = Config;
+    if (!config.spreads()) return output * config.stride + tap;
+    const int spread = output + (config.reach() - 1) * config.stride - tap;
+    return spread % config.stride == 0 ? spread / config.stride : INT32_MIN / 2;
+  }
+
+  // The walk multiplies the padding as zeros, which an Inf among the taps would turn into NaNs.
+  static KREG_DEVICE void sum_term_by_term(const Params& params, const SlidingItem& item, int channel, int lane) {
+    const SlidingImages& in = params.in;
+    const SlidingImages& out = params.out;
+#pragma unroll 1
+    for (int row = item.first_step * rows_out; row < item.end_step * rows_out; ++row) {
+#pragma unroll 1
+      for (int i = 0; i < Config.columns * vector; ++i) {
+        const int column = item.column_tile * Config.columns + i / vector;
+        const int own = channel + i % vector;
+        if (!within(out.first_row + row, out.height) || !within(out.first_column + column, out.width)) continue;
+        const auto image = Plane<Config.type>::of(params.bound.a, in, item.image, own);
+        float sum = 0;
+#pragma unroll 1
+        for (int tap = 0; tap < Config.taps(); ++tap) {
+          const int h = in.first_row + input_of(row, tap / Config.filter) - (Config.reach() - 1) * rows_in;
+          const int w = in.first_column + input_of(column, tap % Config.filter);
+          if (!within(h, in.height) || !within(w, in.width)) continue;
+          sum = fmaf(image.at(h, w), staged((lane * vector + i % vector) * Config.taps() + tap), sum);
+        }
+        const int64_t offset = out.offset(item.image, own) + times(out.first_row + row, out.row_stride) +
+                               times(out.first_column + column, out.column_stride);
+        Store<Config.type, 1>(params.bound.out, offset).any({{sum}}, [&](int) {
+          return channel_terms(params.bound.out, own);
+        });
+      }
+    }
   }
 
   // Costs no instruction where products follow: the first of them reads one register and writes another.
