@@ -6,6 +6,7 @@
 
 #include "src/device.hpp"
 #include "src/handles.hpp"
+#include "src/ops/product.hpp"
 #include "src/text/workload.hpp"
 
 using namespace kreg::core;
@@ -16,6 +17,25 @@ struct kreg_workload : Workload {
 struct kreg_plan : Plan {
   using Plan::Plan;
 };
+
+namespace {
+
+constexpr auto operand_infos = [] {
+  std::array<kreg_operand_info, operand_count> infos{};
+  for (const Operand& operand : product::operands) {
+    infos[operand.id] = {sizeof(kreg_operand_info), operand.pointer.name, operand.pointer.offset, operand.shape,
+                         operand.access == Operand::Access::output ? 1 : 0};
+  }
+  return infos;
+}();
+
+void check_operand(kreg_operand operand) {
+  if (static_cast<size_t>(operand) >= operand_count) {
+    fail(KREG_INVALID, "operand: ", static_cast<int>(operand), " is not a kreg_operand");
+  }
+}
+
+}  // namespace
 
 const char* kreg_last_error(void) { return last_error(); }
 const char* kreg_version(void) { return KREG_VERSION; }
@@ -40,10 +60,24 @@ kreg_status kreg_problem_to_words(const kreg_problem* problem, char* words, size
 
 kreg_status kreg_problem_operand_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes) {
   return guarded([&] {
-    const auto index = static_cast<size_t>(operand);
-    if (index >= operand_count) fail(KREG_INVALID, "operand: ", static_cast<int>(operand), " is not a kreg_operand");
-    required(bytes, "bytes") = resolve(read_struct(problem, "problem")).footprints[index].bytes;
+    check_operand(operand);
+    required(bytes, "bytes") = resolve(read_struct(problem, "problem")).footprints[operand].bytes;
   });
+}
+
+kreg_status kreg_problem_operand_type(const kreg_problem* problem, kreg_operand operand, kreg_type* type) {
+  return guarded([&] {
+    check_operand(operand);
+    const Resolved resolved = resolve(read_struct(problem, "problem"));
+    required(type, "type") = KREG_TYPE_NONE;
+    for (const Operand& row : resolved.operation->operands) {
+      if (row.id == operand && row.is_used(resolved.problem)) *type = row.type(resolved.problem);
+    }
+  });
+}
+
+const kreg_operand_info* kreg_operand_at(size_t index) {
+  return index < operand_infos.size() ? &operand_infos[index] : nullptr;
 }
 
 kreg_status kreg_workload_open(const char* const* items, size_t item_count, kreg_workload** workload) {

@@ -12,8 +12,9 @@ inline constexpr int line_bytes = 64;
 // Storage types are run-time values: a kernel is compiled only for the type of its sums.
 struct Formats {
   kreg_type a, b, out, c, bias;
-  kreg_activation activation;
-  bool has_c, has_bias, has_scales;
+  kreg_activation activation, derivative;
+  double slope;
+  bool has_c, has_bias, has_scales, residual_last;
 
   static constexpr Formats of(const kreg_problem& problem) {
     return {.a = problem.type,
@@ -22,9 +23,12 @@ struct Formats {
             .c = problem.c_type,
             .bias = problem.bias,
             .activation = problem.activation,
+            .derivative = problem.derivative,
+            .slope = problem.slope,
             .has_c = problem.beta != 0,
             .has_bias = problem.bias != KREG_TYPE_NONE,
-            .has_scales = problem.row_scale != 0 || problem.col_scale != 0};
+            .has_scales = problem.row_scale != 0 || problem.col_scale != 0,
+            .residual_last = problem.residual_last != 0};
   }
 };
 

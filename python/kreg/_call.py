@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kreg import _native
 from kreg._frameworks import FRAMEWORKS, Array, Framework
+from kreg._operands import OPERANDS, Holds, Operands
 from kreg._view import TYPE_NUMBERS, TYPES, LayoutError, Shape, View
 
 if TYPE_CHECKING:
@@ -24,30 +25,7 @@ _Layouts = tuple[bytes | None, ...]
 CACHED_PLANS = 1024
 _PLAIN_TYPES = frozenset((bool, int, float, str, tuple))
 _LAYOUT_SYNONYMS = {"ncw": "nchw", "ncdhw": "nchw", "nwc": "nhwc", "ndhwc": "nhwc"}
-
-
-class Operands(NamedTuple):
-    """In the order of kreg_operands."""
-
-    a: View
-    b: View
-    residual: View | None
-    out: View | None
-    bias: View | None
-    row_scale: View | None
-    col_scale: View | None
-    mask: View | None
-    column_sums: View | None
-
-    def require_vectors(self, rows: int, columns: int) -> None:
-        for vector, length in ((self.bias, columns), (self.row_scale, rows), (self.col_scale, columns)):
-            if vector is not None:
-                vector.require_shape((length,))
-                vector.require_packed()
-
-
-_OUT = Operands._fields.index("out")
-_COLUMN_SUMS = Operands._fields.index("column_sums")
+_OUT = OPERANDS["out"].position
 
 
 class Description(NamedTuple):
@@ -67,9 +45,13 @@ class Operation:
 Prepared = tuple["_native.Plan", int | None, int, Shape, Shape, Any]
 
 
-def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Array:
-    """`arrays` follow `Operands`."""
+def call(operation: Operation, arrays: Sequence[Array | None], keys: dict[str, Any]) -> Array:
+    """`arrays` follow `OPERANDS`. Operands past their end may be among the keys."""
+    written: Sequence[Array] = ()
     if keys and not _PLAIN_TYPES.issuperset(map(type, keys.values())):
+        later = {name: keys.pop(name, None) for name in list(OPERANDS)[len(arrays) :]} if OPERANDS.keys() & keys else {}
+        arrays = (*arrays, *later.values())
+        written = [array for name, array in later.items() if array is not None and OPERANDS[name].written]
         keys = {name: _plain(name, value) for name, value in keys.items()}
     first, out = arrays[0], arrays[_OUT]
     framework = FRAMEWORKS[type(first)]
@@ -81,8 +63,8 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
         exports[_OUT] = framework.lend_own(out)
     else:
         framework.mark_written(out)
-    if (column_sums := arrays[_COLUMN_SUMS]) is not None:
-        framework.mark_written(column_sums)
+    for array in written:
+        framework.mark_written(array)
     workspace = None
     if workspace_bytes:
         # Freed on return, which is safe: the frameworks reuse memory only on the stream that it was taken for.
@@ -92,7 +74,7 @@ def call(operation: Operation, arrays: Sequence[Array | None], keys: Keys) -> Ar
 
 
 def _plain(name: str, value: Any) -> Value:
-    if name in Operands._fields:
+    if name in OPERANDS:
         raise TypeError(f"{name}: is not an argument of this function")
     # A NumPy scalar prints the shortest digits for its own width, which are another number as a double.
     exact = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
@@ -135,9 +117,12 @@ def _plan_once(operation: Operation, framework: Framework, layouts: _Layouts, se
 
 def _plan(operation: Operation, framework: Framework, layouts: _Layouts, settings: Settings) -> Prepared:
     given = {name.lower(): _canonical(name.lower(), value) for name, value in settings}
+    for name in given.keys() & OPERANDS.keys():
+        if OPERANDS[name].holds == Holds.SCALAR:
+            raise TypeError(f"{name}: must be an array that holds one number, on the operands' device")
     operands = _decode(operation, framework, layouts)
     description = operation.describe(operands, given)
-    settled = description.keys | _numeric_keys(operands, given)
+    settled = description.keys | _numeric_keys(operands, given, description.keys["op"])
     for name in given.keys() & settled.keys():
         if given[name] != settled[name]:
             raise ValueError(f"{name}: follows from the arrays, which make it {settled[name]}")
@@ -147,12 +132,14 @@ def _plan(operation: Operation, framework: Framework, layouts: _Layouts, setting
             raise ValueError(f"{name}: takes one value, not {given[name]}")
 
     words = " ".join(_word(name, value) for name, value in (given | settled).items())
-    plan, workspace_bytes, out_type = _native.plan(words, operands.a.device)
+    plan, workspace_bytes, types = _native.plan(words, operands.a.device)
+    out_type = types[_OUT]
     dtype = TYPES[out_type].dtype
     if dtype is None:
         raise TypeError(f"out_type: no array holds {TYPES[out_type].name}")
-    if operands.mask:  # it is read as the output's type
-        operands.mask.require_type("f32" if dtype == "float32" else TYPES[out_type].name)
+    for name, view in operands.extras.items():
+        wanted = TYPES[types[OPERANDS[name].position]]
+        view.require_type("f32" if wanted.dtype == "float32" else wanted.name)
     return (
         plan,
         operands.a.gpu,
@@ -177,34 +164,51 @@ def _as_whole(value: Any) -> Any:
 
 
 def _decode(operation: Operation, framework: Framework, layouts: _Layouts) -> Operands:
-    names = operation.input_names + Operands._fields[2:]
-    a, b, *rest = (View.decode(name, data) if data else None for name, data in zip(names, layouts, strict=True))
-    if a is None or b is None:
+    names = dict(zip("ab", operation.input_names, strict=True))
+    views = {
+        name: View.decode(names.get(name, name), data) for name, data in zip(OPERANDS, layouts, strict=False) if data
+    }
+    if "a" not in views or "b" not in views:
         raise framework.stranger(None)
-    operands = Operands(a, b, *rest)
-    for view in filter(None, operands):
+    a = views["a"]
+    for name, view in views.items():
         if view.type not in TYPE_NUMBERS:
             raise TypeError(f"{view.name}: kreg does not compute with {view.type}")
         if view.device != a.device:
             raise ValueError(f"{view.name}: is on {view.device}, but {a.name} is on {a.device}")
         view.require_aligned()
-    for view in filter(None, (operands.out, operands.column_sums)):
-        view.require_writable()
-    return operands
+        if OPERANDS[name].written:
+            view.require_writable()
+    return Operands(views.pop("a"), views.pop("b"), views.pop("residual", None), views.pop("out", None), views)
 
 
-def _numeric_keys(operands: Operands, given: Keys) -> Keys:
+def _extra_keys(operands: Operands, given: Keys, op: Value) -> Keys:
+    """The key that calls for an operand has its name, and one key calls for all the scalars."""
+    keys: Keys = {
+        name: name in operands.extras
+        for name, row in OPERANDS.items()
+        if row.position > _OUT and row.holds != Holds.SCALAR
+    }
+    keys["device_scalars"] = bool(operands.holding(Holds.SCALAR))
+    keys["bias"] = operands.extras["bias"].type if keys["bias"] else "none"
+    if keys["mask"] and op != "gemm":
+        given.setdefault("derivative", "relu")
+    if given.get("derivative", "none") != "none":
+        if not keys["mask"]:
+            raise ValueError("derivative: is taken at a mask, but none was given")
+        keys["mask"] = False
+    return keys
+
+
+def _numeric_keys(operands: Operands, given: Keys, op: Value) -> Keys:
     """The types, the parts of the epilogue and the alignment."""
+    extras = [view for name, view in operands.extras.items() if OPERANDS[name].holds != Holds.SCALAR]
     keys: Keys = {
         "type": operands.a.type,
         "b_type": operands.b.type,
-        "bias": operands.bias.type if operands.bias else "none",
-        "row_scale": operands.row_scale is not None,
-        "col_scale": operands.col_scale is not None,
-        "mask": operands.mask is not None,
-        "column_sums": operands.column_sums is not None,
         "planar": False,
-        "align": min(view.align for view in filter(None, operands)),
+        "align": min(view.align for view in (operands.a, operands.b, operands.residual, operands.out, *extras) if view),
+        **_extra_keys(operands, given, op),
     }
     if given.get("type") == "tf32" and operands.a.type == operands.b.type == "f32":
         keys["type"] = keys["b_type"] = "tf32"
@@ -215,12 +219,8 @@ def _numeric_keys(operands: Operands, given: Keys) -> Keys:
     if operands.residual:
         keys["c_type"] = operands.residual.type
         given.setdefault("beta", 1)
-    elif given.get("beta") or given.get("beta_imag"):
+    elif given.get("beta") or given.get("beta_imag") or "device_beta" in operands.extras:
         raise ValueError("beta: scales a residual, but none was given")
-    for scale in filter(None, (operands.row_scale, operands.col_scale)):
-        scale.require_type("f32")
-    if operands.column_sums:
-        operands.column_sums.require_type("f64" if operands.a.type == "f64" else "f32")
     return keys
 
 

@@ -7,10 +7,11 @@ lie first or last.
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kreg._call import Description, Keys, Operands, Operation, Value, call
+from kreg._call import Description, Keys, Operation, Value, call
 from kreg._frameworks import Array
+from kreg._operands import Holds, Operands
 from kreg._view import Shape, View, packed_strides
 
 PerAxis = int | Sequence[int]
@@ -25,14 +26,14 @@ def conv(
     residual: Array | None = None,
     row_scale: Array | None = None,
     col_scale: Array | None = None,
-    **keys: Value,
+    **keys: Value | Array,
 ) -> Array:
     """Correlates `x` with `w`, as PyTorch's `conv1d` to `conv3d` do, then applies the epilogue of `matmul`.
 
     The keys `stride`, `pad`, `pad_end` and `dilation` take one number, or one for each axis; `groups` takes one.
     A new output is laid out as the inputs are, or as `out_layout` says.
     """
-    return call(CONV, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
+    return call(CONV, (x, w, residual, out, bias, row_scale, col_scale), keys)
 
 
 def depthwise_conv(
@@ -44,10 +45,10 @@ def depthwise_conv(
     residual: Array | None = None,
     row_scale: Array | None = None,
     col_scale: Array | None = None,
-    **keys: Value,
+    **keys: Value | Array,
 ) -> Array:
     """`conv` with a group for each channel of `x`: `w` is (channels * multiplier, 1, *filter)."""
-    return call(_DEPTHWISE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
+    return call(_DEPTHWISE, (x, w, residual, out, bias, row_scale, col_scale), keys)
 
 
 def conv_transpose(
@@ -59,22 +60,28 @@ def conv_transpose(
     residual: Array | None = None,
     row_scale: Array | None = None,
     col_scale: Array | None = None,
-    **keys: Value,
+    **keys: Value | Array,
 ) -> Array:
     """The transpose of `conv` with the same `w` and keys, which is the gradient of its input.
 
     With a stride, several sizes of output are possible. The key `size`, or else `out`, picks one; the default is the
     smallest.
     """
-    return call(TRANSPOSE, (x, w, residual, out, bias, row_scale, col_scale, None, None), keys)
+    return call(TRANSPOSE, (x, w, residual, out, bias, row_scale, col_scale), keys)
 
 
 def conv_weight_grad(
-    x: Array, dy: Array, *, filter: PerAxis, out: Array | None = None, residual: Array | None = None, **keys: Value
+    x: Array,
+    dy: Array,
+    *,
+    filter: PerAxis,
+    out: Array | None = None,
+    residual: Array | None = None,
+    **keys: Value | Array,
 ) -> Array:
     """The gradient of the `w` of `conv(x, w, **keys)`, given that of its result and the size of a filter."""
     keys["filter"] = filter
-    return call(WEIGHT_GRAD, (x, dy, residual, out, None, None, None, None, None), keys)
+    return call(WEIGHT_GRAD, (x, dy, residual, out, None, None, None), keys)
 
 
 def _per_axis(name: str, value: object, axes: int, least: int) -> Shape:
@@ -153,14 +160,16 @@ def _shared_layout(views: Sequence[View], preferred: Value) -> str:
 
 
 def _finish(operands: Operands, given: Keys, keys: Keys, shape: Shape) -> Description:
-    results = list(filter(None, (operands.out, operands.residual)))
+    results = list(filter(None, (operands.out, operands.residual))) + operands.holding(Holds.OUTPUT)
     for view in results:
         view.require_shape(shape)
-    operands.require_vectors(shape[0] * math.prod(shape[2:]), shape[1])
     wanted = given.get("out_layout")
     layout = _shared_layout((operands.a, operands.b), given.get("layout", _shared_layout(results, wanted or "nchw")))
     out_layout = _shared_layout(results, wanted or layout)
     strides = packed_strides(shape, _orders(operands.a)[out_layout])
+    operands.require_extras(
+        replace(operands.a, shape=shape, strides=strides), shape[0] * math.prod(shape[2:]), shape[1]
+    )
     return Description(keys | {"layout": layout, "out_layout": out_layout}, shape, strides)
 
 

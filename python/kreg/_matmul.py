@@ -4,8 +4,9 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kreg._call import Description, Keys, Operands, Operation, Value, call
+from kreg._call import Description, Keys, Operation, Value, call
 from kreg._frameworks import Array
+from kreg._operands import Holds, Operands
 from kreg._view import LayoutError, Shape, View, packed_strides
 
 
@@ -18,16 +19,15 @@ def matmul(
     residual: Array | None = None,
     row_scale: Array | None = None,
     col_scale: Array | None = None,
-    mask: Array | None = None,
-    column_sums: Array | None = None,
-    **keys: Value,
+    **keys: Value | Array,
 ) -> Array:
     """`activation(alpha * row_scale * col_scale * (a @ b) + bias + beta * residual)`, shaped as by `numpy.matmul`.
 
     Each matrix needs adjacent elements along its rows or its columns. `beta` defaults to 1 if there is a `residual`,
-    which may be `out`. Elements whose `mask` is not positive become 0, and `column_sums` receives each matrix's.
+    which may be `out`. The epilogue's other operands go by their names too: `mask`, `column_sums`, `pre_activation`,
+    and single numbers on the device, such as `a_scale`.
     """
-    return call(MATMUL, (a, b, residual, out, bias, row_scale, col_scale, mask, column_sums), keys)
+    return call(MATMUL, (a, b, residual, out, bias, row_scale, col_scale), keys)
 
 
 class _Axis(NamedTuple):
@@ -149,22 +149,17 @@ def _describe(operands: Operands, given: Keys) -> Description:
     batch = _batch_shape(a, b)
     shape = batch + (() if no_rows else (m,)) + (() if no_columns else (n,))
 
-    for view in filter(None, (operands.out, operands.residual, operands.mask)):
+    for view in filter(None, (operands.out, operands.residual)):
         view.require_shape(shape)
     out = operands.out or replace(a, name="out", shape=shape, strides=packed_strides(shape))
-    if operands.mask and not operands.mask.has_strides(out.strides):
-        raise operands.mask.misfit(f"must have the output's strides, {out.strides}")
-    if operands.column_sums:
-        operands.column_sums.require_shape((*batch, n))
-        operands.column_sums.require_packed()
-    operands.require_vectors(m, n)
+    operands.require_extras(out, m, n, batch)
 
     stored = {"a": _spread(a, (*batch, m, k), no_rows), "b": _spread(b, (*batch, k, n), no_columns)}
     for name, result in (("out", out), ("c", operands.residual)):
         if result:
             stored[name] = _spread(result, (*batch, m, n), no_columns + no_rows)
     axes = _batch_axes(batch, stored)
-    rows_are_alike = not operands.row_scale and not operands.column_sums
+    rows_are_alike = not operands.holding(Holds.ROWS) and not operands.holding(Holds.BATCH_COLUMNS)
     if axes and rows_are_alike and (folded := _as_more_rows(axes[-1], stored)):
         stored, m = folded, m * axes.pop().size
     return Description({"op": "gemm", "m": m, "n": n, "k": k, **_storage_keys(stored, axes)}, shape, out.strides)
@@ -178,7 +173,7 @@ def _describe_linear(operands: Operands, given: Keys) -> Description:
     if operands.a.shape[-1:] != weight.shape[1:]:
         raise ValueError(f"input and weight must end in axes of one size, not {operands.a.shape} and {weight.shape}")
     transposed = replace(weight, shape=weight.shape[::-1], strides=weight.strides[::-1])
-    return _describe(operands._replace(b=transposed), given)
+    return _describe(replace(operands, b=transposed), given)
 
 
 MATMUL = Operation(("a", "b"), _describe)

@@ -18,6 +18,7 @@ PyMethodDef methods[] = {
     method<layouts>("layouts"),
     method<has_exchange_table>("has_exchange_table"),
     method<set_gpu>("set_gpu"),
+    method<operands>("operands"),
     method<plan>("plan"),
     method<run>("run"),
     method<new_id>("new_id"),

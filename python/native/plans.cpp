@@ -1,8 +1,6 @@
 #include "plans.hpp"
 
-#include <array>
 #include <cstdlib>
-#include <tuple>
 #include <utility>
 
 #include "dlpack.hpp"
@@ -47,6 +45,15 @@ struct OwnedPlan {
 
 const Registry& registry() { return opened().registry; }
 
+PyObject* operands(PyObject* /*arguments*/) {
+  Reference rows(checked(PyTuple_New(std::ssize(operand_table()))));
+  Py_ssize_t index = 0;
+  for (const kreg_operand_info& operand : operand_table()) {
+    PyTuple_SetItem(rows.get(), index++, checked(Py_BuildValue("sii", operand.name, operand.shape, operand.written)));
+  }
+  return rows.release();
+}
+
 PyObject* plan(PyObject* arguments) {
   const char* words = nullptr;
   const char* device_name = nullptr;
@@ -54,37 +61,35 @@ PyObject* plan(PyObject* arguments) {
   Workload workload = Workload::open({words});
   if (workload.size() != 1) throw Error(KREG_INVALID, "a key that takes one value was given several");
   const Problem& problem = *workload[0].problem;
-  const kreg_type out_type = problem.out_type;
+  const Reference types(checked(PyTuple_New(std::ssize(operand_table()))));
+  for (Py_ssize_t i = 0; i < std::ssize(operand_table()); ++i) {
+    PyTuple_SetItem(types.get(), i, checked(PyLong_FromLong(operand_type(problem, static_cast<kreg_operand>(i)))));
+  }
 
   const Device device = without_gil([&] { return Device::find(device_name); });
   auto owned = std::make_unique<OwnedPlan>(OwnedPlan{without_gil([&] { return registry().plan(problem, device); })});
   if (!opened().record.empty()) owned->counter = std::make_unique<CallCounter>(std::move(workload), device);
   const auto workspace_bytes = static_cast<Py_ssize_t>(owned->plan.workspace_bytes());
-  return Py_BuildValue("Nni", wrap(std::move(owned)), workspace_bytes, out_type);
+  return Py_BuildValue("NnO", wrap(std::move(owned)), workspace_bytes, types.get());
 }
 
 PyObject* run(PyObject* arguments) {
-  PyObject* handle = nullptr;
-  unsigned long long stream = 0;
-  PyObject* workspace = nullptr;
-  std::array<PyObject*, KREG_OPERAND_COLUMN_SUMS + 1> exports{};
-  std::apply([&](auto&... each) { parse(arguments, "OKOOOOOOOOOO", &handle, &stream, &workspace, &each...); }, exports);
+  constexpr Py_ssize_t first_operand = 3;
+  const Py_ssize_t count = PyTuple_Size(arguments) - first_operand;
+  if (count < 0 || count > std::ssize(operand_table())) throw Error(KREG_INVALID, "run: wrong number of arguments");
+  const OwnedPlan& owned = unwrap<OwnedPlan>(PyTuple_GetItem(arguments, 0));
+  void* const stream = PyLong_AsVoidPtr(PyTuple_GetItem(arguments, 1));
+  if (PyErr_Occurred() != nullptr) throw PythonError();
+  PyObject* const workspace = PyTuple_GetItem(arguments, 2);
 
-  const auto at = [&](kreg_operand operand) { return address_of(exports[operand]); };
-  const Operands operands{.a = at(KREG_OPERAND_A),
-                          .b = at(KREG_OPERAND_B),
-                          .c = at(KREG_OPERAND_C),
-                          .out = at(KREG_OPERAND_OUT),
-                          .bias = at(KREG_OPERAND_BIAS),
-                          .row_scale = static_cast<const float*>(at(KREG_OPERAND_ROW_SCALE)),
-                          .col_scale = static_cast<const float*>(at(KREG_OPERAND_COL_SCALE)),
-                          .mask = at(KREG_OPERAND_MASK),
-                          .column_sums = at(KREG_OPERAND_COLUMN_SUMS)};
-  const OwnedPlan& owned = unwrap<OwnedPlan>(handle);
+  Operands operands;
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    set_operand(operands, operand_table()[i], address_of(PyTuple_GetItem(arguments, first_operand + i)));
+  }
   if (owned.counter) owned.counter->count();
   const Plan& chosen = owned.plan;
   const Workspace scratch{address_of(workspace), chosen.workspace_bytes()};
-  without_gil([&] { chosen.run(operands, scratch, reinterpret_cast<void*>(stream)); });
+  without_gil([&] { chosen.run(operands, scratch, stream); });
   return none();
 }
 

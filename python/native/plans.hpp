@@ -8,6 +8,7 @@ namespace kreg::python {
 // The process's one registry, opened when first needed.
 const Registry& registry();
 
+PyObject* operands(PyObject* arguments);
 PyObject* plan(PyObject* arguments);
 PyObject* run(PyObject* arguments);
 

@@ -115,6 +115,10 @@ TEST_CASE("a plugin is declined for keys and values that it does not declare") {
   }
   CHECK_HOLDS(unserved(registry, gemm("lda=3")), "older: does not know the key lda");
   CHECK_HOLDS(unserved(registry, gemm("activation=relu")), "older: does not know the key activation");
+  for (const std::string key : {"residual_last", "pre_activation", "device_scalars"}) {
+    CHECK_HOLDS(unserved(registry, gemm(key + "=true")), "older: does not know the key " + key);
+  }
+  CHECK_HOLDS(unserved(registry, gemm("derivative=relu")), "older: does not know the key derivative");
   CHECK_HOLDS(unserved(registry, gemm("align=8")), "older: does not know the key align");
   CHECK_HOLDS(unserved(registry, gemm("type=bf16")), "older: does not serve type=bf16, only f16, tf32");
   CHECK_HOLDS(unserved(registry, gemm("type=tf32")), "older: does not serve out_type=f32");

@@ -75,6 +75,30 @@ TEST_CASE("an operand's bytes end with its last element") {
   CHECK(bytes(conv + "pass=wgrad", KREG_OPERAND_OUT) == 6 * 2 * 9 * 2);
 }
 
+TEST_CASE("the table of operands leads to each pointer, and a problem to its type") {
+  Operands operands;
+  const kreg_operand_info& saved = operand_table().at(KREG_OPERAND_PRE_ACTIVATION);
+  set_operand(operands, saved, &operands);
+  CHECK(operands.pre_activation == &operands);
+  CHECK(std::string(saved.name) == "pre_activation");
+  CHECK(saved.written == 1);
+  CHECK(kreg_operand_at(operand_table().size()) == nullptr);
+
+  const Problem gemm = problem("type=f64 out_type=f32 m=3 n=5 k=7 derivative=gelu device_scalars=true");
+  CHECK(operand_type(gemm, KREG_OPERAND_MASK) == KREG_TYPE_F32);
+  CHECK(operand_type(gemm, KREG_OPERAND_D_SCALE) == KREG_TYPE_F64);
+  CHECK(operand_type(gemm, KREG_OPERAND_C) == KREG_TYPE_NONE);
+}
+
+TEST_CASE("parts of the epilogue that do not go together are refused") {
+  check_refusals("m=4 n=8 k=16", {{"activation=leaky_relu", "slope"},
+                                  {"activation=relu slope=0.1", "slope"},
+                                  {"activation=relu derivative=gelu", "derivative"},
+                                  {"out_type=e4m3 pre_activation=true", "pre_activation"},
+                                  {"type=s8 device_scalars=true", "device_scalars"},
+                                  {"type=cf32 residual_last=true", "residual_last"}});
+}
+
 TEST_CASE("what is not read has no bytes") {
   CHECK(bytes("m=3 n=5 k=7", KREG_OPERAND_C) == 0);
   CHECK(bytes("m=3 n=5 k=7 alpha=0", KREG_OPERAND_A) == 0);

@@ -11,7 +11,7 @@ struct Bench {
   Bench() {
     script.keys =
         "op=gemm type=f32,cf32,s8,u8 m n k batch lda ldc ldo out_batch_stride alpha alpha_imag beta bias c_type"
-        " a_zero out_scale column_sums align";
+        " a_zero out_scale column_sums align device_scalars";
   }
 
   [[nodiscard]] Plan plan(const std::string& words = {}) const {
@@ -40,6 +40,19 @@ struct Bench {
   alignas(64) char memory[4096]{};
   Operands operands{.a = at(0), .b = at(512), .c = at(1024), .out = at(2048), .bias = at(1536)};
 };
+
+TEST_CASE_FIXTURE(Bench, "a scalar on the device may be null, and needs only its own alignment") {
+  Operands seen;
+  script.on_run = [&](const Operands& given) { seen = given; };
+  const Plan scaled = plan("device_scalars=true");
+  scaled.run(with(&Operands::b_scale, at(3076)));
+  CHECK(seen.b_scale == at(3076));
+  CHECK(seen.a_scale == nullptr);
+  plan().run(with(&Operands::b_scale, at(3076)));
+  CHECK(seen.b_scale == nullptr);
+  CHECK_HOLDS(refusal(scaled, with(&Operands::b_scale, at(3074))), "b_scale: is aligned to 2 bytes");
+  CHECK(refusal(scaled, with(&Operands::d_scale, at(2052))) == "out: overlaps d_scale");
+}
 
 TEST_CASE_FIXTURE(Bench, "the plugin gets null for what is unused, and the problem's scalars") {
   Operands seen;

@@ -111,10 +111,20 @@ class Drawing {
     }
     if (dice_.one_in(3)) {
       p.activation = quirk(2) ? dice_.pick({KREG_ACTIVATION_HSWISH, KREG_ACTIVATION_GELU, KREG_ACTIVATION_GELU_TANH,
-                                            KREG_ACTIVATION_SILU})
+                                            KREG_ACTIVATION_SILU, KREG_ACTIVATION_RELU6, KREG_ACTIVATION_LEAKY_RELU,
+                                            KREG_ACTIVATION_SIGMOID, KREG_ACTIVATION_HARDSIGMOID})
                               : KREG_ACTIVATION_RELU;
     }
+    if (p.activation == KREG_ACTIVATION_LEAKY_RELU) p.slope = dice_.pick({0.01, -1.5});
     const Problem derived = resolve(p);
+    if (derived.out_type != KREG_TYPE_S32) {
+      p.residual_last = sometimes(4);
+      p.device_scalars = sometimes(4);
+    }
+    if (derived.out_type == KREG_TYPE_F16 || derived.out_type == KREG_TYPE_F32) {
+      p.pre_activation = sometimes(4);
+      if (quirk(2)) std::swap(p.activation, p.derivative);
+    }
     // The harness lowers a fractional scale until a narrow output has room.
     if (kreg_type_bits(derived.out_type) <= 8 || quirk(5)) p.out_scale = 0.75;
     p.a_zero = zero_point(p.type);

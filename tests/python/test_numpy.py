@@ -83,6 +83,32 @@ def test_the_whole_epilogue() -> None:
     assert_array_equal(sums, expected.sum(axis=1))
 
 
+def test_a_layer_keeps_its_pre_activation_for_the_backward_pass() -> None:
+    x, w, residual, before = whole(2, 5, 7), whole(7, 3), whole(2, 5, 3), np.empty((2, 5, 3), np.float32)
+    leaky = {"slope": 0.25, "residual": residual, "residual_last": True}
+    y = kreg.matmul(x, w, activation="leaky_relu", pre_activation=before, **leaky)
+    assert_array_equal(before, x @ w)
+    assert_array_equal(y, np.where(before > 0, before, before / 4) + residual)
+    gradient = kreg.matmul(-x, w, derivative="leaky_relu", mask=before, **leaky)
+    assert_array_equal(gradient, np.where(before > 0, -before, -before / 4) + residual)
+
+
+def test_a_convolution_takes_a_mask_and_a_pre_activation() -> None:
+    x, w, mask = whole(2, 3, 6, 6), whole(4, 3, 3, 3), channels_last(whole(2, 4, 4, 4))
+    before = np.empty_like(mask)
+    assert_array_equal(kreg.conv(x, w, mask=mask, pre_activation=before), correlate(x, w) * (mask > 0))
+    assert_array_equal(before, correlate(x, w))
+
+
+def test_device_scalars_are_read_by_each_call() -> None:
+    a, b, scales = whole(5, 7), whole(7, 3), np.array([9, 2, 4, 0], np.float32)
+    operands = {"a_scale": scales[1:2], "d_scale": scales[2:3].reshape(()), "device_beta": scales[3:]}
+    residual = np.full((5, 3), np.nan, np.float32)
+    assert_array_equal(kreg.matmul(a, b, residual=residual, **operands), 8 * a @ b)
+    scales[1] = -1
+    assert_array_equal(kreg.matmul(a, b, residual=residual, **operands), -4 * a @ b)
+
+
 @pytest.mark.parametrize("out_type", ["f32", "tf32", "s8"])
 def test_a_mask_has_the_type_that_was_asked_for(out_type: str) -> None:
     a, b, mask = whole(5, 7), whole(7, 3), whole(5, 3, dtype=np.int8 if out_type == "s8" else np.float32)
@@ -203,7 +229,11 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], object]]] = [
     (TypeError, "array of object", lambda: kreg.matmul(A.astype(object), B)),
     (TypeError, "mask: must be f32, not s32", lambda: kreg.matmul(A, B, mask=SQUARE.astype(np.int32))),
     (TypeError, "mask: must be f16, not f32", lambda: kreg.matmul(A, B, mask=SQUARE, out_type="f16")),
-    (TypeError, "mask: is not an argument", lambda: kreg.conv(X, W, mask=whole(1, 4, 3, 3))),
+    (ValueError, "derivative: is taken at a mask", lambda: kreg.conv(X, W, derivative="gelu")),
+    (ValueError, "slope: must be given", lambda: kreg.conv(X, W, activation="leaky_relu")),
+    (TypeError, "a_scale: must be an array", lambda: kreg.conv(X, W, a_scale=2.0)),
+    (TypeError, "a_scale: must be f32", lambda: kreg.conv(X, W, a_scale=np.ones(1))),
+    (ValueError, "a_scale: ", lambda: kreg.conv(X, W, a_scale=whole(2))),
     (TypeError, "bias: is not an argument", lambda: kreg.conv_weight_grad(X, X, filter=1, bias=whole(2))),
     (TypeError, "alpha: must be real.*alpha_imag", lambda: kreg.matmul(A, B, alpha=np.complex64(1j))),
     (TypeError, "alpha: .* flat sequence", lambda: kreg.matmul(A, B, alpha=SQUARE)),

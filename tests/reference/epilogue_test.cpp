@@ -31,6 +31,64 @@ ON_EACH_DEVICE("each part of the epilogue acts alone") {
   CHECK(out("mask=true", {.mask = F32{1, 0, -1, not_a_number, 1e-30F, inf}}) == F32{1, 0, 0, 0, -4, -6});
 }
 
+ON_EACH_DEVICE("the activations that clamp or leak") {
+  const auto out = [&](const char* words) {
+    return oracle.out<F32>(outer_product + words, {.a = F32{3, -1.5}, .b = F32{0.5, 2, 3}});
+  };
+  CHECK(out("activation=relu6") == F32{1.5, 6, 6, 0, 0, 0});
+  CHECK(out("activation=leaky_relu slope=0.5") == F32{1.5, 6, 9, -0.375, -1.5, -2.25});
+  CHECK(out("activation=hardsigmoid") == F32{0.75, 1, 1, 0.375, 0, 0});
+}
+
+ON_EACH_DEVICE("a late residual follows the activation and the mask, and the pre-activation precedes them") {
+  const Outputs outputs = oracle.run(
+      outer_product +
+          "activation=hardsigmoid mask=true beta=1 residual_last=true pre_activation=true alpha=1.5 out_scale=2",
+      {.a = a, .b = b, .c = c, .mask = F32{1, 0, 1, 1, 0, 1}});
+  CHECK(outputs.pre_activation.as<F32>() == F32{1.5, 3, 4.5, -3, -6, -9});
+  CHECK(outputs.out.as<F32>() == F32{21.5, 40, 62, 80, 100, 120});
+}
+
+ON_EACH_DEVICE("each derivative is the slope of its activation") {
+  constexpr double step = 1e-6;
+  for (const std::string name :
+       {"relu", "hswish", "gelu", "gelu_tanh", "silu", "relu6", "leaky_relu slope=0.1", "sigmoid", "hardsigmoid"}) {
+    for (const double x : {-4.0, -1.25, 0.5, 2.5, 7.0}) {
+      CAPTURE(name);
+      CAPTURE(x);
+      const F64 around = oracle.out<F64>("op=gemm type=f64 m=1 n=2 k=1 activation=" + name,
+                                         {.a = F64{1}, .b = F64{x - step, x + step}});
+      const F64 slope = oracle.out<F64>("op=gemm type=f64 m=1 n=1 k=1 derivative=" + name,
+                                        {.a = F64{1}, .b = F64{1}, .mask = F64{x}});
+      CHECK(std::abs(slope[0] - (around[1] - around[0]) / (2 * step)) < 1e-8);
+    }
+  }
+}
+
+ON_EACH_DEVICE("device scalars multiply the host's, and a zero hides what it multiplies") {
+  const std::string words = outer_product + "device_scalars=true alpha=2 beta=1";
+  CHECK(oracle.out<F32>(words, {.a = a, .b = b, .c = c}) == F32{12, 24, 36, 36, 42, 48});
+  // 3 times the sums and half of C, negated
+  CHECK(oracle.out<F32>(words, {.a = a,
+                                .b = b,
+                                .c = c,
+                                .device_scalars = {{KREG_OPERAND_DEVICE_ALPHA, F32{3}},
+                                                   {KREG_OPERAND_A_SCALE, F32{4}},
+                                                   {KREG_OPERAND_B_SCALE, F32{0.125}},
+                                                   {KREG_OPERAND_DEVICE_BETA, F32{2}},
+                                                   {KREG_OPERAND_C_SCALE, F32{0.25}},
+                                                   {KREG_OPERAND_D_SCALE, F32{-1}}}}) ==
+        F32{-8, -16, -24, -14, -13, -12});
+  CHECK(oracle.out<F32>(
+            words,
+            {.a = F32{inf, not_a_number}, .b = b, .c = c, .device_scalars = {{KREG_OPERAND_DEVICE_ALPHA, F32{0}}}}) ==
+        c);
+  CHECK(
+      oracle.out<F32>(
+          words, {.a = a, .b = b, .c = F32(6, not_a_number), .device_scalars = {{KREG_OPERAND_DEVICE_BETA, F32{0}}}}) ==
+      F32{2, 4, 6, -4, -8, -12});
+}
+
 ON_EACH_DEVICE("the parts of the epilogue act in order") {
   // alpha and the scales   2    2   -6  /  -8  -8  24
   // half the bias          3    0   -3  /  -7 -10  27

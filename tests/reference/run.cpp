@@ -39,16 +39,24 @@ Outputs Oracle::run(const Problem& problem, const Inputs& inputs) const {
 
   const std::array given{&inputs.a,    &inputs.b,         &inputs.c,         &inputs.out,
                          &inputs.bias, &inputs.row_scale, &inputs.col_scale, &inputs.mask};
-  std::array<std::byte*, harness::operand_count> pointers{};
+  std::vector<std::byte*> pointers(operand_table().size());
+  Operands operands;
   for (size_t operand = 0; operand < pointers.size(); ++operand) {
     const size_t bytes = operand_bytes(problem, static_cast<kreg_operand>(operand));
+    if (operand_table()[operand].shape == KREG_SHAPE_SCALAR) continue;
     pointers[operand] = allocate(bytes);
+    set_operand(operands, operand_table()[operand], pointers[operand]);
     if (operand >= given.size() || given[operand]->bytes.empty()) continue;
     CAPTURE(operand);
     REQUIRE(given[operand]->bytes.size() == bytes);
     machine_->copy(pointers[operand], given[operand]->bytes.data(), bytes);
   }
-  Operands operands = harness::to_operands(pointers);
+  for (const auto& [operand, number] : inputs.device_scalars) {
+    REQUIRE(number.bytes.size() == operand_bytes(problem, operand));
+    std::byte* data = allocate(number.bytes.size());
+    machine_->copy(data, number.bytes.data(), number.bytes.size());
+    set_operand(operands, operand_table()[operand], data);
+  }
   if (inputs.in_place) operands.c = operands.out;
   operands.scalars = inputs.scalars;
 
@@ -62,7 +70,7 @@ Outputs Oracle::run(const Problem& problem, const Inputs& inputs) const {
     machine_->synchronize();
     return result;
   };
-  return {download(KREG_OPERAND_OUT), download(KREG_OPERAND_COLUMN_SUMS)};
+  return {download(KREG_OPERAND_OUT), download(KREG_OPERAND_COLUMN_SUMS), download(KREG_OPERAND_PRE_ACTIVATION)};
 }
 
 F32 scattered_values(size_t count, uint32_t seed) {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <kreg/kreg.hpp>
 #include <limits>
+#include <map>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -60,13 +61,15 @@ struct Inputs {
   Bytes row_scale{};
   Bytes col_scale{};
   Bytes mask{};
-  bool in_place = false;  // C is the output
+  std::map<kreg_operand, Bytes> device_scalars{};  // the others are left out
+  bool in_place = false;                           // C is the output
   const Scalars* scalars = nullptr;
 };
 
 struct Outputs {
   Bytes out;
   Bytes column_sums;
+  Bytes pre_activation;
 };
 
 const Registry& registry();

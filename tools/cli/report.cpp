@@ -14,7 +14,7 @@ namespace {
 double bytes_moved(const Problem& problem) {
   if (harness::is_collective(problem)) return 1e3 * harness::Bandwidths(problem, 1).memory;
   double bytes = 0;
-  for (size_t operand = 0; operand < harness::operand_count; ++operand) {
+  for (size_t operand = 0; operand < operand_table().size(); ++operand) {
     bytes += static_cast<double>(operand_bytes(problem, static_cast<kreg_operand>(operand)));
   }
   return bytes;

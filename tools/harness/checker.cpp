@@ -30,11 +30,11 @@ Checker::Checker(Rig& rig)
       workspace_(machine_, rig.fence),
       prepared_(machine_, rig.fence),
       reference_workspace_(machine_, Side::device),
-      got_out_(machine_, Side::host),
-      got_sums_(machine_, Side::host),
       scratch_(machine_, Side::host),
       unrounded_on_device_(machine_, Side::device),
-      unrounded_(machine_, Side::host) {}
+      unrounded_(machine_, Side::host) {
+  while (got_.size() < operand_table().size()) got_.emplace_back(machine_, Side::host);
+}
 
 void Checker::check(const Problem& problem, std::span<Contender> contenders, Scrutiny scrutiny) {
   if (std::none_of(contenders.begin(), contenders.end(), is_standing)) return;
@@ -82,6 +82,8 @@ void Checker::load_inputs() {
 Operands Checker::operands() const {
   Operands operands = stage_.operands();
   operands.scalars = &recipe_.scalars;
+  // A device scalar may be left out, and without this one a kernel may store in another way.
+  if (recipe_.data == Data::random) operands.d_scale = nullptr;
   return operands;
 }
 
@@ -115,6 +117,9 @@ Tolerance Checker::out_tolerance() {
   const Format& format = format_of(problem_.out_type);
   const bool short_float = format.precision < 24 && operation_count(problem_) < cheap_operations;
   if (tolerance.error == 0 || !(format.is_integer() || short_float)) return tolerance;
+  // There the mask does more than leave zeros, so it cannot be left out.
+  if (problem_.derivative != KREG_ACTIVATION_NONE || (problem_.mask != 0 && problem_.residual_last != 0))
+    return tolerance;
 
   tolerance.unrounded_type = is_complex(problem_.type) ? KREG_TYPE_CF32 : KREG_TYPE_F32;
   if (problem_.type == KREG_TYPE_F64) tolerance.unrounded_type = KREG_TYPE_F64;
@@ -127,7 +132,7 @@ Tolerance Checker::out_tolerance() {
 void Checker::compute_unrounded(kreg_type type) {
   Problem wide = problem_;
   wide.out_type = type;
-  wide.out_zero = wide.mask = wide.column_sums = 0;
+  wide.out_zero = wide.mask = wide.column_sums = wide.pre_activation = 0;
   Scalars scalars = recipe_.scalars;
   scalars.out_zero = 0;
 
@@ -172,7 +177,7 @@ std::string Checker::judge_outputs() {
     if (same_bytes(result, output.host_data(), output.tensor.bytes())) continue;
 
     const Tolerance tolerance =
-        output.which == KREG_OPERAND_OUT ? out_tolerance() : Tolerance{recipe_.column_sum_error};
+        output.which == KREG_OPERAND_OUT ? out_tolerance() : Tolerance{recipe_.error_of(output.which)};
     const std::string finding = compare(output.tensor, result, output.host_data(), tolerance);
     if (!finding.empty()) return about(name_of(output.which), finding);
   }

@@ -41,7 +41,7 @@ class Checker {
   std::string changed_input();
 
   [[nodiscard]] Operands operands() const;
-  Block& got(const StagedOperand& output) { return output.which == KREG_OPERAND_OUT ? got_out_ : got_sums_; }
+  Block& got(const StagedOperand& output) { return got_.at(output.which); }
 
   Rig& rig_;
   Machine& machine_;
@@ -49,8 +49,7 @@ class Checker {
   Buffer workspace_;
   Buffer prepared_;
   Block reference_workspace_;
-  Block got_out_;
-  Block got_sums_;
+  std::vector<Block> got_;  // by kreg_operand
   Block scratch_;
   Block unrounded_on_device_;
   Block unrounded_;

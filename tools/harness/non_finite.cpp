@@ -72,6 +72,14 @@ void plant_epilogue(Planting& planting, const Problem& problem) {
   }
 }
 
+// Factors that turn out to be 0 must keep the plants from the output.
+Planting with_zero_factors(Planting planting, const Problem& problem) {
+  for (const kreg_operand factor : {KREG_OPERAND_DEVICE_ALPHA, KREG_OPERAND_DEVICE_BETA}) {
+    planting.push_back({factor, 0, Tensor(problem, factor).format().encode(0)});
+  }
+  return planting;
+}
+
 // A convolution's kernel may repair a sum in one thread, so there the length of the sums matters as well.
 bool is_small(const Problem& problem) {
   constexpr double most_operations = 0x1p28;
@@ -90,6 +98,7 @@ std::vector<Planting> plantings(const Problem& problem) {
   plant_factor(all.back(), problem, KREG_OPERAND_B);
   plant_epilogue(all.back(), problem);
   std::erase_if(all, [](const Planting& planting) { return planting.empty(); });
+  if (problem.device_scalars != 0 && !all.empty()) all.push_back(with_zero_factors(all.back(), problem));
   return all;
 }
 

@@ -60,6 +60,22 @@ Bundles curves() {
   return {{"activation=silu"}, {"activation=hswish", "out_scale=0.7"}, {"activation=gelu_tanh"}, {"activation=gelu"}};
 }
 
+// What layers of a network ask for, forward and backward. An s32 output takes none of it.
+Bundles layer_parts(const Problem& shape) {
+  const bool gemm = shape.op == KREG_OP_GEMM;
+  Bundles bundles{
+      {"activation=leaky_relu slope=0.25", "beta=-1.25 residual_last=true", "out_scale=0.7"},
+      {"device_scalars=true", shape.pass == KREG_PASS_WGRAD ? "alpha=0.3" : "bias=f32"},
+      {"device_scalars=true beta=2", "activation=relu6"},
+      {"activation=hardsigmoid"},
+      {"activation=sigmoid", "pre_activation=true", gemm ? "mask=true" : "stride=2"},
+      {"derivative=gelu_tanh", "device_scalars=true beta=1 residual_last=true", gemm ? "split_k=2" : "stride=2"}};
+  if (shape.out_type == KREG_TYPE_S32) {
+    for (Features& features : bundles) features.front() += " out_type=f32";
+  }
+  return bundles;
+}
+
 Bundles real_types(const Problem& shape) {
   const auto bundle = [&](const std::string& out, const std::string& c, const std::string& bias) {
     Features features{"out_type=" + out, "beta=1 c_type=" + c};
@@ -120,6 +136,7 @@ std::vector<Features> rare_keys(const Problem& shape) {
   Bundles all = side_by_side(gemm ? gemm_storage(shape) : convolution_storage(shape), complex ? Bundles{} : curves());
   const auto append = [&](const Bundles& more) { all.insert(all.end(), more.begin(), more.end()); };
   append(side_by_side(complex ? complex_types() : real_types(shape), blocked_layouts(shape)));
+  if (!complex) append(layer_parts(shape));
   if (complex && gemm) append(planes(shape));
   append(side_by_side({{"align=256", "max_workspace=0"}}, {ways_to_sum(shape)}));
   return all;

@@ -37,11 +37,12 @@ class Cook {
       : problem_(problem),
         out_(format_of(problem.out_type)),
         terms_(static_cast<double>(terms_per_output(problem)) * (is_complex(problem.type) ? 2 : 1)),
-        recipe_{.data = data, .operands = {}, .scalars = {}} {}
+        recipe_{.data = data, .operands = std::vector<Distribution>(operand_table().size()), .scalars = {}} {}
 
   Recipe cook() {
     choose_scalars();
     choose_scales();
+    choose_device_scalars();
     a() = factor(problem_.type, problem_.a_zero);
     b() = factor(problem_.b_type, problem_.b_zero);
     if (recipe_.data != Data::timing && !wraps()) {
@@ -51,6 +52,10 @@ class Cook {
     if (problem_.bias != KREG_TYPE_NONE) operand(KREG_OPERAND_BIAS) = addend(problem_.bias, 0, bias_weight());
     if (c_weight() != 0) operand(KREG_OPERAND_C) = addend(problem_.c_type, problem_.c_zero, c_weight());
     operand(KREG_OPERAND_MASK) = {.low = out_.lowest < 0 ? -1.0 : 0.0, .high = 3, .quantum = 1, .density = 0.75};
+    if (problem_.derivative != KREG_ACTIVATION_NONE) {
+      // Past every bend, and with small integers also exactly on each.
+      operand(KREG_OPERAND_MASK) = {.low = -4, .high = 7, .quantum = exact() ? 1.0 : 0.0, .density = 0.9};
+    }
     if (!wraps()) bound_errors();
     return recipe_;
   }
@@ -64,7 +69,9 @@ class Cook {
   [[nodiscard]] bool exact() const { return recipe_.data == Data::small_integers; }
   [[nodiscard]] bool integer_sums() const { return format_of(problem_.type).is_integer(); }
   [[nodiscard]] bool fp8_sums() const { return !integer_sums() && kreg_type_bits(problem_.type) == 8; }
-  [[nodiscard]] bool curved() const { return problem_.activation > KREG_ACTIVATION_RELU; }
+  [[nodiscard]] bool curved() const {
+    return std::max(problem_.activation, problem_.derivative) > KREG_ACTIVATION_RELU;
+  }
   // Of the accumulator and the epilogue alike.
   [[nodiscard]] double roundoff() const { return format_of(problem_.type).bits == 64 ? 0x1p-53 : 0x1p-24; }
 
@@ -98,6 +105,19 @@ class Cook {
     const Distribution unused{.centre = 1, .low = 0, .high = 0};
     operand(KREG_OPERAND_ROW_SCALE) = problem_.row_scale != 0 ? scale : unused;
     operand(KREG_OPERAND_COL_SCALE) = problem_.col_scale != 0 ? scale : unused;
+  }
+
+  // Those of alpha multiply to -1, as do those of beta, so no bound changes. To leave any of them out gives another
+  // product.
+  void choose_device_scalars() {
+    for (const auto& [which, value] : {std::pair{KREG_OPERAND_DEVICE_ALPHA, -8.0},
+                                       {KREG_OPERAND_A_SCALE, 0.5},
+                                       {KREG_OPERAND_B_SCALE, 0.25},
+                                       {KREG_OPERAND_DEVICE_BETA, 4.0},
+                                       {KREG_OPERAND_C_SCALE, -0.25},
+                                       {KREG_OPERAND_D_SCALE, 0.5}}) {
+      operand(which) = {.centre = value, .low = 0, .high = 0};
+    }
   }
 
   Distribution factor(kreg_type type, double zero) {
@@ -141,7 +161,8 @@ class Cook {
   double room() {
     const double zero = problem_.out_zero;
     const double range = std::max(out_.highest - zero, zero - out_.lowest);
-    return range / (out_.bits > 8 ? 8 : 1) / std::abs(scalars().out_scale);
+    const double scale = std::max(std::abs(scalars().out_scale), problem_.pre_activation != 0 ? 1.0 : 0.0);
+    return range / (out_.bits > 8 ? 8 : 1) / scale;
   }
 
   bool narrow_factors() {
@@ -183,7 +204,8 @@ class Cook {
     while (curved() && !exact() && product() > 8 && lower_gain()) continue;
     const double share = bias_weight() + c_weight() == 0 ? 1 : 0.7;
     while (product() > share * room()) {
-      if (!halve_fraction(scalars().out_scale) && !lower_gain() && !shrink_factors()) break;
+      if (problem_.pre_activation == 0 && halve_fraction(scalars().out_scale)) continue;
+      if (!lower_gain() && !shrink_factors()) break;
     }
   }
 
@@ -227,14 +249,18 @@ class Cook {
   void bound_errors() {
     const double addends =
         bias_weight() * operand(KREG_OPERAND_BIAS).peak() + c_weight() * operand(KREG_OPERAND_C).peak();
-    const double largest = sums().extreme * gain() + addends;
+    const bool lifts_zero =
+        problem_.activation == KREG_ACTIVATION_SIGMOID || problem_.activation == KREG_ACTIVATION_HARDSIGMOID;
+    const double largest = std::max(sums().extreme * gain() + addends, lifts_zero ? 1.0 : 0.0);
     const auto is_exact = [&](double value) {
       return exact() && !curved() && value * roundoff() <= epilogue_quantum();
     };
     // Several roundings in a row; a curve adds those of exp or erf, and has slopes up to 1.5.
-    const double error = (sum_error() * gain() + 8 * roundoff() * largest) * (curved() ? 2 : 1);
+    const double error = (sum_error() * gain() + 8 * roundoff() * largest) * (curved() ? 2 : 1) *
+                         std::max(1.0, std::abs(problem_.slope));
     const double out_scale = std::abs(scalars().out_scale);
     recipe_.out_error = is_exact(largest * std::max(1.0, out_scale)) ? 0 : error * out_scale;
+    recipe_.pre_activation_error = is_exact(largest) ? 0 : error;
 
     const auto rows = static_cast<double>(problem_.m);
     if (problem_.column_sums == 0 || is_exact(rows * largest)) return;

@@ -1,7 +1,7 @@
 // The data for one pass over a problem, and how far a right result may then lie from the reference.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "harness/distribution.hpp"
 
@@ -15,11 +15,17 @@ enum class Data {
 
 struct Recipe {
   Data data;
-  std::array<Distribution, operand_count> operands;
-  Scalars scalars;  // within the classes of the problem's
+  std::vector<Distribution> operands;  // by kreg_operand
+  Scalars scalars;                     // within the classes of the problem's
   // Bounds before the result is rounded to its type; 0 demands the same bits.
   double out_error = 0;
   double column_sum_error = 0;
+  double pre_activation_error = 0;
+
+  [[nodiscard]] double error_of(kreg_operand output) const {
+    if (output == KREG_OPERAND_OUT) return out_error;
+    return output == KREG_OPERAND_COLUMN_SUMS ? column_sum_error : pre_activation_error;
+  }
 };
 
 // `problem` is resolved.

@@ -14,7 +14,7 @@ struct StagedOperand {
   Buffer buffer;
   Block image;  // on the host: what an input was given, or what an output should hold
 
-  [[nodiscard]] bool is_output() const { return which == KREG_OPERAND_OUT || which == KREG_OPERAND_COLUMN_SUMS; }
+  [[nodiscard]] bool is_output() const { return info_of(which).written != 0; }
   [[nodiscard]] std::byte* host_data() const { return buffer.data_in(image); }
 };
 
@@ -39,9 +39,6 @@ class Stage {
 };
 
 // The alignment that a problem promises for one of its operands.
-size_t alignment_of(const Problem& problem, const Tensor& tensor);
-
-// Pointers in the order of kreg_operand.
-Operands to_operands(const std::array<std::byte*, operand_count>& pointers);
+size_t alignment_of(const Problem& problem, const StagedOperand& operand);
 
 }  // namespace kreg::harness

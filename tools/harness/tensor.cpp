@@ -83,31 +83,12 @@ std::vector<Axis> convolution_axes(const Problem& problem, kreg_operand operand)
   return axes;
 }
 
-kreg_type type_of(const Problem& problem, kreg_operand operand) {
-  switch (operand) {
-    case KREG_OPERAND_A: return problem.type;
-    case KREG_OPERAND_B: return problem.b_type;
-    case KREG_OPERAND_C: return problem.c_type;
-    case KREG_OPERAND_OUT:
-    case KREG_OPERAND_MASK: return problem.out_type;
-    case KREG_OPERAND_BIAS: return problem.bias;
-    case KREG_OPERAND_COLUMN_SUMS: return problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
-    default: return KREG_TYPE_F32;
-  }
-}
-
 }  // namespace
 
-const char* name_of(kreg_operand operand) {
-  constexpr std::array<const char*, operand_count> names{"a",         "b",         "c",    "out",        "bias",
-                                                         "row_scale", "col_scale", "mask", "column_sums"};
-  return names.at(operand);
-}
-
 Tensor::Tensor(const Problem& problem, kreg_operand operand)
-    : type_(type_of(problem, operand)), bytes_(operand_bytes(problem, operand)) {
+    : type_(operand_type(problem, operand)), bytes_(operand_bytes(problem, operand)) {
   if (bytes_ == 0) return;
-  if (operand > KREG_OPERAND_OUT && operand != KREG_OPERAND_MASK) {
+  if (const kreg_shape shape = info_of(operand).shape; shape != KREG_SHAPE_OWN && shape != KREG_SHAPE_OUTPUT) {
     axes_ = {{"index", static_cast<int64_t>(slots()), 1}};
     return;
   }

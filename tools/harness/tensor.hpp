@@ -10,9 +10,8 @@
 
 namespace kreg::harness {
 
-constexpr size_t operand_count = KREG_OPERAND_COLUMN_SUMS + 1;
-
-const char* name_of(kreg_operand operand);
+inline const kreg_operand_info& info_of(kreg_operand operand) { return operand_table().at(operand); }
+inline const char* name_of(kreg_operand operand) { return info_of(operand).name; }
 
 // Strides count real numbers: the parts of a complex element are an axis of their own.
 struct Axis {

@@ -62,11 +62,11 @@ void Timer::load(const Problem& problem) {
 
   const auto alignment = static_cast<size_t>(timed_alignment(problem));
   const size_t grain = std::max(Machine::allocation_alignment, alignment);
-  std::array<size_t, operand_count> offsets{};
+  std::vector<size_t> offsets(operand_table().size());
   size_t stride = 0;
   for (const StagedOperand& operand : stage) {
     if (operand.tensor.bytes() == 0) continue;
-    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand.tensor) : 0);
+    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand) : 0);
     stride = round_up(offsets.at(operand.which) + operand.tensor.bytes(), grain);
   }
   const size_t count =
@@ -84,11 +84,11 @@ void Timer::load(const Problem& problem) {
 
   rotation_.clear();
   for (size_t copy = 0; copy < count; ++copy) {
-    std::array<std::byte*, operand_count> pointers{};
+    Operands& operands = rotation_.emplace_back();
     for (const StagedOperand& operand : stage) {
-      if (operand.tensor.bytes() != 0) pointers.at(operand.which) = first + copy * stride + offsets.at(operand.which);
+      if (operand.tensor.bytes() == 0) continue;
+      set_operand(operands, info_of(operand.which), first + copy * stride + offsets.at(operand.which));
     }
-    rotation_.push_back(to_operands(pointers));
   }
 }
 

@@ -56,6 +56,32 @@ KREG_API kreg_status kreg_problem_to_words(const kreg_problem* problem, char* wo
 /* The bytes from an operand's pointer to the end of its last element; 0 for one that is not used. */
 KREG_API kreg_status kreg_problem_operand_bytes(const kreg_problem* problem, kreg_operand operand, size_t* bytes);
 
+/* The type of an operand's elements; KREG_TYPE_NONE for one that the problem's keys do not call for. */
+KREG_API kreg_status kreg_problem_operand_type(const kreg_problem* problem, kreg_operand operand, kreg_type* type);
+
+/* ---- Operands ---- */
+
+/* What an operand holds. In a convolution, the output's pixels are its rows and the channels its columns. */
+typedef enum kreg_shape KREG_INT32 {
+  KREG_SHAPE_OWN,           /* a matrix or tensor that keys of its own describe */
+  KREG_SHAPE_OUTPUT,        /* an element for each of the output's, stored as the output is */
+  KREG_SHAPE_ROWS,          /* a packed vector, with an element for each row of the output */
+  KREG_SHAPE_COLUMNS,       /* the same for each column */
+  KREG_SHAPE_BATCH_COLUMNS, /* the same for each column of each batch and head */
+  KREG_SHAPE_SCALAR         /* one number, to which `align` does not apply. Its pointer may be null */
+} kreg_shape;
+
+typedef struct kreg_operand_info {
+  size_t struct_size;
+  const char* name; /* of its pointer in kreg_operands */
+  size_t offset;    /* of that pointer */
+  kreg_shape shape;
+  kreg_bool written;
+} kreg_operand_info;
+
+/* The operand whose kreg_operand is `index`, as static data; null past the last. */
+KREG_API const kreg_operand_info* kreg_operand_at(size_t index);
+
 /* ---- Workloads: problems from text ---- */
 
 /* An immutable list of problems. */
@@ -218,8 +244,8 @@ KREG_API const kreg_candidate* kreg_plan_candidate(const kreg_plan* plan);
    ignores `stream` and returns when done.
 
    The workspace needs the candidate's workspace_bytes and 16-byte alignment, but no clearing; it may be null if that
-   size is 0. Memory that is null, misaligned, too small, sure to overlap or known to be out of a GPU's reach is refused
-   before anything is written. */
+   size is 0. Memory that is null, misaligned, too small, overlapping or known to be out of a GPU's reach is refused
+   before anything is written, and so is a stream of another GPU. */
 KREG_API kreg_status kreg_plan_run(const kreg_plan* plan, const kreg_operands* operands, void* workspace,
                                    size_t workspace_bytes, void* stream);
 

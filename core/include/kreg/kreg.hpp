@@ -89,6 +89,32 @@ inline size_t operand_bytes(const Problem& problem, kreg_operand operand) {
   return bytes;
 }
 
+// The type of an operand's elements; KREG_TYPE_NONE for one that the problem's keys do not call for.
+inline kreg_type operand_type(const Problem& problem, kreg_operand operand) {
+  kreg_type type = KREG_TYPE_NONE;
+  check(kreg_problem_operand_type(&problem, operand, &type));
+  return type;
+}
+
+// The operands that both the library and these headers know, by kreg_operand.
+inline const std::vector<kreg_operand_info>& operand_table() {
+  static const std::vector<kreg_operand_info> table = [] {
+    std::vector<kreg_operand_info> known;
+    while (const kreg_operand_info* info = kreg_operand_at(known.size())) {
+      if (info->offset >= sizeof(Operands)) break;
+      known.push_back(*info);
+      known.back().struct_size = sizeof(kreg_operand_info);
+    }
+    return known;
+  }();
+  return table;
+}
+
+// Sets the pointer that an entry of operand_table() describes.
+inline void set_operand(Operands& operands, const kreg_operand_info& operand, const void* data) {
+  std::memcpy(reinterpret_cast<char*>(&operands) + operand.offset, static_cast<const void*>(&data), sizeof data);
+}
+
 // Problems from files and `key=value` words. The strings in its entries and problems live as long as it does.
 class Workload {
  public:

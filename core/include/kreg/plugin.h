@@ -44,7 +44,8 @@ typedef struct kreg_compute_interface {
   kreg_status (*offer)(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers);
 
   /* Loads all that an offered candidate needs. On a GPU, this and `run` are called with a context of the device
-     current. The core holds `*plan` until it passes it to `destroy`. */
+     current. The core holds `*plan` until it passes it to `destroy`. It may return KREG_UNSUPPORTED if the candidate
+     does not fit the real device or context; the core then tries the next candidate. */
   kreg_status (*plan)(const kreg_problem* problem, const kreg_device* device, const kreg_candidate* candidate,
                       void** plan);
 

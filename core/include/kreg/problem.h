@@ -83,7 +83,11 @@ typedef enum kreg_activation KREG_INT32 {
   KREG_ACTIVATION_HSWISH,
   KREG_ACTIVATION_GELU,
   KREG_ACTIVATION_GELU_TANH,
-  KREG_ACTIVATION_SILU
+  KREG_ACTIVATION_SILU,
+  KREG_ACTIVATION_RELU6,
+  KREG_ACTIVATION_LEAKY_RELU,
+  KREG_ACTIVATION_SIGMOID,
+  KREG_ACTIVATION_HARDSIGMOID
 } kreg_activation;
 
 typedef enum kreg_reduction KREG_INT32 {
@@ -142,7 +146,7 @@ typedef struct kreg_problem {
   int64_t groups KREG_DEFAULT(KREG_AUTO);
   int64_t multiplier KREG_DEFAULT(1);
 
-  /* gemm storage; packed unless given. The mask is stored as the output is. */
+  /* gemm storage; packed unless given. The mask and the pre-activation are stored as the output is. */
   int64_t lda KREG_DEFAULT(KREG_AUTO);
   int64_t ldb KREG_DEFAULT(KREG_AUTO);
   int64_t ldc KREG_DEFAULT(KREG_AUTO);
@@ -203,6 +207,14 @@ typedef struct kreg_problem {
 
   /* Not 0: b holds what kreg_plan_prepare_weights wrote for a candidate with this w_format, aligned to 16 bytes. */
   int64_t w_format KREG_DEFAULT(0);
+
+  /* More of the epilogue. */
+  double slope KREG_DEFAULT(0); /* of leaky_relu, below 0 */
+  /* A backward pass: multiplies by this activation's derivative at the operand `mask`. */
+  kreg_activation derivative KREG_DEFAULT(KREG_ACTIVATION_NONE);
+  kreg_bool residual_last KREG_DEFAULT(0);  /* C is added after the activation and the mask */
+  kreg_bool pre_activation KREG_DEFAULT(0); /* what enters the activation is a second output */
+  kreg_bool device_scalars KREG_DEFAULT(0); /* the operands from device_alpha to d_scale are read */
 } kreg_problem;
 
 /* The numbers of one run, in place of all the problem's. One that was planned as 0 or 1 must keep that value. */
@@ -240,9 +252,19 @@ typedef struct kreg_operands {
   const void* mask KREG_DEFAULT(nullptr);
   void* column_sums KREG_DEFAULT(nullptr);           /* f32, or f64 in an f64 product */
   const kreg_scalars* scalars KREG_DEFAULT(nullptr); /* on the host; null: the problem's */
+  void* pre_activation KREG_DEFAULT(nullptr);
+
+  /* With `device_scalars`, single numbers that the run reads on the device: f32, or f64 in an f64 product. Null counts
+     as 1. The first three multiply alpha, the next two beta, and the last out_scale. */
+  const void* device_alpha KREG_DEFAULT(nullptr);
+  const void* a_scale KREG_DEFAULT(nullptr);
+  const void* b_scale KREG_DEFAULT(nullptr);
+  const void* device_beta KREG_DEFAULT(nullptr);
+  const void* c_scale KREG_DEFAULT(nullptr);
+  const void* d_scale KREG_DEFAULT(nullptr);
 } kreg_operands;
 
-/* The pointers of kreg_operands, in order. */
+/* The pointers of kreg_operands, in order, but for `scalars`. */
 typedef enum kreg_operand KREG_INT32 {
   KREG_OPERAND_A,
   KREG_OPERAND_B,
@@ -252,7 +274,14 @@ typedef enum kreg_operand KREG_INT32 {
   KREG_OPERAND_ROW_SCALE,
   KREG_OPERAND_COL_SCALE,
   KREG_OPERAND_MASK,
-  KREG_OPERAND_COLUMN_SUMS
+  KREG_OPERAND_COLUMN_SUMS,
+  KREG_OPERAND_PRE_ACTIVATION,
+  KREG_OPERAND_DEVICE_ALPHA,
+  KREG_OPERAND_A_SCALE,
+  KREG_OPERAND_B_SCALE,
+  KREG_OPERAND_DEVICE_BETA,
+  KREG_OPERAND_C_SCALE,
+  KREG_OPERAND_D_SCALE
 } kreg_operand;
 
 #if defined(__CUDACC__)

@@ -1,7 +1,7 @@
 // A pointer of kreg_operands as the core knows it, and the terms in which an operation declares its own.
 #pragma once
 
-#include <kreg/problem.h>
+#include <kreg/kreg.h>
 
 #include <cstring>
 
@@ -11,7 +11,8 @@
 
 namespace kreg::core {
 
-inline constexpr size_t operand_count = KREG_OPERAND_COLUMN_SUMS + 1;
+// Every field but struct_size and `scalars`.
+inline constexpr size_t operand_count = sizeof(kreg_operands) / sizeof(void*) - 2;
 
 struct Operand {
   enum class Access : uint8_t {
@@ -37,9 +38,12 @@ struct Operand {
   kreg_operand id;
   Pointer pointer;
   Access access;
+  kreg_shape shape;
   kreg_type (*type)(const kreg_problem& resolved);
   // Whether the keys call for it, whatever its size. The problem need not be resolved.
   bool (*is_used)(const kreg_problem& problem);
+
+  [[nodiscard]] bool is_scalar() const { return shape == KREG_SHAPE_SCALAR; }
 };
 
 namespace operand_table {

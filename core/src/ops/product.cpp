@@ -1,6 +1,9 @@
 // Which types go together, and what the epilogue of each may do.
 #include "src/ops/product.hpp"
 
+#include <cmath>
+#include <limits>
+
 #include "src/ops/resolver.hpp"
 #include "src/ops/types.hpp"
 
@@ -58,6 +61,35 @@ void check_complex(const Resolver& resolver) {
   resolver.require(problem.col_scale == 0, "col_scale", why);
   resolver.require(problem.mask == 0, "mask", why);
   resolver.require(problem.column_sums == 0, "column_sums", why);
+  resolver.require(problem.derivative == KREG_ACTIVATION_NONE, "derivative", why);
+  resolver.require(problem.residual_last == 0, "residual_last", why);
+  resolver.require(problem.pre_activation == 0, "pre_activation", why);
+  resolver.require(problem.device_scalars == 0, "device_scalars", why);
+}
+
+void check_slope(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  if (problem.activation == KREG_ACTIVATION_LEAKY_RELU || problem.derivative == KREG_ACTIVATION_LEAKY_RELU) {
+    resolver.require(problem.slope != 0, "slope", "must be given for leaky_relu, such as 0.01; for 0, use relu");
+    resolver.require(std::abs(problem.slope) <= std::numeric_limits<float>::max(), "slope", problem.slope,
+                     " is outside the range of f32");
+  } else {
+    resolver.require(problem.slope == 0, "slope", "is only for leaky_relu");
+  }
+}
+
+void check_output_type(const Resolver& resolver) {
+  const kreg_problem& problem = resolver.problem();
+  if (!contains(set_of(KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32, KREG_TYPE_F64), problem.out_type)) {
+    constexpr std::string_view why = "needs an out_type of f16, bf16, f32 or f64, since its operand has no scale";
+    resolver.require(problem.derivative == KREG_ACTIVATION_NONE, "derivative", why);
+    resolver.require(problem.pre_activation == 0, "pre_activation", why);
+  }
+  if (problem.out_type == KREG_TYPE_S32) {
+    constexpr std::string_view why = "is not for an s32 output, which it would make inexact";
+    resolver.require(problem.residual_last == 0, "residual_last", why);
+    resolver.require(problem.device_scalars == 0, "device_scalars", why);
+  }
 }
 
 void check_real(const Resolver& resolver) {
@@ -68,6 +100,9 @@ void check_real(const Resolver& resolver) {
   resolver.require(problem.conj_a == 0, "conj_a", why);
   resolver.require(problem.conj_b == 0, "conj_b", why);
   resolver.require(problem.planar == 0, "planar", why);
+  resolver.require(problem.derivative == KREG_ACTIVATION_NONE || problem.activation == KREG_ACTIVATION_NONE,
+                   "derivative", "takes the place of an activation, so only one of the two may be given");
+  check_output_type(resolver);
 }
 
 }  // namespace
@@ -80,6 +115,7 @@ void product::resolve_numerics(Resolver& resolver) {
   } else {
     check_real(resolver);
   }
+  check_slope(resolver);
 }
 
 }  // namespace kreg::core

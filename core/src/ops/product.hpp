@@ -41,20 +41,55 @@ inline constexpr std::array epilogue{
     choice(KREG_FIELD(activation), activation_names),
     flag(KREG_FIELD(row_scale)),
     flag(KREG_FIELD(col_scale)),
+    choice(KREG_FIELD(derivative), activation_names),
+    real(KREG_FIELD(slope)),
+    flag(KREG_FIELD(residual_last)),
+    flag(KREG_FIELD(pre_activation)),
+    flag(KREG_FIELD(device_scalars)),
 };
 
 inline constexpr auto has_alpha = any_of<&kreg_problem::alpha, &kreg_problem::alpha_imag>;
 inline constexpr auto has_beta = any_of<&kreg_problem::beta, &kreg_problem::beta_imag>;
 
-inline constexpr std::array<Operand, 7> operands{{
-    {KREG_OPERAND_A, KREG_POINTER(a), input, type_in<&kreg_problem::type>, has_alpha},
-    {KREG_OPERAND_B, KREG_POINTER(b), input, type_in<&kreg_problem::b_type>, has_alpha},
-    {KREG_OPERAND_C, KREG_POINTER(c), input_or_out, type_in<&kreg_problem::c_type>, has_beta},
-    {KREG_OPERAND_OUT, KREG_POINTER(out), output, type_in<&kreg_problem::out_type>, always<true>},
-    {KREG_OPERAND_BIAS, KREG_POINTER(bias), input, type_in<&kreg_problem::bias>, any_of<&kreg_problem::bias>},
-    {KREG_OPERAND_ROW_SCALE, KREG_POINTER(row_scale), input, always<KREG_TYPE_F32>, any_of<&kreg_problem::row_scale>},
-    {KREG_OPERAND_COL_SCALE, KREG_POINTER(col_scale), input, always<KREG_TYPE_F32>, any_of<&kreg_problem::col_scale>},
+inline constexpr auto type_of_out = type_in<&kreg_problem::out_type>;
+
+// The type in which the epilogue computes.
+constexpr kreg_type real_type(const kreg_problem& problem) {
+  return problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
+}
+
+constexpr Operand device_scalar(kreg_operand id, Operand::Pointer pointer) {
+  return {id, pointer, input, KREG_SHAPE_SCALAR, real_type, any_of<&kreg_problem::device_scalars>};
+}
+
+// By kreg_operand.
+inline constexpr std::array<Operand, operand_count> operands{{
+    {KREG_OPERAND_A, KREG_POINTER(a), input, KREG_SHAPE_OWN, type_in<&kreg_problem::type>, has_alpha},
+    {KREG_OPERAND_B, KREG_POINTER(b), input, KREG_SHAPE_OWN, type_in<&kreg_problem::b_type>, has_alpha},
+    {KREG_OPERAND_C, KREG_POINTER(c), input_or_out, KREG_SHAPE_OWN, type_in<&kreg_problem::c_type>, has_beta},
+    {KREG_OPERAND_OUT, KREG_POINTER(out), output, KREG_SHAPE_OUTPUT, type_of_out, always<true>},
+    {KREG_OPERAND_BIAS, KREG_POINTER(bias), input, KREG_SHAPE_COLUMNS, type_in<&kreg_problem::bias>,
+     any_of<&kreg_problem::bias>},
+    {KREG_OPERAND_ROW_SCALE, KREG_POINTER(row_scale), input, KREG_SHAPE_ROWS, always<KREG_TYPE_F32>,
+     any_of<&kreg_problem::row_scale>},
+    {KREG_OPERAND_COL_SCALE, KREG_POINTER(col_scale), input, KREG_SHAPE_COLUMNS, always<KREG_TYPE_F32>,
+     any_of<&kreg_problem::col_scale>},
+    {KREG_OPERAND_MASK, KREG_POINTER(mask), input, KREG_SHAPE_OUTPUT, type_of_out,
+     any_of<&kreg_problem::mask, &kreg_problem::derivative>},
+    {KREG_OPERAND_COLUMN_SUMS, KREG_POINTER(column_sums), output, KREG_SHAPE_BATCH_COLUMNS, real_type,
+     any_of<&kreg_problem::column_sums>},
+    {KREG_OPERAND_PRE_ACTIVATION, KREG_POINTER(pre_activation), output, KREG_SHAPE_OUTPUT, type_of_out,
+     any_of<&kreg_problem::pre_activation>},
+    device_scalar(KREG_OPERAND_DEVICE_ALPHA, KREG_POINTER(device_alpha)),
+    device_scalar(KREG_OPERAND_A_SCALE, KREG_POINTER(a_scale)),
+    device_scalar(KREG_OPERAND_B_SCALE, KREG_POINTER(b_scale)),
+    device_scalar(KREG_OPERAND_DEVICE_BETA, KREG_POINTER(device_beta)),
+    device_scalar(KREG_OPERAND_C_SCALE, KREG_POINTER(c_scale)),
+    device_scalar(KREG_OPERAND_D_SCALE, KREG_POINTER(d_scale)),
 }};
+static_assert(std::is_sorted(operands.begin(), operands.end(),
+                             [](const Operand& left, const Operand& right) { return left.id < right.id; }),
+              "each pointer of kreg_operands needs a row, in the order of kreg_operand");
 
 // Derives the types, and checks that they and the epilogue go together.
 void resolve_numerics(Resolver& resolver);

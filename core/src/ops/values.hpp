@@ -37,7 +37,8 @@ inline constexpr auto type_names = names("none", "f16", "bf16", "tf32", "f32", "
                                          "cf64", "s8", "u8", "s4", "u4", "b1", "s32", "u32", "s64", "u64");
 inline constexpr auto layout_names =
     names("none", "row", "col", "row32", "col32", "row64", "col64", "nchw", "nhwc", "nchw4", "nchw32", "nchw64");
-inline constexpr auto activation_names = names("none", "relu", "hswish", "gelu", "gelu_tanh", "silu");
+inline constexpr auto activation_names =
+    names("none", "relu", "hswish", "gelu", "gelu_tanh", "silu", "relu6", "leaky_relu", "sigmoid", "hardsigmoid");
 inline constexpr auto mode_names = names("cross", "convolution");
 inline constexpr auto bit_op_names = names("xor", "and");
 inline constexpr auto split_mode_names = names("parallel", "serial");

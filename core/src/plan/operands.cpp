@@ -48,7 +48,8 @@ void OperandRules::Region::require_apart(uintptr_t start, const Region& other, u
 OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candidate)
     : weights_(footprint_of(KREG_OPERAND_B, resolved, candidate)), workspace_bytes_(candidate.workspace_bytes) {
   for (const Operand& operand : resolved.operation->operands) {
-    const Footprint footprint = footprint_of(operand.id, resolved, candidate);
+    const Footprint footprint =
+        operand.is_scalar() ? resolved.footprints[operand.id] : footprint_of(operand.id, resolved, candidate);
     if (footprint.bytes != 0) regions_.push_back({&operand, footprint});
   }
   if (workspace_bytes_ != 0) regions_.push_back({nullptr, Footprint::solid(workspace_bytes_, workspace_alignment)});
@@ -61,6 +62,7 @@ kreg_operands OperandRules::enforce(const kreg_operands& operands, Workspace wor
   kreg_operands used;
   for (const Region& region : regions_) {
     const uintptr_t start = region.address(operands, workspace);
+    if (region.is_left_out(start)) continue;
     region.require_aligned(start);
     if (region.operand != nullptr) region.operand->pointer.set(used, start);
   }
@@ -79,7 +81,10 @@ kreg_operands OperandRules::enforce(const kreg_operands& operands, Workspace wor
 
 void OperandRules::enforce_reach(const kreg_operands& operands, Workspace workspace, cuda::Gpu& gpu,
                                  void* stream) const {
-  for (const Region& region : regions_) gpu.require_reach(region.name(), region.address(operands, workspace), stream);
+  for (const Region& region : regions_) {
+    const uintptr_t start = region.address(operands, workspace);
+    if (!region.is_left_out(start)) gpu.require_reach(region.name(), start, stream);
+  }
 }
 
 void OperandRules::enforce_preparation(const void* weights, Workspace prepared, size_t needed_bytes) const {
@@ -102,7 +107,7 @@ int32_t common_alignment(const kreg_problem& problem, const kreg_operands& opera
   uintptr_t bits = most;
   for (const Operand& operand : operation_of(problem.op).operands) {
     const uintptr_t address = operand.pointer.get(operands);
-    if (address % most != 0 && operand.is_used(problem)) bits |= address;
+    if (address % most != 0 && !operand.is_scalar() && operand.is_used(problem)) bits |= address;
   }
   return int32_t{1} << std::countr_zero(bits);
 }

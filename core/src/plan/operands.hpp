@@ -41,6 +41,9 @@ class OperandRules {
 
     [[nodiscard]] const char* name() const { return operand != nullptr ? operand->pointer.name : "workspace"; }
     [[nodiscard]] bool is_written() const { return operand == nullptr || operand->access == Operand::Access::output; }
+    [[nodiscard]] bool is_left_out(uintptr_t start) const {
+      return start == 0 && operand != nullptr && operand->is_scalar();
+    }
     [[nodiscard]] bool may_be(const Region& target) const;
     [[nodiscard]] uintptr_t address(const kreg_operands& operands, Workspace workspace) const {
       return operand != nullptr ? operand->pointer.get(operands) : reinterpret_cast<uintptr_t>(workspace.data);

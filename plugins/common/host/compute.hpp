@@ -10,9 +10,11 @@
 namespace kreg {
 
 // Parts of kreg_plugin::keys, for plugins that serve them whole.
-#define KREG_KEYS_EPILOGUE                                                             \
-  " alpha beta bias_scale out_scale a_zero b_zero c_zero out_zero row_scale col_scale" \
-  " activation=none,relu,hswish,gelu,gelu_tanh,silu "
+#define KREG_ACTIVATIONS "none,relu,hswish,gelu,gelu_tanh,silu,relu6,leaky_relu,sigmoid,hardsigmoid"
+#define KREG_KEYS_EPILOGUE                                                                                          \
+  " alpha beta bias_scale out_scale a_zero b_zero c_zero out_zero row_scale col_scale"                              \
+  " slope residual_last pre_activation device_scalars activation=" KREG_ACTIVATIONS " derivative=" KREG_ACTIVATIONS \
+  " "
 #define KREG_KEYS_GEMM_STORAGE                                                                       \
   " m n k batch heads lda ldb ldc ldo a_batch_stride b_batch_stride c_batch_stride out_batch_stride" \
   " a_head_stride b_head_stride c_head_stride out_head_stride "

@@ -1,4 +1,4 @@
-// The activations, a vector at a time.
+// The activations and their derivatives, a vector at a time.
 #pragma once
 
 #include <cmath>
@@ -46,19 +46,56 @@ inline Doubles complementary_error(Doubles x) {
   return x;
 }
 
-// A NaN stays one.
+// gelu_tanh is v * sigmoid(linear * (v + cubic * v^3)).
 template <class Real>
-KREG_ALWAYS_INLINE Vector<Real> activate(kreg_activation activation, Vector<Real> v) {
-  constexpr Real sqrt_half = std::numbers::sqrt2 / 2;
-  constexpr Real tanh_slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr Real gelu_linear = 2 * std::numbers::sqrt2* std::numbers::inv_sqrtpi;
+template <class Real>
+inline constexpr Real gelu_cubic = 0.044715;
+template <class Real>
+inline constexpr Real sqrt_half = std::numbers::sqrt2 / 2;
+
+// A NaN stays one. `slope` is that of leaky_relu.
+template <class Real>
+KREG_ALWAYS_INLINE Vector<Real> activate(kreg_activation activation, Real slope, Vector<Real> v) {
   switch (activation) {
     case KREG_ACTIVATION_RELU: return v < 0 ? 0 : v;
     case KREG_ACTIVATION_HSWISH: return v * (v < -3 ? 0 : (v > 3 ? 6 : v + 3)) / 6;
-    case KREG_ACTIVATION_GELU: return v / 2 * complementary_error(-v * sqrt_half);
-    case KREG_ACTIVATION_GELU_TANH: return v / (1 + exponential(-tanh_slope * (v + Real(0.044715) * v * v * v)));
+    case KREG_ACTIVATION_GELU: return v / 2 * complementary_error(-v * sqrt_half<Real>);
+    case KREG_ACTIVATION_GELU_TANH:
+      return v / (1 + exponential(-gelu_linear<Real> * (v + gelu_cubic<Real> * v * v * v)));
     case KREG_ACTIVATION_SILU: return v / (1 + exponential(-v));
+    case KREG_ACTIVATION_RELU6: return v < 0 ? 0 : (v > 6 ? 6 : v);
+    case KREG_ACTIVATION_LEAKY_RELU: return v < 0 ? slope * v : v;
+    case KREG_ACTIVATION_SIGMOID: return 1 / (1 + exponential(-v));
+    case KREG_ACTIVATION_HARDSIGMOID: return (v < -3 ? 0 : (v > 3 ? 6 : v + 3)) / 6;
     default: return v;
   }
+}
+
+// Of any activation past relu.
+template <class Real>
+KREG_ALWAYS_INLINE Vector<Real> derivative_at(kreg_activation activation, Real slope, Vector<Real> v) {
+  using V = Vector<Real>;
+  constexpr Real density_at_0 = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const V one = V{} + 1;
+  switch (activation) {
+    case KREG_ACTIVATION_HSWISH: return v <= -3 ? 0 : (v >= 3 ? 1 : v / 3 + Real(0.5));
+    case KREG_ACTIVATION_GELU:
+      return complementary_error(-v * sqrt_half<Real>) / 2 + v * density_at_0 * exponential(-v * v / 2);
+    case KREG_ACTIVATION_RELU6: return v > 0 && v < 6 ? one : 0;
+    case KREG_ACTIVATION_LEAKY_RELU: return v > 0 ? one : slope;
+    case KREG_ACTIVATION_HARDSIGMOID: return v > -3 && v < 3 ? one / 6 : 0;
+    default: break;
+  }
+  // The rest are a sigmoid, or v times one. Taken from its small side, it neither overflows nor cancels.
+  const bool is_gelu = activation == KREG_ACTIVATION_GELU_TANH;
+  const V gate = is_gelu ? gelu_linear<Real> * (v + gelu_cubic<Real> * v * v * v) : v;
+  const V small = exponential(gate < 0 ? gate : -gate);
+  const V upper = 1 / (1 + small);
+  const V rise = small * upper * upper;
+  if (activation == KREG_ACTIVATION_SIGMOID) return rise;
+  return (gate < 0 ? small * upper : upper) +
+         v * rise * (is_gelu ? gelu_linear<Real> * (1 + 3 * gelu_cubic<Real> * v * v) : one);
 }
 
 }  // namespace KREG_HOST_LEVEL

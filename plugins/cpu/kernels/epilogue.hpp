@@ -25,7 +25,7 @@ class Epilogue {
   Epilogue(const Formats& formats, const kreg_operands& operands)
       : formats_(formats),
         operands_(operands),
-        scalars_(*operands.scalars),
+        scalars_(scalars_of(operands)),
         stays_whole_(whole_sums && formats.out == KREG_TYPE_S32 && is_whole(scalars_.alpha) &&
                      scalars_.out_scale == 1 && !formats.has_scales &&
                      (!formats.has_bias || (formats.bias == KREG_TYPE_S32 && scalars_.bias_scale == 1)) &&
@@ -33,7 +33,7 @@ class Epilogue {
                      formats.activation <= KREG_ACTIVATION_RELU),
         only_converts_((stays_whole_ || !whole_sums) && scalars_.alpha == 1 && scalars_.out_scale == 1 &&
                        !formats.has_scales && !formats.has_bias && !formats.has_c && operands.mask == nullptr &&
-                       formats.activation == KREG_ACTIVATION_NONE) {}
+                       operands.pre_activation == nullptr && formats.activation == KREG_ACTIVATION_NONE) {}
 
   // The output, if a kernel may store its sums there as they are; else null.
   [[nodiscard]] Sum* bare_output() const {
@@ -75,6 +75,18 @@ class Epilogue {
   using Real = std::conditional_t<whole_sums, float, Sum>;
   static constexpr int64_t longest_line = 256;
   static constexpr int64_t patch_numbers = 1024;
+
+  // With those that lie in the operands' memory multiplied in.
+  static kreg_scalars scalars_of(const kreg_operands& operands) {
+    const auto read = [](const void* scalar) {
+      return scalar != nullptr ? double{*static_cast<const Real*>(scalar)} : 1;
+    };
+    kreg_scalars scalars = *operands.scalars;
+    scalars.alpha *= read(operands.device_alpha) * read(operands.a_scale) * read(operands.b_scale);
+    scalars.beta *= read(operands.device_beta) * read(operands.c_scale);
+    scalars.out_scale *= read(operands.d_scale);
+    return scalars;
+  }
 
   static bool is_whole(double scalar) { return scalar == std::trunc(scalar); }
 
@@ -124,32 +136,53 @@ class Epilogue {
       return [weight = scalar_as<Number>(scalar)](V v, V term) { return v + weight * term; };
     };
 
+    const auto add_residual = [&] {
+      if (!formats_.has_c || scalars_.beta == 0) return;
+      bring_in({operands_.c, formats_.c, scalars_.c_zero}, c_offset, add_times(scalars_.beta));
+    };
+
     update(sums, sums_pitch, [alpha = scalar_as<Number>(scalars_.alpha)](const Number* /*v*/, Vector<Sum> sum) {
       return alpha * __builtin_convertvector(with_sign<Sum>(sum), V);
     });
+    if (scalars_.alpha == 0) std::fill_n(values, lines * pitch, Number{});  // whatever the sums are
     if (operands_.row_scale != nullptr) bring_in({operands_.row_scale, KREG_TYPE_F32}, row_number, multiply);
     if (operands_.col_scale != nullptr) bring_in({operands_.col_scale, KREG_TYPE_F32}, column_number, multiply);
     if (formats_.has_bias) bring_in({operands_.bias, formats_.bias}, column_number, add_times(scalars_.bias_scale));
-    if (formats_.has_c) bring_in({operands_.c, formats_.c, scalars_.c_zero}, c_offset, add_times(scalars_.beta));
+    if (!formats_.residual_last) add_residual();
+    if (operands_.pre_activation != nullptr) {
+      write_grid(operands_.pre_activation, formats_.out, 0, patch.grid(0), values, pitch);
+    }
     if (formats_.activation == KREG_ACTIVATION_RELU) {
       update(values, pitch, [](const Number* /*v*/, V v) { return with_sign<Number>(v) < 0 ? V{} : v; });
     }
     if constexpr (!std::is_integral_v<Number>) {
-      if (formats_.activation > KREG_ACTIVATION_RELU || scalars_.out_scale != 1) {
-        update(values, pitch,
-               [activation = formats_.activation, scale = static_cast<Number>(scalars_.out_scale)](
-                   const Number* /*v*/, V v) { return activate<Number>(activation, v) * scale; });
+      const auto slope = static_cast<Number>(formats_.slope);
+      if (formats_.activation > KREG_ACTIVATION_RELU) {
+        update(values, pitch, [=, activation = formats_.activation](const Number* /*v*/, V v) {
+          return activate<Number>(activation, slope, v);
+        });
+      }
+      if (formats_.derivative > KREG_ACTIVATION_RELU) {
+        bring_in({operands_.mask, formats_.out}, 0, [=, activation = formats_.derivative](V v, V mask) {
+          const V factor = derivative_at<Number>(activation, slope, mask);
+          return factor == 0 ? V{} : v * factor;
+        });
       }
     }
-    if (operands_.mask != nullptr) {
+    if (operands_.mask != nullptr && formats_.derivative <= KREG_ACTIVATION_RELU) {
       bring_in({operands_.mask, formats_.out}, 0, [](V v, V mask) { return with_sign<Number>(mask) > 0 ? v : V{}; });
+    }
+    if (formats_.residual_last) add_residual();
+    if (scalars_.out_scale != 1) {
+      update(values, pitch,
+             [scale = scalar_as<Number>(scalars_.out_scale)](const Number* /*v*/, V v) { return v * scale; });
     }
     write_grid(operands_.out, formats_.out, scalars_.out_zero, patch.grid(0), values, pitch);
   }
 
   const Formats& formats_;
   const kreg_operands& operands_;
-  const kreg_scalars& scalars_;
+  kreg_scalars scalars_;
   bool stays_whole_;  // an integer sum reaches an s32 output through whole numbers alone
   bool only_converts_;
 };

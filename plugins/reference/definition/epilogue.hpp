@@ -1,7 +1,7 @@
 // From a finished sum to a stored element.
 #pragma once
 
-#include "reference/definition/storage.hpp"
+#include "reference/definition/activation.hpp"
 
 namespace kreg::reference {
 
@@ -13,20 +13,6 @@ struct Target {
   int64_t column;
 };
 
-KREG_PLAIN double activate(kreg_activation activation, double v) {
-  constexpr double sqrt_half = 0.70710678118654752440;
-  constexpr double sqrt_two_over_pi = 0.79788456080286535588;
-  switch (activation) {
-    case KREG_ACTIVATION_RELU: return v < 0 ? 0 : v;
-    case KREG_ACTIVATION_HSWISH: return v * std::fmin(std::fmax(v + 3, 0.0), 6.0) / 6;
-    // erfc(-x) is 1 + erf(x), and 2 / (1 + exp(-2x)) is 1 + tanh(x), without their cancellation.
-    case KREG_ACTIVATION_GELU: return v / 2 * std::erfc(-v * sqrt_half);
-    case KREG_ACTIVATION_GELU_TANH: return v / (1 + std::exp(-2 * sqrt_two_over_pi * (v + 0.044715 * v * v * v)));
-    case KREG_ACTIVATION_SILU: return v / (1 + std::exp(-v));
-    default: return v;
-  }
-}
-
 // A part is absent if its pointer is null. Each `write` returns the value that the column sums take.
 class Epilogue {
  public:
@@ -36,24 +22,35 @@ class Epilogue {
         out_format_(Format::of(problem.out_type, problem.planar != 0, problem.out_plane_stride)),
         c_format_(Format::of(problem.c_type, problem.planar != 0, problem.c_plane_stride)),
         bias_type_(problem.bias),
+        scalar_type_(problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32),
         activation_(problem.activation),
+        derivative_(problem.derivative),
+        slope_(problem.slope),
+        residual_last_(problem.residual_last != 0),
         exact_(stays_whole()) {}
 
   KREG_PLAIN double write(const Target& target, double sum) const {
-    double v = scalars_.alpha;
+    const double alpha =
+        scalars_.alpha * scalar(operands_.device_alpha) * scalar(operands_.a_scale) * scalar(operands_.b_scale);
+    double v = alpha;
     if (operands_.row_scale != nullptr) v *= operands_.row_scale[target.row];
     if (operands_.col_scale != nullptr) v *= operands_.col_scale[target.column];
-    v *= sum;
+    v *= alpha == 0 ? 0 : sum;
     if (operands_.bias != nullptr) v += scalars_.bias_scale * load_real(operands_.bias, bias_type_, target.column);
-    if (operands_.c != nullptr) {
-      v += scalars_.beta * (load_real(operands_.c, c_format_.part, target.c) - scalars_.c_zero);
+    if (!residual_last_) v = with_residual(target, v);
+    if (operands_.pre_activation != nullptr) store_float(operands_.pre_activation, out_format_.part, target.out, v);
+    v = activate(activation_, slope_, v);
+    if (operands_.mask != nullptr) {
+      const double factor = derivative_at(derivative_, slope_, load_real(operands_.mask, out_format_.part, target.out));
+      v = factor == 0 ? 0 : v * factor;
     }
-    v = masked(target) ? 0 : activate(activation_, v);
+    if (residual_last_) v = with_residual(target, v);
 
+    const double scaled = v * scalars_.out_scale * scalar(operands_.d_scale);
     if (is_integer(out_format_.part)) {
-      store_integer(operands_.out, out_format_.part, target.out, v * scalars_.out_scale, scalars_.out_zero);
+      store_integer(operands_.out, out_format_.part, target.out, scaled, scalars_.out_zero);
     } else {
-      store_float(operands_.out, out_format_.part, target.out, v * scalars_.out_scale);
+      store_float(operands_.out, out_format_.part, target.out, scaled);
     }
     return v;
   }
@@ -93,6 +90,18 @@ class Epilogue {
            (activation_ == KREG_ACTIVATION_NONE || activation_ == KREG_ACTIVATION_RELU);
   }
 
+  [[nodiscard]] KREG_PLAIN double scalar(const void* on_device) const {
+    if (on_device == nullptr) return 1;
+    return scalar_type_ == KREG_TYPE_F64 ? *static_cast<const double*>(on_device)
+                                         : *static_cast<const float*>(on_device);
+  }
+
+  [[nodiscard]] KREG_PLAIN double with_residual(const Target& target, double v) const {
+    const double beta = scalars_.beta * scalar(operands_.device_beta) * scalar(operands_.c_scale);
+    if (operands_.c == nullptr || beta == 0) return v;
+    return v + beta * (load_real(operands_.c, c_format_.part, target.c) - scalars_.c_zero);
+  }
+
   [[nodiscard]] KREG_PLAIN bool masked(const Target& target) const {
     return operands_.mask != nullptr && !(load_real(operands_.mask, out_format_.part, target.out) > 0);
   }
@@ -111,7 +120,11 @@ class Epilogue {
   Format out_format_;
   Format c_format_;
   kreg_type bias_type_;
+  kreg_type scalar_type_;
   kreg_activation activation_;
+  kreg_activation derivative_;
+  double slope_;
+  bool residual_last_;
   bool exact_;
 };
 

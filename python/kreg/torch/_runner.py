@@ -33,7 +33,7 @@ def _aligned(tensor: Tensor) -> Tensor:
 
 def lowered(operation: Operation, a: Tensor, b: Tensor, bias: Tensor | None, settings: Settings) -> Lowered:
     a, b, bias = _aligned(a), _aligned(b), None if bias is None else _aligned(bias)
-    prepared, _ = prepare(operation, _TORCH, (a, b, None, None, bias, None, None, None, None), settings)
+    prepared, _ = prepare(operation, _TORCH, (a, b, None, None, bias), settings)
     return Lowered(prepared, (a, b, bias))
 
 
@@ -78,7 +78,7 @@ def runner(lower: Lowering, allows_tf32: Callable[[], bool]) -> Forward:
         out = _TORCH.empty(a, shape, strides, dtype)
         workspace = _TORCH.empty(a, (workspace_bytes,), (1,), uint8) if workspace_bytes else None
         stream = 0 if gpu is None else _TORCH.stream(gpu)
-        _on_tensors.run(plan, stream, workspace, a, b, None, out, bias, None, None, None, None)
+        _on_tensors.run(plan, stream, workspace, a, b, None, out, bias)
         return out
 
     return run

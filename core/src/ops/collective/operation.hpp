@@ -24,8 +24,8 @@ inline constexpr auto keys = joined(
 
 // What one rank sends, and what it receives.
 inline constexpr std::array<Operand, 2> operands{{
-    {KREG_OPERAND_A, KREG_POINTER(a), input, type_in<&kreg_problem::type>, always<true>},
-    {KREG_OPERAND_OUT, KREG_POINTER(out), output, type_in<&kreg_problem::type>, always<true>},
+    {KREG_OPERAND_A, KREG_POINTER(a), input, KREG_SHAPE_OWN, type_in<&kreg_problem::type>, always<true>},
+    {KREG_OPERAND_OUT, KREG_POINTER(out), output, KREG_SHAPE_OUTPUT, type_in<&kreg_problem::type>, always<true>},
 }};
 
 void resolve(Resolver& resolver);

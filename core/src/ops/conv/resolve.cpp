@@ -109,11 +109,18 @@ void place_operands(Resolver& resolver) {
   const Tensor& out = *std::array{&y, &x, &w}[problem.pass];
   place(resolver, KREG_OPERAND_A, a, problem.layout);
   place(resolver, KREG_OPERAND_B, b, problem.layout);
-  place(resolver, KREG_OPERAND_OUT, out, problem.out_layout);
   place(resolver, KREG_OPERAND_C, out, problem.out_layout);
-  resolver.place(KREG_OPERAND_BIAS, out.channels, out.channel_key);
-  resolver.place(KREG_OPERAND_COL_SCALE, out.channels, out.channel_key);
-  resolver.place(KREG_OPERAND_ROW_SCALE, out.pixels, "size");
+  for (const Operand& operand : product::operands) {
+    if (!operand.is_used(problem)) continue;
+    switch (operand.shape) {
+      case KREG_SHAPE_OWN: break;
+      case KREG_SHAPE_OUTPUT: place(resolver, operand.id, out, problem.out_layout); break;
+      case KREG_SHAPE_ROWS: resolver.place(operand.id, out.pixels, "size"); break;
+      case KREG_SHAPE_COLUMNS:
+      case KREG_SHAPE_BATCH_COLUMNS: resolver.place(operand.id, out.channels, out.channel_key); break;
+      case KREG_SHAPE_SCALAR: resolver.place(operand.id, 1, "type"); break;
+    }
+  }
 }
 
 // Plugins number the remainders of all strides together. They also work out the offsets of pixels that lie a stride, a

@@ -6,7 +6,6 @@
 namespace kreg::core::gemm {
 
 using namespace key_table;
-using namespace operand_table;
 
 // clang-format off
 inline constexpr auto keys = joined(
@@ -51,18 +50,8 @@ inline constexpr auto keys = joined(
     steering);
 // clang-format on
 
-constexpr kreg_type type_of_sums(const kreg_problem& problem) {
-  return problem.type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
-}
-
-inline constexpr std::array<Operand, 2> own_operands{{
-    {KREG_OPERAND_MASK, KREG_POINTER(mask), input, type_in<&kreg_problem::out_type>, any_of<&kreg_problem::mask>},
-    {KREG_OPERAND_COLUMN_SUMS, KREG_POINTER(column_sums), output, type_of_sums, any_of<&kreg_problem::column_sums>},
-}};
-inline constexpr auto operands = joined(product::operands, own_operands);
-
 void resolve(Resolver& resolver);
 
-inline constexpr Operation operation{set_of(KREG_OP_GEMM), keys, operands, resolve};
+inline constexpr Operation operation{set_of(KREG_OP_GEMM), keys, product::operands, resolve};
 
 }  // namespace kreg::core::gemm

@@ -154,12 +154,17 @@ void gemm::resolve(Resolver& resolver) {
   a.place(KREG_OPERAND_A);
   b.place(KREG_OPERAND_B);
   c.place(KREG_OPERAND_C);
-  out.place(KREG_OPERAND_OUT);
-  out.place(KREG_OPERAND_MASK);
-  resolver.place(KREG_OPERAND_BIAS, problem.n, "n");
-  resolver.place(KREG_OPERAND_ROW_SCALE, problem.m, "m");
-  resolver.place(KREG_OPERAND_COL_SCALE, problem.n, "n");
-  resolver.place(KREG_OPERAND_COLUMN_SUMS, problem.batch * problem.heads * problem.n, "n");
+  for (const Operand& operand : product::operands) {
+    if (!operand.is_used(problem)) continue;
+    switch (operand.shape) {
+      case KREG_SHAPE_OWN: break;
+      case KREG_SHAPE_OUTPUT: out.place(operand.id); break;
+      case KREG_SHAPE_ROWS: resolver.place(operand.id, problem.m, "m"); break;
+      case KREG_SHAPE_COLUMNS: resolver.place(operand.id, problem.n, "n"); break;
+      case KREG_SHAPE_BATCH_COLUMNS: resolver.place(operand.id, problem.batch * problem.heads * problem.n, "n"); break;
+      case KREG_SHAPE_SCALAR: resolver.place(operand.id, 1, "type"); break;
+    }
+  }
 
   out.require_distinct_elements();
 }
