@@ -87,7 +87,7 @@ TEST_CASE("null pointers and unset sizes are errors, not crashes") {
   CHECK(kreg_plan_create(registry.handle(), &gemm, &cpu, nullptr) == KREG_INVALID);
   CHECK(kreg_registry_run(registry.handle(), &gemm, &cpu, nullptr, nullptr, 0, nullptr) == KREG_INVALID);
   CHECK(kreg_registry_visit_kernels(registry.handle(), nullptr, nullptr) == KREG_INVALID);
-  CHECK(kreg_problem_operand_bytes(&gemm, static_cast<kreg_operand>(9), &bytes) == KREG_INVALID);
+  CHECK(kreg_problem_operand_bytes(&gemm, static_cast<kreg_operand>(operand_table().size()), &bytes) == KREG_INVALID);
   CHECK(kreg_workload_at(nullptr, 0) == nullptr);
   CHECK_HOLDS(failure([] { resolve({.struct_size = 0}); }), "problem: struct_size is 0");
   CHECK_HOLDS(failure([&] { static_cast<void>(registry.plan(gemm, {.processors = 0})); }), "describes no device");

@@ -24,7 +24,7 @@ inline Floats exponential(Floats x) {
   KREG_UNROLL
   for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) series = series * r + 1 / factorial;
   const Floats power = series * Floats((__builtin_convertvector(n, Ints) + 127) << 23);
-  return x <= lowest ? 0 : (x >= highest ? splat(HUGE_VALF) : power);
+  return x <= lowest ? 0 : (x < highest ? power : x * HUGE_VALF);  // a NaN stays one
 }
 
 // Formula 7.1.26 of Abramowitz and Stegun's handbook, which is within 1.5e-7.
