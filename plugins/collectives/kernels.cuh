@@ -23,16 +23,16 @@ template <class Sum, class Unit>
 class UnitSum {
  public:
   KREG_DEVICE void add(Unit unit, uint64_t scalar) {
-    const auto elements = bits_as<Elements>(unit);
+    const auto elements = collectives::bits_as<Elements>(unit);
     KREG_UNROLL
-    for (int i = 0; i < count; ++i) sums_[i].add(elements[i], bits_as<Stored>(scalar));
+    for (int i = 0; i < count; ++i) sums_[i].add(elements[i], collectives::bits_as<Stored>(scalar));
   }
 
   [[nodiscard]] KREG_DEVICE Unit finish(int ranks) const {
     Elements elements;
     KREG_UNROLL
     for (int i = 0; i < count; ++i) elements[i] = sums_[i].finish(ranks);
-    return bits_as<Unit>(elements);
+    return collectives::bits_as<Unit>(elements);
   }
 
  private:
