@@ -202,6 +202,8 @@ kreg_operands LoweredPlan::outputs_of(const Part& part, kreg_operands operands, 
   if (lowering_.output_copy) operands.out = workspace + costs_.output_offset;
   operands.out = advanced(operands.out, problem_.out_type, part.first_element);
   operands.c = advanced(operands.c, problem_.c_type, part.first_element);
+  operands.mask = advanced(operands.mask, problem_.out_type, part.first_element);
+  operands.pre_activation = advanced(operands.pre_activation, problem_.out_type, part.first_element);
   if (operands.row_scale != nullptr) operands.row_scale += part.first_pixel;
   return operands;
 }

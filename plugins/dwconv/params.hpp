@@ -40,8 +40,10 @@ struct Output {
   const float* channel_scale = nullptr;
   kreg_type bias_type = KREG_TYPE_NONE;
   kreg_activation activation = KREG_ACTIVATION_NONE;
-  float alpha = 1, beta = 0, bias_scale = 1, out_scale = 1, c_zero = 0;
+  float alpha = 1, beta = 0, bias_scale = 1, out_scale = 1, c_zero = 0, slope = 0;
+  bool residual_last = false;
   Quantizer quantizer;
+  DeviceScalars on_device;
 };
 
 // The part of a kernel's parameters that changes from run to run.

@@ -91,6 +91,18 @@ TEST_SUITE("gpu") {
         "type=s8 m=70 n=136 k=160 b_layout=col alpha=3 beta=0,-2 bias=none,s32 a_zero=0,5 activation=none,relu");
   }
 
+  TEST_CASE("a residual follows the activation, and device scalars apply, also where a tile waits for the next") {
+    check_on_each_mainloop(
+        "type=f16 m=2200 n=2112 k=72 b_layout=col bias=f16 beta=2 out_scale=0.5 activation=relu,sigmoid "
+        "residual_last=true device_scalars=false,true");
+  }
+
+  TEST_CASE("each derivative applies, beside a pre-activation") {
+    check_on_each_mainloop(
+        "type=f16,f64 m=37 n=45 k=24 pre_activation=true "
+        "derivative=relu,relu6,hswish,hardsigmoid,sigmoid,silu,gelu,gelu_tanh");
+  }
+
   TEST_CASE("planar complex outputs take complex scalars") {
     check_on_each_mainloop(
         "type=cf16,cf32,cf64 planar=true m=37 n=45 k=24 alpha=2 alpha_imag=-1 beta=0,1 beta_imag=0.5 "

@@ -48,12 +48,10 @@ void check_agreement(Site& host, Site& gpu, Problem problem, harness::Data data)
     problem.variant = verdict.candidate->variant;
     INFO(to_words(problem));
     gpu.run(problem, recipe);
-    for (const auto& [output, error] : {std::pair(KREG_OPERAND_OUT, recipe.out_error),
-                                        std::pair(KREG_OPERAND_COLUMN_SUMS, recipe.column_sum_error)}) {
-      const StagedOperand& got = gpu.stage[output];
-      if (got.tensor.bytes() == 0) continue;
-      const std::string fault =
-          harness::compare(got.tensor, got.host_data(), host.stage[output].host_data(), {.error = error});
+    for (const StagedOperand& got : gpu.stage) {
+      if (!got.is_output() || got.tensor.bytes() == 0) continue;
+      const std::string fault = harness::compare(got.tensor, got.host_data(), host.stage[got.which].host_data(),
+                                                 {.error = recipe.error_of(got.which)});
       CHECK(fault == "");
     }
   }

@@ -16,6 +16,7 @@ KREG_DEVICE T max_or_nan(T value, T floor) {
   return value < floor ? floor : value;
 }
 
+KREG_DEVICE double min_or_nan(double value, double ceiling) { return value > ceiling ? ceiling : value; }
 KREG_DEVICE float min_or_nan(float value, float ceiling) {
 #if __CUDA_ARCH__ >= 800
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(ceiling));
@@ -78,31 +79,81 @@ KREG_DEVICE float normal_cdf(float x) {
   return x < 0 ? tail : 1.0F - tail;
 }
 
-// Any activation past relu.
+// (1 + tanh(u)) / 2 is sigmoid(2u), so the tanh form of gelu is x * sigmoid(linear * (x + cubic * x^3)).
+inline constexpr double gelu_linear = 1.59576912160573071176;  // twice the root of 2 / pi
+inline constexpr double gelu_cubic = 0.044715;
+
+// Any activation past relu. `leak` is the slope of leaky_relu.
 template <class Real, int N>
-KREG_DEVICE Vector<Real, N> apply_curve(kreg_activation activation, const Vector<Real, N>& values) {
+KREG_DEVICE Vector<Real, N> apply_curve(kreg_activation activation, Real leak, const Vector<Real, N>& values) {
   if (activation == KREG_ACTIVATION_HSWISH) {
     return transformed<Real>(
         values, [](Real x) { return x * (fmin(fmax(x + Real{3}, Real{0}), Real{6}) * static_cast<Real>(1.0 / 6)); });
   }
   if (activation == KREG_ACTIVATION_GELU) return transformed<Real>(values, [](Real x) { return x * normal_cdf(x); });
+  if (activation == KREG_ACTIVATION_LEAKY_RELU)
+    return transformed<Real>(values, [&](Real x) { return x < 0 ? x * leak : x; });
+  if (activation == KREG_ACTIVATION_RELU6 || activation == KREG_ACTIVATION_HARDSIGMOID) {
+    const bool is_relu6 = activation == KREG_ACTIVATION_RELU6;
+    const auto rise = static_cast<Real>(is_relu6 ? 1 : 1.0 / 6);
+    const auto at_zero = static_cast<Real>(is_relu6 ? 0 : 0.5);
+    const auto top = static_cast<Real>(is_relu6 ? 6 : 1);
+    return transformed<Real>(values, [&](Real x) { return min_or_nan(relu(x * rise + at_zero), top); });
+  }
 
-  // Both are x / (1 + 2^(x * slope)): (1 + tanh(u)) / 2 is sigmoid(2u), so the tanh form of gelu is silu with a cubic
-  // gate.
-  constexpr double linear = -log2_of_e * 1.59576912160573071176;  // twice the root of 2 / pi
-  const bool is_silu = activation == KREG_ACTIVATION_SILU;
-  const auto constant = static_cast<Real>(is_silu ? -log2_of_e : linear);
-  const auto cubic = static_cast<Real>(0.044715 * linear);
+  // The rest are 1 / (1 + 2^(x * slope)), or x times that.
+  constexpr double linear = -log2_of_e * gelu_linear;
+  const bool is_gelu = activation == KREG_ACTIVATION_GELU_TANH;
+  const auto constant = static_cast<Real>(is_gelu ? linear : -log2_of_e);
+  const auto cubic = static_cast<Real>(gelu_cubic * linear);
   return transformed<Real>(values, [&](Real x) {
-    const Real slope = is_silu ? constant : constant + cubic * (x * x);
-    return x * reciprocal(1 + power_of_two(x * slope));
+    const Real slope = is_gelu ? constant + cubic * (x * x) : constant;
+    const Real gate = reciprocal(1 + power_of_two(x * slope));
+    return activation == KREG_ACTIVATION_SIGMOID ? gate : x * gate;
   });
 }
 
 template <class Real, int N>
-KREG_DEVICE Vector<Real, N> activate(kreg_activation activation, const Vector<Real, N>& values) {
+KREG_DEVICE Vector<Real, N> activate(kreg_activation activation, Real leak, const Vector<Real, N>& values) {
   if (activation == KREG_ACTIVATION_NONE) return values;
-  return activation == KREG_ACTIVATION_RELU ? transformed<Real>(values, relu<Real>) : apply_curve(activation, values);
+  return activation == KREG_ACTIVATION_RELU ? transformed<Real>(values, relu<Real>)
+                                            : apply_curve(activation, leak, values);
+}
+
+// Of any activation past relu.
+template <class Real>
+KREG_DEVICE Real derivative_at(kreg_activation activation, Real leak, Real x) {
+  constexpr auto sixth = static_cast<Real>(1.0 / 6);
+  if (activation == KREG_ACTIVATION_GELU) {
+    constexpr auto density_at_zero = static_cast<Real>(0.39894228040143267794);
+    return normal_cdf(x) + x * density_at_zero * power_of_two(static_cast<Real>(-0.5 * log2_of_e) * x * x);
+  }
+  if (activation == KREG_ACTIVATION_HSWISH) return x <= -3 ? 0 : x >= 3 ? 1 : (2 * x + 3) * sixth;
+  if (activation == KREG_ACTIVATION_RELU6) return x > 0 && x < 6 ? 1 : 0;
+  if (activation == KREG_ACTIVATION_LEAKY_RELU) return x > 0 ? 1 : leak;
+  if (activation == KREG_ACTIVATION_HARDSIGMOID) return fabs(x) < 3 ? sixth : 0;
+
+  // The rest are a sigmoid, or x times one. Taken from its small side, it neither overflows nor cancels.
+  const bool is_gelu = activation == KREG_ACTIVATION_GELU_TANH;
+  const auto linear = static_cast<Real>(is_gelu ? gelu_linear : 1);
+  const Real square = is_gelu ? static_cast<Real>(gelu_linear * gelu_cubic) * x * x : 0;
+  const Real small = power_of_two(static_cast<Real>(-log2_of_e) * fabs(x) * (linear + square));
+  const Real upper = reciprocal(1 + small);
+  const Real rise = small * upper * upper;
+  if (activation == KREG_ACTIVATION_SIGMOID) return rise;
+  return (x < 0 ? small * upper : upper) + x * rise * (linear + 3 * square);
+}
+
+// Takes both steps in the order asked for, with one copy of the code of each.
+template <class AddResidual, class Activate>
+KREG_DEVICE void add_residual_and_activate(bool residual_last, AddResidual add_residual, Activate activate) {
+#pragma unroll 1
+  for (uint32_t waiting = residual_last;; waiting = settled(waiting + 1)) {
+    if (waiting != 1) add_residual();
+    if (waiting == 2) break;
+    activate();
+    if (waiting == 0) break;
+  }
 }
 
 }  // namespace kreg

@@ -46,11 +46,19 @@ class FusedStore {
     if (has_residual) {
       with_slots(params, [](auto slots) { wait_for_copies<slots() - 1 - draining_slots>(); });
       __syncwarp();
-      values = with_residual(params, slot, values);
     } else if constexpr (Config.tma) {
       with_slots(params, [](auto slots) { wait_for_box_stores<slots() - 1>(); });
     }
-    values = activated(params, values);
+    add_residual_and_activate(
+        params.fast.residual_last,
+        [&] {
+          if (has_residual) values = with_residual(params, slot, values);
+        },
+        [&] { values = activated(params, values); });
+    if (params.on_device.out_scale.exist()) {
+      values =
+          transformed<float>(values, [scale = params.on_device.out_scale.times(1.0F)](float v) { return v * scale; });
+    }
 
     __syncwarp();
     with_output_type(params, [&](auto type) {
@@ -140,6 +148,11 @@ class FusedStore {
 
   static KREG_DEVICE Values with_residual(const EpilogueParams& params, uint32_t slot, Values values) {
     const FastTerms& fast = params.fast;
+    float beta = fast.beta.f32;
+    if (params.on_device.beta.exist()) {
+      beta = params.on_device.beta.times(beta);
+      if (beta == 0) return values;
+    }
     with_output_type(params, [&](auto type) {
       if constexpr (!is_fp8(type())) {
         const auto bits = Fragments<type()>::unstage(slot);
@@ -150,27 +163,27 @@ class FusedStore {
         if constexpr (kreg_type_bits(type()) == 8) {
           const bool is_signed = is_signed_integer(params.out.type);
           add_each([&](float value, uint32_t element) {
-            return value + fast.beta.f32 * (static_cast<float>(to_integer(element, 8, is_signed)) - fast.residual_zero);
+            return value + beta * (static_cast<float>(to_integer(element, 8, is_signed)) - fast.residual_zero);
           });
         } else if (integer_sums && kreg_type_bits(type()) == 32 && params.exact) {
           add_each([&](float value, uint32_t element) {
             return __uint_as_float(__float_as_uint(value) + fast.beta.as<uint32_t>() * element);
           });
         } else {
-          add_each([&](float value, uint32_t element) { return value + fast.beta.f32 * to_float<type()>(element); });
+          add_each([&](float value, uint32_t element) { return value + beta * to_float<type()>(element); });
         }
       }
     });
     return values;
   }
 
-  // Up to relu, out_scale is folded into the other factors.
+  // Up to relu, out_scale is folded into the other factors. It always is into that of a residual that comes last.
   static KREG_DEVICE Values activated(const EpilogueParams& params, const Values& values) {
     if (params.activation == KREG_ACTIVATION_NONE) return values;
     if (integer_sums && params.exact) return transformed<float>(values, relu_of_bits);
     if (Config.type == KREG_TYPE_S32 && !Config.tma) return values;
     if (params.activation == KREG_ACTIVATION_RELU) return transformed<float>(values, relu<float>);
-    return transformed<float>(apply_curve(params.activation, values),
+    return transformed<float>(apply_curve(params.activation, params.slope.f32, values),
                               [&](float v) { return v * params.out_scale.f32; });
   }
 

@@ -96,23 +96,35 @@ class GeneralPath {
 
   // The same, of a row that is known to exist.
   static KREG_DEVICE Run<Real> finish_run(const EpilogueParams& params, const RunPlace& place, Run<Sum> sums) {
-    Run<Real> values;
-    Run<Word> words;
+    const bool exact = std::is_integral_v<Sum> && params.exact;
+    Run<Real> values;  // the bits of integers, if exact
     if constexpr (std::is_integral_v<Sum>) {
-      words = apply_integer_terms(params, place, sums);
-      values = transformed<Real>(words, to_float<KREG_TYPE_S32>);
+      values = transformed<Real>(apply_integer_terms(params, place, sums),
+                                 [&](uint32_t x) { return exact ? __uint_as_float(x) : to_float<KREG_TYPE_S32>(x); });
     } else {
       values = sums;
     }
-    if (std::is_integral_v<Sum> && params.exact) {
-      words = transformed<Word>(words, [&](Word x) { return x + params.quantizer.zero; });
-    } else {
-      values = apply_real_terms(params, place, values);
-      const Real out_scale = params.out_scale.as<Real>();
-      words =
-          encode(params.out.type, params.quantizer, transformed<Real>(values, [&](Real v) { return v * out_scale; }));
+    if (!exact) values = times_alpha(params, values);
+
+    // A step for each term, one among them for the pre-activation, and a last one for the output. The two stores share
+    // their code that way.
+    const int last_step = params.term_count + 1;
+#pragma unroll 1
+    for (int step = exact ? last_step : params.integer_terms;; ++step) {
+      if (!exact && step == params.early_terms + 1)
+        values = activate(params.activation, params.slope.as<Real>(), values);
+      const bool last = step == last_step;
+      if (!last && step != params.early_terms) {
+        values = apply_term(params, place, step < params.early_terms ? step : step - 1, values);
+      } else if (last || params.pre_activation != nullptr) {
+        const Run<Word> words = encoded(params, last, values);
+        RunAccess<Word>(params.out, last ? params.out.data : params.pre_activation, place).store(words);
+        if (last) break;
+      }
     }
-    RunAccess<Word>(params.out, place).store(words);
+    if constexpr (std::is_integral_v<Sum>) {
+      if (exact) return transformed<Real>(values, [](float x) { return to_float<KREG_TYPE_S32>(__float_as_uint(x)); });
+    }
     return values;
   }
 
@@ -144,28 +156,60 @@ class GeneralPath {
     return x;
   }
 
-  static KREG_DEVICE Run<Real> apply_real_terms(const EpilogueParams& params, const RunPlace& place,
-                                                const Run<Real>& sums) {
-    Run<Real> values = transformed<Real>(sums, [&](Real sum) { return sum * params.alpha.as<Real>(); });
+  static KREG_DEVICE Run<Real> times_alpha(const EpilogueParams& params, Run<Real> sums) {
+    Real alpha = params.alpha.as<Real>();
+    if (params.on_device.alpha.exist()) {
+      alpha = params.on_device.alpha.times(alpha);
+      if (alpha == 0) sums = {};
+    }
+    Run<Real> values = transformed<Real>(sums, [&](Real sum) { return sum * alpha; });
     if constexpr (may_be_complex) add_imaginary(values, params.alpha_imag.as<Real>(), sums);
+    return values;
+  }
 
-#pragma unroll 1
-    for (int index = params.integer_terms; index < params.term_count; ++index) {
-      const Term& term = params.terms[index];
-      const Run<Real> elements = decode(term.tensor.type, RunAccess<Word>(term.tensor, place).load());
-      if (term.role == TermRole::add) {
+  static KREG_DEVICE Run<Real> apply_term(const EpilogueParams& params, const RunPlace& place, int index,
+                                          Run<Real> values) {
+    const Term& term = params.terms[index];
+    const Run<Real> elements = decode(term.tensor.type, RunAccess<Word>(term.tensor, place).load());
+    if (term.role == TermRole::derivative) return times_derivatives(params, values, elements);
+    if (term.role == TermRole::add) {
+      Real factor = term.factor.as<Real>();
+      if (index == params.fast.residual && params.on_device.beta.exist()) {
+        factor = params.on_device.beta.times(factor);
+        if (factor == 0) return values;
+      }
 #pragma unroll
-        for (int i = 0; i < run_columns; ++i) values[i] += term.factor.as<Real>() * (elements[i] - term.zero);
-        if constexpr (may_be_complex) add_imaginary(values, params.beta_imag.as<Real>(), elements);
-      } else {
-        // The mask is the last term, and every activation keeps a zero, so it need not wait for the activation.
+      for (int i = 0; i < run_columns; ++i) values[i] += factor * (elements[i] - term.zero);
+      if constexpr (may_be_complex) add_imaginary(values, params.beta_imag.as<Real>(), elements);
+    } else {
 #pragma unroll
-        for (int i = 0; i < run_columns; ++i) {
-          values[i] = term.role == TermRole::multiply ? values[i] * elements[i] : elements[i] > 0 ? values[i] : 0;
-        }
+      for (int i = 0; i < run_columns; ++i) {
+        values[i] = term.role == TermRole::multiply ? values[i] * elements[i] : elements[i] > 0 ? values[i] : 0;
       }
     }
-    return activate(params.activation, values);
+    return values;
+  }
+
+  static KREG_DEVICE Run<Word> encoded(const EpilogueParams& params, bool scaled, const Run<Real>& values) {
+    if constexpr (std::is_integral_v<Sum>) {
+      if (params.exact)
+        return transformed<Word>(values, [&](float x) { return __float_as_uint(x) + params.quantizer.zero; });
+    }
+    const Real scale = scaled ? params.on_device.out_scale.times(params.out_scale.as<Real>()) : 1;
+    return encode(params.out.type, params.quantizer, transformed<Real>(values, [&](Real v) { return v * scale; }));
+  }
+
+  // Registers cannot be indexed, so the runs rotate past the one copy of the derivatives' code.
+  static KREG_DEVICE Run<Real> times_derivatives(const EpilogueParams& params, Run<Real> values, Run<Real> at) {
+#pragma unroll 1
+    for (int turn = 0; turn < run_columns; ++turn) {
+      const Real factor = derivative_at(params.derivative, params.slope.as<Real>(), at[0]);
+      const Real product = factor == 0 ? 0 : values[0] * factor;
+#pragma unroll
+      for (int i = 1; i < run_columns; ++i) values[i - 1] = values[i], at[i - 1] = at[i];
+      values[run_columns - 1] = product;
+    }
+    return values;
   }
 
   // values += i * factor * numbers, where even columns are real parts and odd ones imaginary.

@@ -42,7 +42,8 @@ bool moves_in_units(const kreg_problem& problem, const OutputShape& shape, const
 }
 
 bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape) {
-  if (problem.mask || problem.column_sums) return false;
+  if (problem.mask || problem.derivative != KREG_ACTIVATION_NONE || problem.pre_activation || problem.column_sums)
+    return false;
   // A correction takes the place of the bias.
   if (needs_correction(problem) && (problem.out_type != KREG_TYPE_S32 || problem.bias != KREG_TYPE_NONE)) return false;
   if (problem.bias != KREG_TYPE_NONE && kreg_type_bits(problem.bias) < 16) return false;
@@ -138,6 +139,13 @@ Quantizer::Fit fit_of(const Quantizer& wanted, kreg_type fast_type) {
   return wanted.highest == plain.highest ? Quantizer::Fit::same : Quantizer::Fit::narrower;
 }
 
+template <int N>
+DeviceFactors<N> device_factors(const void* const (&numbers)[N]) {
+  DeviceFactors<N> factors;
+  std::ranges::remove_copy(numbers, factors.numbers, nullptr);
+  return factors;
+}
+
 // Appends terms in the order in which the kernel must apply them.
 class TermList {
  public:
@@ -175,6 +183,11 @@ Number number(double value) {
   constexpr double span = 4294967296.0;
   const double residue = std::abs(value) < span ? value : std::isfinite(value) ? std::fmod(value, span) : 0;
   return {value, static_cast<float>(value), wrapped(static_cast<int64_t>(residue))};
+}
+
+DeviceScalars device_scalars(const kreg_operands& operands) {
+  return {device_factors({operands.device_alpha, operands.a_scale, operands.b_scale}),
+          device_factors({operands.device_beta, operands.c_scale}), device_factors({operands.d_scale})};
 }
 
 const char* epilogue_objection(const kreg_problem& problem) {
@@ -225,7 +238,12 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.row_radix = shape.row_radix;
   params.missing_rows = shape.missing_rows;
   params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
-  params.fast.unrolled = needs_only_conversion(problem, fast);
+  params.on_device = device_scalars(operands);
+  // A scale whose sign is unknown cannot be folded. It takes the fused loop, whose boxes hold no blocks.
+  params.fast.unrolled = needs_only_conversion(problem, fast) && !params.on_device.out_scale.exist();
+  if (mode == StoreMode::boxes && !params.fast.unrolled && shape.out.block_shift != View::unblocked) {
+    params.store = StoreMode::general;
+  }
   params.fast.element_shift = std::countr_zero(static_cast<uint64_t>(bytes_of(params.out.type, 1)));
   if (params.store == StoreMode::boxes) {
     params.out_map = encode(map_shape(shape, params.out.type), chunk_box(params, fast), operands.out);
@@ -233,6 +251,9 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   }
   params.exact = is_exact(problem, scalars);
   params.activation = problem.activation;
+  params.derivative = problem.derivative;
+  params.slope = number(problem.slope);
+  params.pre_activation = operands.pre_activation;
   params.quantizer = quantizer(params.out.type, scalars.out_zero);
   params.quantizer.fit = fit_of(params.quantizer, fast.type);
 
@@ -259,23 +280,32 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add_vector(operands.row_scale, KREG_TYPE_F32, true, TermRole::multiply);
   terms.add_vector(operands.col_scale, KREG_TYPE_F32, false, TermRole::multiply);
   terms.add_vector(operands.bias, problem.bias, false, TermRole::add, scalars.bias_scale * folded);
-  params.fast.residual =
-      terms.add(operands.c, problem.c_type, shape.c, TermRole::add, scalars.beta * folded, scalars.c_zero);
-  terms.add(operands.mask, problem.out_type, shape.out, TermRole::mask);
+  const auto add_residual = [&](double scale) {
+    params.fast.residual =
+        terms.add(operands.c, problem.c_type, shape.c, TermRole::add, scalars.beta * scale, scalars.c_zero);
+  };
+  if (!problem.residual_last) add_residual(folded);
+  params.early_terms = params.term_count;
+  terms.add(operands.mask, problem.out_type, shape.out,
+            problem.derivative > KREG_ACTIVATION_RELU ? TermRole::derivative : TermRole::mask);
+  if (problem.residual_last) add_residual(params.store == StoreMode::general ? 1 : scalars.out_scale);
 
   params.integer_terms = params.exact ? params.term_count : corrections;
   if (params.fast.residual != FastTerms::absent) {
     const Term& residual = params.terms[params.fast.residual];
+    params.fast.residual_last = problem.residual_last != 0;
     params.fast.residual_zero = residual.zero;
     params.fast.beta = residual.factor;
     params.fast.residual_data = static_cast<const char*>(operands.c);
     params.fast.residual_view = shape.c;
   }
-  const bool scales = params.exact ? params.integer_factor != 1 : params.alpha.f32 != 1;
+  const bool scales =
+      params.exact ? params.integer_factor != 1 : params.alpha.f32 != 1 || params.on_device.alpha.exist();
   params.fast.by_rows = params.fast.row_scale != FastTerms::absent || params.fast.row_add != FastTerms::absent ||
                         params.integer_offset != 0 || (scales && params.fast.column_add == FastTerms::absent);
   params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
-                      params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE;
+                      params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE &&
+                      !params.on_device.exist() && !problem.pre_activation;
   return params;
 }
 

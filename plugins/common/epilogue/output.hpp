@@ -50,6 +50,8 @@ bool needs_only_conversion(const kreg_problem& problem, const FastPath& fast);
 EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast, StoreMode mode,
                            const kreg_operands& operands, const Correction& correction);
 
+DeviceScalars device_scalars(const kreg_operands& operands);
+
 // A whole number as wrapping 32-bit arithmetic sees it.
 int32_t wrapped(int64_t value);
 Number number(double value);

@@ -1,7 +1,7 @@
 // What a kernel is told about its output. The host reduces every epilogue of docs/operations.md to
 //
 //   x   = sum * integer_factor + integer_offset + the integer terms      (integer sums only; wraps)
-//   v   = activation(alpha * x, multiplied by or added to each further term in turn), masked
+//   v   = alpha * x, multiplied by or added to each further term in turn, with the activation between two of them
 //   out = convert(v * out_scale)
 //
 // Rows and columns are the kernel's own: a column-major output arrives transposed, and a complex one as twice as many
@@ -28,13 +28,36 @@ struct Number {
   }
 };
 
+// Numbers in device memory, of the epilogue's real type, that multiply a scalar. Those that are null come last.
+template <int N>
+struct DeviceFactors {
+  const void* numbers[N] = {};
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr bool exist() const { return numbers[0] != nullptr; }
+
+  template <class Real>
+  [[nodiscard]] KREG_HOST_DEVICE Real times(Real scalar) const {
+    for (const void* number : numbers) scalar *= number != nullptr ? *static_cast<const Real*>(number) : Real{1};
+    return scalar;
+  }
+};
+
+// A 0 among those of alpha or beta hides the sums or C, even if they are not finite.
+struct DeviceScalars {
+  DeviceFactors<3> alpha;
+  DeviceFactors<2> beta;
+  DeviceFactors<1> out_scale;
+
+  [[nodiscard]] constexpr bool exist() const { return alpha.exist() || beta.exist() || out_scale.exist(); }
+};
+
 struct Tensor {
   void* data = nullptr;
   View view;
   kreg_type type = KREG_TYPE_NONE;
 };
 
-enum class TermRole : int32_t { multiply, add, mask };
+enum class TermRole : int32_t { multiply, add, mask, derivative };
 
 // A bias, a scale vector, C, the mask or a zero-point correction. An added term counts as factor * (element - zero).
 struct Term {
@@ -75,6 +98,7 @@ struct FastTerms {
   int element_shift = 0;  // from elements of the output to bytes
 
   // The residual again, where the fused loop finds it without an index.
+  bool residual_last = false;  // it follows the activation
   float residual_zero = 0;
   Number beta;
   const char* residual_data = nullptr;
@@ -137,8 +161,11 @@ struct EpilogueParams {
 
   bool exact = false;  // integer arithmetic throughout: x, after relu and the mask, is the result
   kreg_activation activation = KREG_ACTIVATION_NONE;
+  kreg_activation derivative = KREG_ACTIVATION_NONE;  // of the term in that role; relu's is a plain mask
   int32_t integer_factor = 1, integer_offset = 0;
-  Number alpha, alpha_imag, beta_imag, out_scale;
+  Number alpha, alpha_imag, beta_imag, out_scale, slope;
+  DeviceScalars on_device;
+  void* pre_activation = nullptr;  // stored as `out` is
   Quantizer quantizer;
 
   // Column sums, one "slice" for each piece that a warp finishes. A transposed problem sums along its rows instead.
@@ -146,6 +173,7 @@ struct EpilogueParams {
   bool sums_along_rows = false;
 
   int integer_terms = 0;  // these come first
+  int early_terms = 0;    // all that precede the activation
   int term_count = 0;
   Term terms[max_terms];
 };

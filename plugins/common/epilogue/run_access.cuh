@@ -21,8 +21,12 @@ class RunAccess {
   static constexpr int length = run_bytes / sizeof(Word);
   using Words = Vector<Word, length>;
 
-  KREG_DEVICE RunAccess(const Tensor& tensor, const RunPlace& place)
+  KREG_DEVICE RunAccess(const Tensor& tensor, const RunPlace& place) : RunAccess(tensor, tensor.data, place) {}
+
+  // Of other memory, which is laid out as the tensor is.
+  KREG_DEVICE RunAccess(const Tensor& tensor, void* data, const RunPlace& place)
       : tensor_(tensor),
+        data_(data),
         place_(place),
         width_(width_of(tensor.type)),
         first_offset_(tensor.view.row_offset(place.batch, place.row) + tensor.view.column_offset(place.column)) {}
@@ -33,12 +37,8 @@ class RunAccess {
     if (const char* address = packed_address()) {
       for_width([&](auto width) { words = unpack<width()>(*reinterpret_cast<const Packed<width()>*>(address)); });
     } else {
-      const Offsets offsets = element_offsets();
       for_width([&](auto width) {
-#pragma unroll
-        for (int i = 0; i < length; ++i) {
-          if (i < place_.count) words[i] = load_element<width()>(offsets[i]);
-        }
+        for_each_element([&](int i, int64_t offset) { words[i] = load_element<width()>(offset); });
       });
     }
     return words;
@@ -48,12 +48,8 @@ class RunAccess {
     if (char* address = packed_address()) {
       for_width([&](auto width) { *reinterpret_cast<Packed<width()>*>(address) = pack<width()>(words); });
     } else {
-      const Offsets offsets = element_offsets();
       for_width([&](auto width) {
-#pragma unroll
-        for (int i = 0; i < length; ++i) {
-          if (i < place_.count) store_element<width()>(offsets[i], words[i]);
-        }
+        for_each_element([&](int i, int64_t offset) { store_element<width()>(offset, words[i]); });
       });
     }
   }
@@ -61,7 +57,6 @@ class RunAccess {
  private:
   static constexpr int word_bits = sizeof(Word) * 8;
 
-  using Offsets = Vector<int64_t, length>;
   template <int Width>
   using Packed = Vector<Word, length * Width / word_bits>;
 
@@ -80,22 +75,24 @@ class RunAccess {
     }
   }
 
-  KREG_DEVICE Offsets element_offsets() const {
+  // One offset at a time, since all of a run's would take 16 registers.
+  template <class Body>
+  KREG_DEVICE void for_each_element(Body body) const {
     const View& view = tensor_.view;
     const int last_in_block = static_cast<int>((1U << view.block_shift) - 1);
     const int64_t to_next_block = view.block_stride - last_in_block * view.column_stride;
-    Offsets offsets{{first_offset_}};
+    int64_t offset = first_offset_;
 #pragma unroll
-    for (int i = 1; i < length; ++i) {
-      offsets[i] = offsets[i - 1] + (((place_.column + i) & last_in_block) == 0 ? to_next_block : view.column_stride);
+    for (int i = 0; i < length; ++i) {
+      if (i < place_.count) body(i, offset);
+      offset += ((place_.column + i + 1) & last_in_block) == 0 ? to_next_block : view.column_stride;
     }
-    return offsets;
   }
 
   // The run's address if it can move in whole vectors, else null.
   KREG_DEVICE char* packed_address() const {
     const int64_t bit = first_offset_ * width_;
-    char* address = static_cast<char*>(tensor_.data) + (bit >> 3);
+    char* address = static_cast<char*>(data_) + (bit >> 3);
     const int alignment = min(length * width_ / 8, 16);
     const bool aligned = (bit & 7) == 0 && (reinterpret_cast<uintptr_t>(address) & (alignment - 1)) == 0;
     return aligned && place_.count == length && tensor_.view.contiguous(place_.column, length) ? address : nullptr;
@@ -120,7 +117,7 @@ class RunAccess {
 
   template <int Width>
   KREG_DEVICE Word load_element(int64_t offset) const {
-    const auto* elements = static_cast<const Unsigned<Width>*>(tensor_.data);
+    const auto* elements = static_cast<const Unsigned<Width>*>(data_);
     if constexpr (Width == 4) {
       return elements[offset >> 1] >> (offset & 1) * 4;
     } else {
@@ -132,18 +129,19 @@ class RunAccess {
   KREG_DEVICE void store_element(int64_t offset, Word bits) const {
     if constexpr (Width == 4) {
       // The other half of the byte may be another thread's.
-      const uintptr_t nibble = reinterpret_cast<uintptr_t>(tensor_.data) * 2 + offset;
+      const uintptr_t nibble = reinterpret_cast<uintptr_t>(data_) * 2 + offset;
       const uintptr_t word = nibble / 8 * 4;
       const uint32_t shift = nibble % 8 * 4;
       asm volatile("red.global.and.b32 [%0], %1; red.global.or.b32 [%0], %2;" ::"l"(word), "r"(~(0xfU << shift)),
                    "r"((bits & 0xfU) << shift)
                    : "memory");
     } else {
-      static_cast<Unsigned<Width>*>(tensor_.data)[offset] = static_cast<Unsigned<Width>>(bits);
+      static_cast<Unsigned<Width>*>(data_)[offset] = static_cast<Unsigned<Width>>(bits);
     }
   }
 
   const Tensor& tensor_;
+  void* data_;
   const RunPlace& place_;
   int width_;
   int64_t first_offset_;

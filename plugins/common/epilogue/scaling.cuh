@@ -97,14 +97,28 @@ class Scaling {
     asm("fma.rn.f32 %0, %0, %1, %2;" : "+r"(bits) : "f"(factor), "f"(addend));
   }
 
+  // Zero times a sum that is not finite would be NaN.
+  static KREG_DEVICE void forget_sums(Tile& tile) {
+    if constexpr (!std::is_integral_v<Sum>) {
+#pragma unroll
+      for (int i = 0; i < Tile::strips * Tile::per_strip; ++i) {
+        asm volatile("mov.b32 %0, 0;" : "+f"(tile.sums[i / Tile::per_strip][i % Tile::per_strip]));
+      }
+    }
+  }
+
   // A pass for each kind of vector that is there, so that a lone bias costs one instruction a sum.
   template <class Value, class Scratch>
   KREG_DEVICE void apply_terms(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
     const FastTerms& fast = params.fast;
     if (fast.plain) return;
     constexpr bool exact = std::is_integral_v<Value>;
-    const Value alpha = exact ? static_cast<Value>(params.integer_factor) : params.alpha.as<Value>();
+    Value alpha = exact ? static_cast<Value>(params.integer_factor) : params.alpha.as<Value>();
     if constexpr (!exact) {
+      if (params.on_device.alpha.exist()) {
+        alpha = params.on_device.alpha.times(alpha);
+        if (alpha == 0) forget_sums(tile);
+      }
       if (fast.column_scale != FastTerms::absent) {
         for_each_column<float>(
             tile, scratch(), [&](int i) { return __uint_as_float(column_scales_[i]); },

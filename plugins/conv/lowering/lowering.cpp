@@ -239,7 +239,8 @@ void Lowering::lower_dgrad(const InputRouter& router, const Abilities& abilities
   // A phase of a plane is every few elements of it, and each pass over partial sectors costs as much as a whole one.
   const int bits = kreg_type_bits(problem_.out_type);
   const Stored planes = geometry_.x(problem_.out_type, problem_.out_layout);
-  if (sweeps_[0].phases() > 1 && problem_.beta == 0 && planes.block == 1 &&
+  const bool out_alone = problem_.beta == 0 && problem_.derivative == KREG_ACTIVATION_NONE && !problem_.pre_activation;
+  if (sweeps_[0].phases() > 1 && out_alone && planes.block == 1 &&
       bytes_of(planes.type, planes.channels) % unit_bytes == 0 && bits >= 8 && bits <= 32 && !is_complex(planes.type) &&
       problem_.align >= unit_bytes && bytes_of(planes.type, planes.pixels()) % unit_bytes == 0) {
     output_copy = router.transpose(bits, planes.images, planes.pixels(), planes.channels);

@@ -85,19 +85,32 @@ class Store {
 
   template <class Terms>
   KREG_DEVICE Values fused(Values values, Terms terms_of) const {
+    const DeviceScalars& on_device = out_.on_device;
+    if (on_device.alpha.exist()) {
+      values = transformed<float>(
+          values, [alpha = on_device.alpha.times(1.0F)](float sum) { return alpha == 0 ? 0 : sum * alpha; });
+    }
 #pragma unroll
     for (int j = 0; j < N; ++j) {
       const ChannelTerms terms = terms_of(j);
 #pragma unroll
       for (int i = 0; i < Count; ++i) values[i * N + j] = values[i * N + j] * terms.scale + terms.bias;
     }
-    if (out_.c != nullptr) {
-      Vectors c[Count] = {};
-      for_each_present<Element<Type>>(out_.c, [&](int i, const void* address) { c[i] = Vectors::load(address); });
+    add_residual_and_activate(
+        out_.residual_last, [&] { add_residual(values); },
+        [&] { values = activate(out_.activation, out_.slope, values); });
+    return transformed<float>(
+        values, [scale = on_device.out_scale.times(out_.out_scale)](float value) { return value * scale; });
+  }
+
+  KREG_DEVICE void add_residual(Values& values) const {
+    if (out_.c == nullptr) return;
+    const float beta = out_.on_device.beta.times(out_.beta);
+    if (beta == 0) return;
+    Vectors c[Count] = {};
+    for_each_present<Element<Type>>(out_.c, [&](int i, const void* address) { c[i] = Vectors::load(address); });
 #pragma unroll
-      for (int i = 0; i < Count * N; ++i) values[i] += out_.beta * (c[i / N][i % N] - out_.c_zero);
-    }
-    return transformed<float>(activate(out_.activation, values), [&](float value) { return value * out_.out_scale; });
+    for (int i = 0; i < Count * N; ++i) values[i] += beta * (c[i / N][i % N] - out_.c_zero);
   }
 
   const Output& out_;

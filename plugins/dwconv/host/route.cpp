@@ -17,8 +17,8 @@ bool transposes(kreg_type type, kreg_layout from, kreg_layout to) {
 bool fuses(const kreg_problem& problem, kreg_layout layout) {
   constexpr std::array bias_types{KREG_TYPE_NONE, KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32, KREG_TYPE_S32};
   const bool in_place = problem.pass == KREG_PASS_WGRAD || problem.out_layout == layout;
-  return problem.out_type == problem.type && !problem.row_scale &&
-         std::find(bias_types.begin(), bias_types.end(), problem.bias) != bias_types.end() &&
+  return problem.out_type == problem.type && !problem.row_scale && problem.derivative == KREG_ACTIVATION_NONE &&
+         !problem.pre_activation && std::find(bias_types.begin(), bias_types.end(), problem.bias) != bias_types.end() &&
          (problem.beta == 0 || (problem.c_type == problem.type && in_place)) &&
          (in_place || transposes(problem.type, layout, problem.out_layout));
 }
@@ -27,7 +27,7 @@ Output fused_output(const kreg_problem& problem, const kreg_operands& operands) 
   const kreg_scalars& scalars = *operands.scalars;
   const bool plain = scalars.alpha == 1 && scalars.out_scale == 1 && operands.c == nullptr &&
                      operands.bias == nullptr && operands.col_scale == nullptr &&
-                     problem.activation == KREG_ACTIVATION_NONE;
+                     problem.activation == KREG_ACTIVATION_NONE && !problem.device_scalars;
   return {.data = operands.out,
           .mode = plain ? OutputMode::plain : OutputMode::fused,
           .c = operands.c,
@@ -40,7 +40,10 @@ Output fused_output(const kreg_problem& problem, const kreg_operands& operands) 
           .bias_scale = static_cast<float>(scalars.bias_scale),
           .out_scale = static_cast<float>(scalars.out_scale),
           .c_zero = static_cast<float>(scalars.c_zero),
-          .quantizer = {INT8_MIN - scalars.out_zero, INT8_MAX - scalars.out_zero, scalars.out_zero}};
+          .slope = static_cast<float>(problem.slope),
+          .residual_last = problem.residual_last != 0,
+          .quantizer = {INT8_MIN - scalars.out_zero, INT8_MAX - scalars.out_zero, scalars.out_zero},
+          .on_device = device_scalars(operands)};
 }
 
 const Kernel& transpose_kernel(kreg_type type) {
