@@ -75,6 +75,18 @@ if have_cuda
   cuda_headers_dep = declare_dependency(compile_args: cuda_include_args)
 endif
 
+# zstd compresses device code on the build machine, and each GPU plugin carries its decompressor.
+zstd_dep = dependency('', required: false)
+if have_cuda
+  zstd_dep = cpp.find_library('zstd', static: true, has_headers: 'zstd.h', required: false)
+  native_zstd_dep = meson.get_compiler('cpp', native: true).find_library('zstd', has_headers: 'zstd.h', required: false)
+  if not (zstd_dep.found() and native_zstd_dep.found())
+    zstd = subproject('zstd')
+    zstd_dep = zstd.get_variable('decompressor_dep')
+    native_zstd_dep = zstd.get_variable('native_dep')
+  endif
+endif
+
 subdir('gen')
 subdir('core')
 subdir('plugins')

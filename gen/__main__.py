@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from gen import archs, build_folder, emit, nvcc
+from gen import archive, archs, build_folder, emit, nvcc
 from gen.files import GenError, write_if_changed
 from gen.rows import read_plugin
 from gen.selection import Trim, read_kernel_set, select_host_shards, select_shards
@@ -15,7 +15,8 @@ def _words(text: str) -> list[str]:
 
 
 def _trim(args: argparse.Namespace) -> Trim:
-    return Trim(args.kernels, args.exclude_kernels, read_kernel_set(args.kernel_set) if args.kernel_set else None)
+    kernel_set = read_kernel_set(args.kernel_set) if args.kernel_set else None
+    return Trim(args.kernels, args.exclude_kernels, kernel_set, args.ptx)
 
 
 def _cuda_archs(args: argparse.Namespace) -> list[str]:
@@ -89,7 +90,7 @@ def expand(args: argparse.Namespace) -> None:
         write_if_changed(args.folder / f"{host_shard.stem}.cpp", emit.host_source(host_shard))
     write_if_changed(args.folder / f"{plugin.name}.table.cpp", emit.host_table(plugin, shards, host_shards))
     # A family that is trimmed to nothing is still built for these GPUs: its table says which kernels are missing.
-    untrimmed = select_shards(plugin, Trim(), targets, args.cpu_family)
+    untrimmed = select_shards(plugin, Trim(ptx=args.ptx), targets, args.cpu_family)
     write_if_changed(args.folder / f"{plugin.name}.toml", emit.manifest(plugin, untrimmed))
 
 
@@ -101,8 +102,9 @@ def fatbin(args: argparse.Namespace) -> None:
 
 
 def embed(args: argparse.Namespace) -> None:
-    """Write the source that embeds a plugin's fatbins."""
-    write_if_changed(args.output, emit.embedded_images(args.fatbins))
+    """Pack a plugin's fatbins into its archive, and write the source that embeds it."""
+    write_if_changed(args.archive, archive.pack(args.packer, args.fatbins))
+    write_if_changed(args.source, emit.embedded_archive(args.archive))
 
 
 def report(args: argparse.Namespace) -> None:
@@ -127,6 +129,7 @@ def _parser() -> argparse.ArgumentParser:
         commands[step].add_argument("--folder", type=Path, required=True)
         commands[step].add_argument("--kernel-set", type=Path)
         commands[step].add_argument("--cpu-family", default="", help="as Meson names it")
+        commands[step].add_argument("--no-ptx", dest="ptx", action="store_false")
         for option in ("--archs", "--kernels", "--exclude-kernels"):
             commands[step].add_argument(option, type=_words, default=[])
     for step in (configure, confirm):
@@ -142,7 +145,9 @@ def _parser() -> argparse.ArgumentParser:
     commands[fatbin].add_argument("--werror", action="store_true")
     commands[fatbin].add_argument("source", type=Path)
     commands[fatbin].add_argument("output", type=Path)
-    commands[embed].add_argument("output", type=Path)
+    commands[embed].add_argument("--packer", type=Path, required=True)
+    commands[embed].add_argument("source", type=Path)
+    commands[embed].add_argument("archive", type=Path)
     commands[embed].add_argument("fatbins", type=Path, nargs="+")
     commands[report].add_argument("build", type=Path)
     return parser

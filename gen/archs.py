@@ -72,10 +72,12 @@ class Code:
         return machine_code + [f"compute_{arch}" for arch in self.ptx_archs]
 
 
-def code_for(archs: ArchRange, targets: Sequence[Target], cpu_family: str = "") -> Code | None:
+def code_for(archs: ArchRange, targets: Sequence[Target], cpu_family: str = "", *, ptx: bool = True) -> Code | None:
     served = tuple(t for t in targets if t.arch in archs and (not archs.suffix or t.machine == t.arch))
     if not served:
         return None
+    if not ptx:
+        return Code(served, archs.suffix, ())
     highest = max(served).arch
     # Machine code covers the rest of its major version; only later ones need PTX.
     covered = highest if highest in TEGRA_ARCHS else highest // 10 * 10 + 9

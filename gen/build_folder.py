@@ -28,7 +28,7 @@ def prepare_plugin_folder(folder: Path, stems: Collection[str]) -> None:
     if not link.is_symlink():
         link.symlink_to(Path("..", folder.name))
     for path in folder.iterdir():
-        if path.suffix in (".toml", ".cu", ".fatbin", ".ptxas") and path.stem not in stems:
+        if path.suffix in (".toml", ".cu", ".fatbin", ".ptxas", ".images") and path.stem not in stems:
             path.unlink()
 
 
@@ -37,7 +37,7 @@ def size_report(folder: Path) -> str:
     for manifest in sorted(folder.glob("*.toml")):
         fatbins = list(folder.glob(f"{manifest.stem}.*.fatbin"))
         kernels = sum(fatbin.with_suffix(".cu").read_bytes().count(b"__global__") for fatbin in fatbins)
-        device_bytes = sum(fatbin.stat().st_size for fatbin in fatbins)
+        device_bytes = manifest.with_suffix(".images").stat().st_size if fatbins else 0
         library_bytes = (folder / f"libkreg_{manifest.stem}.so").stat().st_size
         seconds = sum(map(compile_seconds, fatbins))
         lines.append(f"{manifest.stem:<16}{kernels:>8}{device_bytes:>14}{library_bytes:>15}{seconds:>18.1f}")

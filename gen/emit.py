@@ -11,15 +11,12 @@ from gen.rows import Kernel, Plugin
 from gen.selection import HostShard, Shard
 
 BANNER = "Written by gen from configs/plugins. Do not edit."
+ARCHIVE_SYMBOL = "kreg_archive"
 
 
 def _source(headers: Iterable[str], body: Iterable[str]) -> str:
     includes = [f'#include "{header}"' for header in dict.fromkeys(headers)]
     return "\n".join([f"// {BANNER}", *includes, "", "namespace kreg {", *body, "}  // namespace kreg", ""])
-
-
-def _image_symbol(stem: str) -> str:
-    return "kreg_image_" + stem.replace(".", "_")
 
 
 def device_source(shard: Shard) -> str:
@@ -72,14 +69,14 @@ def _span(name: str, element: str, entries: Sequence[str]) -> list[str]:
 def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[HostShard] = ()) -> str:
     functions = {kernel.name: _host_function(kernel) for shard in host_shards for kernel in shard.kernels}
     body = [f"{function};" for function in functions.values()]
+    if shards:
+        body.append(f'extern "C" const unsigned char {ARCHIVE_SYMBOL}[];')
     for index, shard in enumerate(shards):
-        image = _image_symbol(shard.stem)
         archs = ", ".join(str(target.arch) for target in shard.code.targets)
         oldest_ptx = min(shard.code.ptx_archs, default=0)
         body += [
-            f'extern "C" const unsigned char {image}[];',
             f"static constexpr int shard_{index}_archs[] = {{{archs}}};",
-            f"static constinit Shard shard_{index}{{{image}, shard_{index}_archs, {oldest_ptx}}};",
+            f"static constexpr Shard shard_{index}{{{ARCHIVE_SYMBOL}, shard_{index}_archs, {oldest_ptx}, {index}}};",
         ]
     shard_of = {kernel.name: index for index, shard in enumerate(shards) for kernel in shard.kernels}
     entries = [
@@ -97,23 +94,19 @@ def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[Ho
     return _source(["common/host/table.hpp", *(form.host_header for form in plugin.forms)], body)
 
 
-def embedded_images(fatbins: Sequence[Path]) -> str:
-    """In .nv_fatbin, where cuobjdump looks. The digests make this source change whenever an image does."""
-    lines = [f"// {BANNER}"]
-    for fatbin in fatbins:
-        symbol = _image_symbol(fatbin.stem)
-        directives = [
-            '.pushsection .nv_fatbin, "a"',
-            ".balign 8",
-            f".globl {symbol}",
-            f".hidden {symbol}",
-            f'{symbol}: .incbin "{fatbin}"',
-            f"/* {hashlib.sha256(fatbin.read_bytes()).hexdigest()} */",
-            ".popsection",
-        ]
-        assembly = json.dumps("\n".join(directives), ensure_ascii=False)
-        lines.append(f"asm({assembly});")
-    return "\n".join([*lines, ""])
+def embedded_archive(archive: Path) -> str:
+    """The digest makes this source change whenever the archive does."""
+    directives = [
+        ".pushsection .rodata",
+        ".balign 8",
+        f".globl {ARCHIVE_SYMBOL}",
+        f".hidden {ARCHIVE_SYMBOL}",
+        f'{ARCHIVE_SYMBOL}: .incbin "{archive}"',
+        f"/* {hashlib.sha256(archive.read_bytes()).hexdigest()} */",
+        ".popsection",
+    ]
+    assembly = json.dumps("\n".join(directives), ensure_ascii=False)
+    return f"// {BANNER}\nasm({assembly});\n"
 
 
 def _plugin_abi() -> int:

@@ -12,12 +12,10 @@ from gen.cache import Cache, Result
 from gen.files import SOURCE_ROOT, GenError, write_if_changed
 
 FLAGS = (
-    *("-fatbin", "-std=c++20", "-O3", "--expt-relaxed-constexpr", "-Xptxas=-v", "-Xfatbin=-compress-all"),
+    *("-fatbin", "-std=c++20", "-O3", "--expt-relaxed-constexpr", "-Xptxas=-v", "--no-compress"),
     f"-I{SOURCE_ROOT / 'plugins'}",
     f"-I{SOURCE_ROOT / 'core/include'}",
 )
-# CUDA 12.8 has --compress-mode too, but its images need driver 550, whereas CUDA 12 serves drivers from 525.
-FIRST_WITH_COMPRESS_MODE = (13, 0)
 # An earlier nvcc lists sm_89 and sm_90, but lacks instructions that the kernels use there, such as the fp8 mma.
 FIRST_BEYOND_AMPERE = (12, 4)
 AMPERE = 86
@@ -105,7 +103,7 @@ def compile_shard(
 ) -> None:
     """Writes the fatbin, and beside it the depfile (.d) and the report of ptxas (.ptxas)."""
     version = _ask(nvcc, "--version")
-    flags = [*FLAGS, *flags, *(["--compress-mode=size"] if _release(version) >= FIRST_WITH_COMPRESS_MODE else [])]
+    flags = [*FLAGS, *flags]
 
     environment = [os.environ.get(name, "") for name in ENVIRONMENT]
     cache = Cache([version, *flags, *environment, source.read_text(encoding="utf-8")])

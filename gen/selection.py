@@ -35,6 +35,7 @@ class Trim:
     globs: Sequence[str] = ()
     excluded: Sequence[str] = ()
     kernel_set: KernelSet | None = None
+    ptx: bool = True
 
     def keeps(self, name: str, arch: int) -> bool:
         picked = any(fnmatchcase(name, glob) for glob in self.globs) or (
@@ -112,9 +113,9 @@ def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target], cpu_fam
     keeps_helpers = any(wanted.values())
     shards: dict[str, Shard] = {}
     for kernel in plugin.kernels:
-        whole = code_for(kernel.archs, targets, cpu_family)
+        whole = code_for(kernel.archs, targets, cpu_family, ptx=trim.ptx)
         kept = targets if kernel.form.helper and keeps_helpers else wanted[kernel.name]
-        code = code_for(kernel.archs, kept, cpu_family)
+        code = code_for(kernel.archs, kept, cpu_family, ptx=trim.ptx)
         if code and not kernel.form.on_host:
             stem = f"{plugin.name}.{kernel.shard}.{kernel.archs.label()}"
             if code != whole:

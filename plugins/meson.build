@@ -53,6 +53,7 @@ selection_args = [
   '--cpu-family=' + host_machine.cpu_family(),
   '--kernels=' + ','.join(get_option('kernels')),
   '--exclude-kernels=' + ','.join(get_option('exclude_kernels')),
+  get_option('ptx') ? [] : '--no-ptx',
 ]
 shared_inputs = gen_files + files('../core/include/kreg/plugin.h')
 if get_option('kernel_set') != ''
@@ -95,6 +96,7 @@ custom_target(output: 'cuda_archs.confirmed', build_by_default: true,
 plugin_install_dir = get_option('libdir') / 'kreg'
 exports = meson.current_source_dir() / 'exports.map'
 plugin_targets = []
+plugin_archives = {}  # each with the fatbins in it
 foreach name, spec : plugins
   summary(name, records[f'summary @name@'] + records.get(f'chosen @name@', []), section: 'Plugins')
 
@@ -134,8 +136,10 @@ foreach name, spec : plugins
   endforeach
   images = []
   if fatbins.length() > 0
-    images = custom_target(input: fatbins, output: f'@name@.images.cpp',
-      command: [gen, 'embed', '@OUTPUT@', '@INPUT@'], depend_files: gen_files)
+    packed = custom_target(f'@name@.pack', input: fatbins, output: [f'@name@.images.cpp', f'@name@.images'],
+      command: [gen, 'embed', '--packer', packer, '@OUTPUT@', '@INPUT@'], depend_files: gen_files)
+    images = packed[0]
+    plugin_archives += {name: [packed[1], fatbins]}
   endif
 
   # A library each, for its own flags. They are linked after the plugin's sources, and in this order.

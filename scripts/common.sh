@@ -64,6 +64,7 @@ install_build_tools() {
   have_header toml++/toml.h || [[ -d $root/subprojects/tomlplusplus ]] || missing+=('libtomlplusplus-dev?')
   have_header CLI/CLI.hpp || [[ -d $root/subprojects/cli11 ]] || missing+=('libcli11-dev?')
   have_header nlohmann/json.hpp || [[ -d $root/subprojects/nlohmann_json ]] || missing+=('nlohmann-json3-dev?')
+  ! have_nvcc || have_header zstd.h || [[ -d $root/subprojects/zstd ]] || missing+=('libzstd-dev?')
   if [[ ${1-} == tests ]]; then
     have cmake || missing+=(cmake)
     have git || missing+=(git)

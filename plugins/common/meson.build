@@ -7,8 +7,10 @@ if have_cuda
     'gemm/inputs.cpp',
     'gemm/portable.cpp',
     'gemm/product.cpp',
+    'host/archive.cpp',
     'host/clusters.cpp',
     'host/driver.cpp',
+    'host/images.cpp',
     'host/launch.cpp',
     'host/tensor_maps.cpp',
     'host/tiling.cpp',
@@ -25,7 +27,7 @@ plugin_headers_dep = declare_dependency(
 )
 plugin_host_dep = declare_dependency(
   link_with: static_library('plugin_host', plugin_host_sources,
-    dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden'),
+    dependencies: [plugin_headers_dep, zstd_dep], gnu_symbol_visibility: 'inlineshidden'),
   dependencies: plugin_headers_dep,
 )
 

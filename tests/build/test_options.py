@@ -69,6 +69,14 @@ class OptionsTest(ToyCase):
         self.assertEqual(set(output.split()) & {chosen, *others}, {chosen})
 
     @needs_nvcc
+    def test_ptx_is_compiled_unless_left_out(self) -> None:
+        for options, has_ptx in (["-Dcuda_archs=90"], True), (["--reconfigure", "-Dptx=false"], False):
+            self.configure("-Dplugins=dwconv", *options)
+            rules = (self.folder / "build/build.ninja").read_text()
+            self.assertIn("code=sm_90", rules)
+            self.assertEqual("code=compute_90" in rules, has_ptx)
+
+    @needs_nvcc
     def test_cuda_archs_is_heard_and_remembered(self) -> None:
         self.assertRegex(self.configure("-Dcuda_archs=80,75"), "GPU architectures *: 75,80\n")
         self.assertRegex(self.configure("--reconfigure"), "GPU architectures *: 75,80\n")

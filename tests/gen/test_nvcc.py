@@ -5,7 +5,6 @@ import unittest
 from collections.abc import Collection
 from unittest import mock
 
-from gen.cache import Result
 from gen.files import GenError
 from gen.nvcc import compile_seconds, compile_shard
 from tests.gen.toy import ToyCase
@@ -43,19 +42,6 @@ extern "C" __global__ void impatient(float* out, unsigned long a) {
 """
 
 
-class FlagsTest(ToyCase):
-    def test_images_are_compressed_only_as_every_driver_of_the_toolkit_can_read(self) -> None:
-        for release, by_size in {"12.4": False, "12.8": False, "12.9": False, "13.0": True}.items():
-            with (
-                self.subTest(release),
-                mock.patch("gen.nvcc._ask", return_value=f"Cuda compilation tools, release {release}"),
-                mock.patch("gen.nvcc._run", return_value=Result([], b"image", "", 1)) as run,
-            ):
-                source = self.write("shard.cu", "")
-                compile_shard("nvcc", [], source, self.folder / "shard.fatbin", allow_spills=(), werror=False)
-                self.assertEqual("--compress-mode=size" in run.call_args.args[0], by_size)
-
-
 @unittest.skipUnless(NVCC, "needs nvcc")
 class NvccTest(ToyCase):
     def compile(
@@ -77,6 +63,13 @@ class NvccTest(ToyCase):
             self.assertEqual(self.compile(source), first)
         self.assertIn(str(header).replace(" ", "\\ "), (self.folder / "shard.d").read_text())
         self.assertGreater(compile_seconds(self.folder / "shard.fatbin"), 0)
+
+    def test_the_fatbin_is_left_for_the_packer_to_compress(self) -> None:
+        fatbin = self.folder / "shard.fatbin"
+        source = self.write("shard.cu", 'extern "C" __global__ void idle() {}')
+        compile_shard(NVCC, ["-arch=sm_80"], source, fatbin, allow_spills=(), werror=False)
+        self.assertIn(b".entry idle(", fatbin.read_bytes())
+        self.assertIn(b".text.idle", fatbin.read_bytes())
 
     def test_spills_fail_unless_allowed(self) -> None:
         self.assertTrue(self.compile(SPILLS, allow_spills=["crowded"]))

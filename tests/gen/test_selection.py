@@ -191,7 +191,13 @@ class ExpandTest(ToyCase):
         self.expand("--cpu-family=aarch64")
         manifest = read_toml(self.folder / "out/toy.toml")
         self.assertEqual(manifest.strings("architectures"), ["compute_80", "compute_90", "sm_80", "sm_90"])
-        self.assertIn("shard_0_archs, 80}", (self.folder / "out/toy.table.cpp").read_text())
+        self.assertIn("shard_0_archs, 80, 0}", (self.folder / "out/toy.table.cpp").read_text())
+
+    def test_a_build_without_ptx_claims_none(self) -> None:
+        self.plugin(ROWS, rest=HELPER)
+        self.expand("--no-ptx", "--cpu-family=aarch64")
+        self.assertEqual(read_toml(self.folder / "out/toy.toml").strings("architectures"), ["sm_80", "sm_90"])
+        self.assertIn("shard_0_archs, 0, 0}", (self.folder / "out/toy.table.cpp").read_text())
 
     def test_the_manifest_lists_the_code_held(self) -> None:
         self.plugin('{ type = "f16", tile = "8", arch = "90a" }', top='on_request = ["cuda"]', rest=HELPER)

@@ -1,80 +1,14 @@
 #include "common/host/launch.hpp"
 
 #include <array>
-#include <map>
-#include <mutex>
 #include <tuple>
 
 #include "common/host/driver.hpp"
+#include "common/host/images.hpp"
+#include "common/host/memo.hpp"
 
 namespace kreg {
 namespace {
-
-// What the driver has answered. Made with new and never destroyed: a host may still plan from its static destructors.
-template <class Key, class Value>
-class Memo {
- public:
-  template <class Ask>
-  Value get(const Key& key, Ask ask) {
-    const std::scoped_lock lock(mutex_);
-    const auto known = values_.find(key);
-    return known != values_.end() ? known->second : values_.emplace(key, ask()).first->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<Key, Value> values_;
-};
-
-// Of the CUDA that the driver supports, as CUDA_VERSION counts it.
-int driver_version() {
-  int version = 0;
-  KREG_DRIVER(cuDriverGetVersion, &version);
-  return version;
-}
-
-CUkernel load_uncached(const Kernel& kernel, int ordinal) {
-  Shard& shard = *kernel.shard;
-  if (shard.library == nullptr) {
-    KREG_DRIVER(cuLibraryLoadData, &shard.library, shard.image, nullptr, nullptr, 0, nullptr, nullptr, 0);
-  }
-  CUkernel handle = nullptr;
-  KREG_DRIVER(cuLibraryGetKernel, &handle, shard.library, kernel.info.name);
-
-  // Asking for the function ends the driver's lazy loading now, instead of in the first launch.
-  CUfunction function = nullptr;
-  KREG_DRIVER(cuKernelGetFunction, &function, handle);
-
-  CUdevice device = 0;
-  int block_limit = 0;
-  int static_bytes = 0;
-  KREG_DRIVER(cuDeviceGet, &device, ordinal);
-  KREG_DRIVER(cuDeviceGetAttribute, &block_limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
-  KREG_DRIVER(cuKernelGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle, device);
-  KREG_DRIVER(cuKernelSetAttribute, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, block_limit - static_bytes, handle,
-              device);
-  return handle;
-}
-
-CUkernel load(const Kernel& kernel, int ordinal) {
-  if (kernel.shard == nullptr) {
-    throw PluginError(KREG_UNSUPPORTED, std::string(kernel.info.name) + " is not in this build");
-  }
-  static auto& handles = *new Memo<std::pair<const Kernel*, int>, CUkernel>;
-  return handles.get({&kernel, ordinal}, [&] {
-    try {
-      return load_uncached(kernel, ordinal);
-    } catch (const PluginError& error) {
-      if (error.status() != KREG_DEVICE_ERROR || driver_version() >= CUDA_VERSION) throw;
-      const auto name = [](int version) {
-        return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
-      };
-      throw PluginError(KREG_DEVICE_ERROR, error.what() +
-                                               (". This build needs a driver for CUDA " + name(CUDA_VERSION)) +
-                                               ", but this one is for " + name(driver_version()));
-    }
-  });
-}
 
 // A graph has no edge for a dependent launch before CUDA 12.3, which is driver 545, and any stream may be captured.
 bool captures_dependent_launches() { return driver_version() >= 12030; }
@@ -111,7 +45,7 @@ struct LaunchConfig {
 }  // namespace
 
 Launch::Launch(const Kernel& kernel, const kreg_device& device, const LaunchShape& shape)
-    : handle_(load(kernel, device.ordinal)), shape_(shape) {
+    : handle_(load_kernel(kernel, device.ordinal)), shape_(shape) {
   if (shape.blocks < 1 || shape.blocks > max_blocks) {
     throw PluginError(KREG_INTERNAL, std::string(kernel.info.name) + ": a grid of " + std::to_string(shape.blocks));
   }

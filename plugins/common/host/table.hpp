@@ -5,8 +5,6 @@
 
 #include <span>
 
-struct CUlib_st;
-
 namespace kreg {
 
 // Machine code also runs on later GPUs of its major version, but never to or from a Tegra.
@@ -16,17 +14,17 @@ constexpr bool machine_code_runs(int code_arch, int gpu_arch) {
   return code_arch / 10 == gpu_arch / 10 && code_arch <= gpu_arch;
 }
 
-// One embedded fatbin.
+// Kernels that are compiled and loaded together.
 struct Shard {
-  const unsigned char* image;
+  const unsigned char* archive;  // the plugin's
   std::span<const int> machine_archs;
-  int ptx_arch;                 // the oldest that it holds PTX for; 0: none
-  CUlib_st* library = nullptr;  // loaded by the first plan that needs it
+  int ptx_arch;   // the oldest that it holds PTX for; 0: none
+  int index = 0;  // among the archive's shards
 };
 
 struct Kernel {
   kreg_kernel_info info;
-  Shard* shard;  // null if this build holds no code for it
+  const Shard* shard;  // null if this build holds no code for it
 
   // Whether the row is meant for the device, built or not.
   [[nodiscard]] constexpr bool serves(const kreg_device& device) const {
