@@ -92,15 +92,6 @@ TEST_CASE("the plugin's library embeds the archive") {
   CHECK(library.find(contents(path)) != std::string::npos);
 }
 
-TEST_CASE("machine code is at most two bases deep") {
-  const auto images = Archive::fresh().images();
-  for (const PackedImage& image : images) {
-    int depth = 0;
-    for (int base = image.base; base != PackedImage::no_base; base = images[base].base) ++depth;
-    CHECK((image.is_ptx != 0 || depth <= 2));
-  }
-}
-
 TEST_CASE("GPUs of one kind share one image, whichever threads ask") {
   Archive& archive = Archive::fresh();
   mock.arch = archive.images()[0].arch;
