@@ -81,8 +81,9 @@ TEST_CASE("the images that reach the driver make up nvcc's fatbins, and stay the
   const std::string_view list = std::getenv("PACKED_FILES");
   CHECK(std::ssize(entries) == std::ranges::count(list, ':'));
   for (const auto& [shard, loaded] : entries) {
-    const bool same = loaded == contents(packed_file(1 + shard)).substr(fatbin_header_bytes);
-    CHECK_MESSAGE(same, packed_file(1 + shard).string());
+    const std::filesystem::path fatbin = packed_file(1 + shard);
+    const bool same = loaded == contents(fatbin).substr(fatbin_header_bytes);
+    CHECK_MESSAGE(same, fatbin.string());
   }
 }
 
@@ -137,8 +138,7 @@ TEST_CASE("relative numbers make repeated PTX read alike, and give any text back
   const std::string relative = with_relative_numbers("add %r1, %r0;\nadd %r2, %r1;\nadd %r3, %r2;\n");
   CHECK(relative == "add %r4, %r6;\nadd %r4, %r6;\nadd %r4, %r6;\n");
   for (const std::string text : {"", "%", "7%7", "%r007 %r0 %r00 %r<12> %tid.x", "$L__BB12_900: %rd5%rd4000$1 %rd4001",
-                                 "%r99999999999999999999 \xff%\xff"
-                                 "1 %f123456789012"}) {
+                                 "%r99999999999999999999 \377%\3771 %f123456789012"}) {
     CHECK(with_absolute_numbers(with_relative_numbers(text)) == text);
   }
 }
