@@ -1,4 +1,13 @@
-plugin_host_sources = files('host/error.cpp')
+cost_files = []
+foreach model : ['common', 'dwconv', 'gemv', 'overlap_add', 'patch', 'planes', 'portable', 'sliding', 'stem', 'wgmma']
+  cost_files += files(f'../../configs/costs/@model@.toml')
+endforeach
+costs = custom_target(input: cost_files, output: ['costs.hpp', 'costs.cpp'],
+  command: [find_program('env'), 'PYTHONPATH=' + meson.project_source_root(), python, '-B', '-m', 'gen.costs',
+            '@OUTPUT@', '@INPUT@'],
+  depend_files: files('../../gen/costs.py', '../../gen/files.py'))
+
+plugin_host_sources = [costs, files('host/error.cpp')]
 if have_cuda
   plugin_host_sources += files(
     'epilogue/no_product.cpp',
@@ -26,6 +35,7 @@ plugin_headers_dep = declare_dependency(
 plugin_host_dep = declare_dependency(
   link_with: static_library('plugin_host', plugin_host_sources,
     dependencies: plugin_headers_dep, gnu_symbol_visibility: 'inlineshidden'),
+  sources: costs[0],
   dependencies: plugin_headers_dep,
 )
 

@@ -11,6 +11,8 @@
 namespace kreg {
 namespace {
 
+constexpr const auto& cost = costs.gemv;
+
 bool fits(const GemvConfig& config, const kreg_problem& problem, const Product& product) {
   const kreg_type type = problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type;
   const View& view = product.b.view;
@@ -61,15 +63,17 @@ class Teams {
   }
 
   [[nodiscard]] double estimated_us(const Variant& variant) const {
-    constexpr double round_trip_us = 0.7;
     const double bytes = static_cast<double>(product_.b.rows * product_.output.batches()) *
                          static_cast<double>(bytes_of(config_.type, product_.depth));
     const int64_t trips = ceil_div(useful_members(slice_depth(variant.slices)), team_size(variant.slices));
     const bool short_pieces = !config_.k_major && variant.slices == 1 && filling_slices() > 1;
     const bool widens = kreg_type_bits(config_.type) == 16;
-    const double slowdown = !by_units_ ? 1.3 : widens ? 1.2 : short_pieces ? 1.15 : 0.95;
+    const double slowdown = !by_units_     ? cost.unaligned_slowdown
+                            : widens       ? cost.widening_slowdown
+                            : short_pieces ? cost.short_piece_slowdown
+                                           : cost.bus_slowdown;
     const double memory_us = bytes / memory_bytes_per_us(device_) * slowdown;
-    return 2 + overlapped(memory_us, round_trip_us * static_cast<double>(trips)) +
+    return cost.launch + overlapped(memory_us, cost.round_trip * static_cast<double>(trips)) +
            output_stage_us(problem_, product_.output, variant, device_);
   }
 

@@ -7,45 +7,40 @@
 namespace kreg {
 namespace {
 
-int blocks_per_processor(const PortableConfig& config, const kreg_device& device) {
-  const int bytes = config.shared_bytes(device.arch);
-  if (bytes > device.shared_bytes_per_block) return 0;
-  const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
-  return std::min(config.max_blocks_per_processor(), device.shared_bytes_per_processor / (bytes + reserved));
-}
+constexpr const auto& cost = costs.portable;
 
-// Real multiply-adds of one processor in one cycle. Consumer cards count as GeForce, whose f32 sums run at half rate.
+// Real multiply-adds of one processor in one cycle.
 struct Rates {
   double f32, f64, f64_mma, f16_mma;
 };
 
 Rates rates_of(int arch) {
   switch (arch) {
-    case 75: return {64, 2, 2, 512};
-    case 80: return {64, 32, 64, 1024};
-    case 90: return {128, 64, 128, 1230};
-    case 100: return {128, 64, 64, 1024};
-    default: return {128, 2, 2, 256};
+    case 75: return {cost.f32_sm75, cost.f64_sm75, cost.f64_mma_sm75, cost.f16_mma_sm75};
+    case 80: return {cost.f32_sm80, cost.f64_sm80, cost.f64_mma_sm80, cost.f16_mma_sm80};
+    case 90: return {cost.f32_sm90, cost.f64_sm90, cost.f64_mma_sm90, cost.f16_mma_sm90};
+    case 100: return {cost.f32_sm100, cost.f64_sm100, cost.f64_mma_sm100, cost.f16_mma_sm100};
+    default: return {cost.f32_other, cost.f64_other, cost.f64_mma_other, cost.f16_mma_other};
   }
 }
 
 double peak_rate(const PortableConfig& config, int arch) {
-  constexpr double integer_rate = 64;
   const Rates rates = rates_of(arch);
   const bool wide = config.sum_bytes() == 8;
   if (config.instruction != Instruction::mma) {
-    return is_integer(config.a_type) ? integer_rate * config.substep_depth() : wide ? rates.f64 : rates.f32;
+    return is_integer(config.a_type) ? cost.integer_rate * config.substep_depth() : wide ? rates.f64 : rates.f32;
   }
   if (wide) return rates.f64_mma;
   const bool converts = is_fp8(config.a_type) && (arch < 89 || arch == 90);
-  return rates.f16_mma * (converts ? 0.7 : 16.0 / config.a().bits());
+  return rates.f16_mma * (converts ? cost.converted_fp8_rate : 16.0 / config.a().bits());
 }
 
 }  // namespace
 
 PortableTiling::PortableTiling(const PortableConfig& config, const kreg_problem& problem, const OutputShape& output,
                                const kreg_device& device, const Load& load)
-    : Tiling({config.tile.m, config.columns(), config.finishing_warps(), blocks_per_processor(config, device),
+    : Tiling({config.tile.m, config.columns(), config.finishing_warps(),
+              blocks_per_processor(device, config.shared_bytes(device.arch), config.max_blocks_per_processor()),
               FastPath{config.out_type, false, config.warp_columns()}},
              problem, output, device, load),
       config_(config) {}
@@ -91,14 +86,17 @@ double PortableTiling::processor_cycles(int64_t blocks, const Variant& variant) 
   const StagedOperand a = config_.a();
   const StagedOperand b = config_.b();
   const double products = 1.0 * config_.tile.m * config_.columns() * config_.tile.k * config_.parts();
-  const double multiply = products / peak_rate(config_, device_.arch) * (config_.sum_bytes() == 8 ? 1.15 : 1.3);
+  const double multiply = products / peak_rate(config_, device_.arch) *
+                          (config_.sum_bytes() == 8 ? cost.f64_multiply_slowdown : cost.multiply_slowdown);
   const double loads = (1.0 * a.bytes() * config_.warps.n + b.bytes() * config_.warps.m) / StagedOperand::bank_bytes;
   const double copies = 1.0 * (a.passes() + b.passes()) * config_.threads() / warp_size;
-  const double step = overlapped(multiply, loads * (config_.gathered() ? 3.75 : 1) + copies * 7.2);
-  const double latency = 700.0 / std::max(config_.stages_on(device_.arch) - 1, 1);
-  const double per_sum = variant.slices > 1 ? 1 : store_ == StoreMode::vectors || config_.sum_bytes() == 8 ? 0.5 : 2;
+  const double step =
+      overlapped(multiply, loads * (config_.gathered() ? cost.gathered_load : cost.shared_load) + copies * cost.copy);
+  const double latency = cost.load_latency / std::max(config_.stages_on(device_.arch) - 1, 1);
+  const bool by_vectors = store_ == StoreMode::vectors || config_.sum_bytes() == 8;
+  const double per_sum = variant.slices > 1 ? cost.partial_store : by_vectors ? cost.vector_store : cost.general_store;
   const double finish = config_.warp_rows() * config_.warp_columns() * per_sum;
-  const double start = blocks_per_processor_ == 1 ? 4000 : 1000;  // a lone block has none to hide it
+  const double start = blocks_per_processor_ == 1 ? cost.lone_start : cost.start;
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
   return steps * overlapped(step * static_cast<double>(blocks), latency) + finish + start;
 }
@@ -108,9 +106,7 @@ double PortableTiling::estimated_us(const Variant& variant) const {
   const int64_t full_waves = blocks / blocks_per_processor_;
   const double cycles = static_cast<double>(full_waves) * processor_cycles(blocks_per_processor_, variant) +
                         processor_cycles(blocks % blocks_per_processor_, variant);
-  // A block loads nothing while it finishes its tile, so the bus is never as full as under a persistent kernel.
-  constexpr double bus_slowdown = 1.25;
-  return 1.5 + overlapped(cycles / device_.clock_mhz, bus_slowdown * memory_us()) +
+  return cost.launch + overlapped(cycles / device_.clock_mhz, cost.bus_slowdown * memory_us()) +
          output_stage_us(problem_, output_, variant, device_);
 }
 

@@ -1,5 +1,4 @@
-// How long a wgmma kernel takes. Times are in cycles; the constants are fitted to every candidate of several hundred
-// products and convolutions on an H100 or an H200. The error mostly moves all of a problem's candidates alike.
+// How long a wgmma kernel takes, in cycles. The error mostly moves all of a problem's candidates alike.
 #include "common/host/cost.hpp"
 
 #include <algorithm>
@@ -9,85 +8,53 @@
 namespace kreg {
 namespace {
 
-constexpr double busy_clock = 0.885;  // of the nominal one
-
-// One step.
-constexpr double product_bytes_per_cycle = 4096;
-constexpr double promotion_slowdown = 1.17;
-constexpr double bytes_into_processor_per_cycle = 68;
-constexpr double load_latency = 1260, pairing_latency = 387, latency_of_prefetched = 280;
-constexpr double step_overhead = 119;
-constexpr double doubled_by_chance = 0.222;  // two small blocks may share a processor although another is free
-
-// The lines that TMA is asked for.
-constexpr double cycles_per_line = 0.733, cycles_per_straddle = 3.2, cycles_per_cut = 3.3;
-constexpr double bytes_from_l2_per_cycle = 4450, l2_load_of_straddle = 0.4;
-constexpr double readers_that_halve_l2_load = 15.1;  // neighbours' requests for a line are merged
-constexpr double cycles_per_clipped_line = 0.06;     // but all the readers of a clipped box queue for it
-
-// The power limit, as cycles that the whole chip is slowed by.
-constexpr double power_per_product_cycle = 0.787;
-constexpr double power_per_fetched_byte = 0.0063;
-
-// One launch.
-constexpr double start = 3400, small_start = 2900, early_start = 2450, pairing_start = 511;
-constexpr double first_fill_per_byte = 0.0239;
-constexpr double finish = 482, hidden_per_lagged_cycle = 0.231;
-constexpr double cluster_join_per_slice = 298, cluster_join_per_byte = 0.0364;
-constexpr double partials_per_byte = 0.0173, serial_join_per_byte = 0.078;
-
-// A shared tail, and each share of a tile. It takes a workspace, so it must win by a margin.
-constexpr double tail_start = 1750, tail_margin = 1.002;
-constexpr double give = 807, give_per_byte = 0.0377, take_per_byte = 0.0159;
-
-// One fragment of the fused loop, with two warps to a scheduler, and what a curve, a residual and 32-bit elements add.
-constexpr double fragment = 300, curve_fragment = 280, residual_fragment = 150, wide_fragment = 100;
+constexpr const auto& cost = costs.wgmma;
 
 double fragment_cycles(const kreg_problem& problem) {
-  return fragment + (problem.activation > KREG_ACTIVATION_RELU ? curve_fragment : 0) +
-         (problem.beta != 0 ? residual_fragment : 0) +
-         (width_of(part_type(problem.out_type)) == 32 ? wide_fragment : 0);
+  return cost.fragment + (problem.activation > KREG_ACTIVATION_RELU ? cost.curve_fragment : 0) +
+         (problem.beta != 0 ? cost.residual_fragment : 0) +
+         (width_of(part_type(problem.out_type)) == 32 ? cost.wide_fragment : 0);
 }
 
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
-  if (config.unrolls_units() && moves_in_units(store)) return width_of(config.out_type) == 8 ? 0.04 : 0.053;
+  if (config.unrolls_units() && moves_in_units(store))
+    return width_of(config.out_type) == 8 ? cost.unrolled_8bit_store_per_byte : cost.unrolled_store_per_byte;
   switch (store) {
-    case StoreMode::boxes: return 0.0267;
-    case StoreMode::vectors: return 0.0997;
-    case StoreMode::general: return 0.25;
-    default: return 0.163;
+    case StoreMode::boxes: return cost.box_store_per_byte;
+    case StoreMode::vectors: return cost.vector_store_per_byte;
+    case StoreMode::general: return cost.general_store_per_byte;
+    default: return cost.other_store_per_byte;
   }
 }
 
 // How much longer than at full speed the operands take over the bus. That is reached by the same load on every
 // processor, with many bytes in flight, where each element of the larger input has one reader.
 double bus_waste(double blocks_per_processor, bool doubled, double bytes_in_flight, bool reread) {
-  return 0.238 * std::max(1 - blocks_per_processor, 0.0) +
-         (doubled ? 0.147 * std::clamp(2 - blocks_per_processor, 0.0, 1.0) : 0) + 4620 / bytes_in_flight +
-         (reread ? 0.0984 : 0);
+  return cost.idle_waste * std::max(1 - blocks_per_processor, 0.0) +
+         (doubled ? cost.uneven_waste * std::clamp(2 - blocks_per_processor, 0.0, 1.0) : 0) +
+         cost.bytes_in_flight_waste / bytes_in_flight + (reread ? cost.reread_waste : 0);
 }
 
 double product_cycles(const WgmmaConfig& config, const Tiling::Load& load) {
   const double bytes = load.depth_share * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
-  return bytes / product_bytes_per_cycle * (config.promote ? promotion_slowdown : 1);
+  return bytes / cost.product_bytes_per_cycle * (config.promote ? cost.promotion_slowdown : 1);
 }
 
 // A short step has fewer lines of an operand that lies across the depth, but only shorter ones of a k-major operand.
 double cycles_per_byte(const OperandTile& tile, const Tiling::Lines& lines, double depth_share) {
-  const double cycles = cycles_per_line + lines.extra_cycles + lines.straddling_share * cycles_per_straddle +
-                        lines.cut_share * cycles_per_cut;
+  const double cycles = cost.cycles_per_line + lines.extra_cycles + lines.straddling_share * cost.cycles_per_straddle +
+                        lines.cut_share * cost.cycles_per_cut;
   return cycles / (tile.line_bytes * (tile.k_major ? depth_share : 1));
 }
 
 // What L2 sends for each byte fetched of an operand that `tiles` tiles need, where the other operand has `other_tiles`.
 // Only one block in every `apart` asks for the same lines.
 double l2_load(const Tiling::Lines& lines, int64_t tiles, int64_t other_tiles, double processors, int apart) {
-  constexpr int side_of_wave = 12;
-  const double at_once = std::max<double>(processors / static_cast<double>(other_tiles), side_of_wave);
+  const double at_once = std::max(processors / static_cast<double>(other_tiles), cost.side_of_wave);
   const double readers = std::min(static_cast<double>(tiles), at_once);
-  const double halving = readers_that_halve_l2_load * apart;
-  return (1 + lines.straddling_share * l2_load_of_straddle) * halving / (halving + readers);
+  const double halving = cost.readers_that_halve_l2_load * apart;
+  return (1 + lines.straddling_share * cost.l2_load_of_straddle) * halving / (halving + readers);
 }
 
 // The longest of three, and a little more where another comes close.
@@ -114,9 +81,9 @@ WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
   const Tile& tile = config_.tile;
   const double sum_bytes = tile.m * tile.n * 4;
   const double step = std::max(product_cycles(config_, load_),
-                               load_.depth_share * config_.stage_bytes() / bytes_into_processor_per_cycle);
-  const double giving = (give + sum_bytes * give_per_byte) / step;
-  const double taking = sum_bytes * take_per_byte / step;
+                               load_.depth_share * config_.stage_bytes() / cost.bytes_into_processor_per_cycle);
+  const double giving = (cost.give + sum_bytes * cost.give_per_byte) / step;
+  const double taking = sum_bytes * cost.take_per_byte / step;
   const auto steps = static_cast<int>(load_.steps);
 
   SharedTail best;
@@ -150,18 +117,18 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   const double l2_bytes =
       a_bytes * l2_load(load_.a_lines, tile_columns_, tile_rows_, device_.processors, depths * a_sharers) +
       b_bytes * l2_load(load_.b_lines, tile_rows_, tile_columns_, device_.processors, depths * b_sharers);
-  const double loading = std::max(per_processor * std::max(stage_bytes / bytes_into_processor_per_cycle, requests),
-                                  running * l2_bytes / bytes_from_l2_per_cycle);
+  const double loading = std::max(per_processor * std::max(stage_bytes / cost.bytes_into_processor_per_cycle, requests),
+                                  running * l2_bytes / cost.bytes_from_l2_per_cycle);
 
   const bool prefetched =
       blocks_per_processor_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
-  const double latency =
-      (prefetched ? latency_of_prefetched : load_latency) + (variant.pairing != Pairing::none ? pairing_latency : 0);
-  const double waiting = std::max(latency / (config_.stages - 1) + step_overhead, load_.step_cycles);
+  const double latency = (prefetched ? cost.latency_of_prefetched : cost.load_latency) +
+                         (variant.pairing != Pairing::none ? cost.pairing_latency : 0);
+  const double waiting = std::max(latency / (config_.stages - 1) + cost.step_overhead, load_.step_cycles);
   double cycles = slowest(per_processor * product_cycles(config_, load_), loading, waiting);
   if (load_.clipped_b_share > 0) {
     const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
-    cycles += load_.clipped_b_share * std::max(readers * tile.k * cycles_per_clipped_line - cycles, 0.0);
+    cycles += load_.clipped_b_share * std::max(readers * tile.k * cost.cycles_per_clipped_line - cycles, 0.0);
   }
   return {cycles, stage_bytes, a_bytes + b_bytes};
 }
@@ -204,34 +171,37 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const double running = all_turns * steps / all_steps;
   const int usable = resident_blocks(variant) / blocks_per_processor_;
   const bool doubled = blocks_per_processor_ > 1 && running > usable;
-  const double per_processor = doubled ? 2 : 1 + (blocks_per_processor_ - 1) * doubled_by_chance * running / usable;
+  const double per_processor =
+      doubled ? 2 : 1 + (blocks_per_processor_ - 1) * cost.doubled_by_chance * running / usable;
   const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_processor);
   const double products = product_cycles(config_, load_);
 
   const Finish epilogue = finish_of(variant, steps * products);
-  const double hidden = config_.lag(static_cast<int>(steps)) * products * hidden_per_lagged_cycle;
-  const double busy = all_steps * step + waves * (finish + load_.tile_cycles + epilogue.exposed - hidden);
-  const double power =
-      all_turns * steps * (products * power_per_product_cycle + fetched_bytes * power_per_fetched_byte) / processors;
+  const double hidden = config_.lag(static_cast<int>(steps)) * products * cost.hidden_per_lagged_cycle;
+  const double busy = all_steps * step + waves * (cost.finish + load_.tile_cycles + epilogue.exposed - hidden);
+  const double power = all_turns * steps *
+                       (products * cost.power_per_product_cycle + fetched_bytes * cost.power_per_fetched_byte) /
+                       processors;
 
-  const double cycles_per_us = busy_clock * device_.clock_mhz;
+  const double cycles_per_us = cost.busy_clock * device_.clock_mhz;
   const double waste = bus_waste(running / processors, doubled, per_processor * config_.stages * stage_bytes,
                                  std::min(tile_rows_, tile_columns_) > 1);
   const double memory =
-      1.02 * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
+      cost.bus_slowdown * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
 
   const bool starts_early = blocks_per_processor_ > 1 && all_turns <= usable;
-  const double late_start = config_.consumers() == 1 ? small_start : start;
-  double once = (starts_early ? early_start : late_start) + (paired ? pairing_start : 0) +
-                stage_bytes * first_fill_per_byte + epilogue.overlapped;
+  const double late_start = config_.consumers() == 1 ? cost.small_start : cost.start;
+  double once = (starts_early ? cost.early_start : late_start) + (paired ? cost.pairing_start : 0) +
+                stage_bytes * cost.first_fill_per_byte + epilogue.overlapped;
   const double sum_bytes = round_up(static_cast<int>(std::min<int64_t>(tile.m, output_.rows)), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
-    once += variant.slices * cluster_join_per_slice + sum_bytes * cluster_join_per_byte;
+    once += variant.slices * cost.cluster_join_per_slice + sum_bytes * cost.cluster_join_per_byte;
   } else if (variant.slices > 1) {
-    once += sum_bytes * (variant.mode == SplitMode::serial ? serial_join_per_byte * variant.slices : partials_per_byte);
+    once += sum_bytes *
+            (variant.mode == SplitMode::serial ? cost.serial_join_per_byte * variant.slices : cost.partials_per_byte);
   }
   double cycles = once + slowest(busy, power, memory);
-  if (variant.shares_tail()) cycles = (cycles + tail_start) * tail_margin;
+  if (variant.shares_tail()) cycles = (cycles + cost.tail_start) * cost.tail_margin;
   return cycles / cycles_per_us + output_stage_us(problem_, output_, variant, device_);
 }
 

@@ -154,9 +154,9 @@ double offer_overlap_add(const kreg_problem& problem, const kreg_device& device,
 
   const size_t bytes = products_bytes(product);
   const int64_t written = bytes_of(part_type(problem.out_type), output.rows * output.columns);
-  constexpr double slowdown = 2;  // over a copy: the reads are of single elements
-  Relay relay{problem, offers, bytes,
-              helper_us(device, slowdown * (static_cast<double>(bytes) + static_cast<double>(written)))};
+  Relay relay{
+      problem, offers, bytes,
+      helper_us(device, costs.overlap_add.slowdown * (static_cast<double>(bytes) + static_cast<double>(written)))};
   const kreg_offers sink{sizeof(kreg_offers), &relay, [](void* context, const kreg_candidate* candidate) {
                            (*static_cast<Relay*>(context))(*candidate);
                          }};

@@ -9,6 +9,8 @@
 namespace kreg {
 namespace {
 
+constexpr const auto& cost = costs.patch;
+
 // A variant is the count of warps.
 constexpr std::array warp_counts{4, PatchConfig::max_warps};
 
@@ -19,16 +21,13 @@ bool is_narrow(const kreg_problem& problem) {
          (problem.pass == KREG_PASS_FPROP ? problem.k : problem.c) <= widest * problem.groups;
 }
 
-int blocks_per_processor(const PatchLayout& layout, const kreg_device& device) {
-  const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
-  return std::min(layout.resident_warps / layout.warps,
-                  device.shared_bytes_per_processor / (layout.shared_bytes + reserved));
+int resident_blocks(const PatchLayout& layout, const kreg_device& device) {
+  return blocks_per_processor(device, layout.shared_bytes, layout.resident_warps / layout.warps);
 }
 
 // Blocks stay, as few as need no further round, so that each loads its weights once.
 int64_t blocks_per_set(const PatchLayout& layout, const kreg_device& device) {
-  const int resident =
-      std::max(device.processors * blocks_per_processor(layout, device) / layout.params.sets.value(), 1);
+  const int resident = std::max(device.processors * resident_blocks(layout, device) / layout.params.sets.value(), 1);
   return ceil_div(layout.params.tile_count, ceil_div(layout.params.tile_count, resident));
 }
 
@@ -39,18 +38,18 @@ LaunchShape launch_shape(const PatchLayout& layout, const kreg_device& device) {
 }
 
 double estimated_us(const PatchLayout& layout, const kreg_device& device, double bytes) {
-  constexpr double stalls = 1.95;  // measured time over these counts
   const PatchParams& params = layout.params;
   // Cycles of a processor for one warp's tile, and those of a block's tile that only other blocks can fill.
-  const double shared = 16.0 * params.steps + 2.0 * layout.slots + params.patch_units / 4.0 / layout.warps;
-  const double multiply = (device.arch == 80 || device.arch == 90 ? 7.0 : 24.0) * layout.slots;
-  const double issue = 9.0 * params.steps + 450 + params.patch_units / 4.0 / layout.warps;
+  const double staging = cost.staging_per_unit * params.patch_units / layout.warps;
+  const double shared = cost.shared_per_step * params.steps + cost.shared_per_slot * layout.slots + staging;
+  const double multiply =
+      (device.arch == 80 || device.arch == 90 ? cost.multiply_per_slot : cost.slow_multiply_per_slot) * layout.slots;
+  const double issue = cost.issue_per_step * params.steps + cost.issue + staging;
   const double busy = layout.warps * overlapped(overlapped(shared, multiply), issue);
-  const double latency = 6000 + 70.0 * params.steps;
+  const double latency = cost.latency + cost.latency_per_step * params.steps;
   const auto tiles = static_cast<double>(ceil_div(int64_t{params.tile_count} * params.sets.value(), device.processors));
-  const double cycles =
-      overlapped(tiles * busy, std::ceil(tiles / blocks_per_processor(layout, device)) * (busy + latency));
-  return 2 + overlapped(stalls * cycles / device.clock_mhz, bytes / memory_bytes_per_us(device));
+  const double cycles = overlapped(tiles * busy, std::ceil(tiles / resident_blocks(layout, device)) * (busy + latency));
+  return cost.launch + overlapped(cost.stalls * cycles / device.clock_mhz, bytes / memory_bytes_per_us(device));
 }
 
 std::optional<PatchLayout> layout_of(const Lowering& lowering, const Part& part, int64_t warps,

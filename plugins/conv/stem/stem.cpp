@@ -12,6 +12,7 @@ namespace kreg {
 namespace {
 
 using Config = StemConfig;
+constexpr const auto& cost = costs.stem;
 
 bool is_stem(const kreg_problem& problem) {
   return problem.pass == KREG_PASS_FPROP && problem.groups == 1 && problem.axes <= 2 &&
@@ -53,6 +54,7 @@ struct StemLayout {
   StemParams params{};
   OutputShape output;
   LaunchShape launch;
+  int resident_blocks = 0;  // of one processor
   double bytes = 0;
 
   // Null if the patch and the weights do not fit a block.
@@ -112,25 +114,23 @@ struct StemLayout {
         static_cast<int>(output.outer_batches * params.tiles_across.value() * params.tiles_down.value());
     launch.threads = Config::warps * warp_size;
     launch.shared_bytes = params.patch_offset + 2 * params.patch_bytes;
-    const int resident = std::max(device.processors * blocks_per_processor(device) / params.sets.value(), 1);
+    resident_blocks = blocks_per_processor(device, launch.shared_bytes, Config::blocks_per_processor);
+    const int resident = std::max(device.processors * resident_blocks / params.sets.value(), 1);
     params.tile_stride = ceil_div(params.tile_count, ceil_div(params.tile_count, resident));
     launch.blocks = int64_t{params.tile_stride} * params.sets.value();
   }
 
-  [[nodiscard]] int blocks_per_processor(const kreg_device& device) const {
-    const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
-    return std::min(Config::blocks_per_processor, device.shared_bytes_per_processor / (launch.shared_bytes + reserved));
-  }
-
   [[nodiscard]] double estimated_us(const kreg_problem& problem, const kreg_device& device) const {
     // Cycles of a processor for one tile.
-    const double per_step = device.arch == 80 || device.arch == 90 ? 115 : 375;
+    const double per_step = device.arch == 80 || device.arch == 90 ? cost.step : cost.slow_step;
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
-    const double finish = moves_in_units(store) ? 1400 : store == StoreMode::general ? 5000 : 2600;
-    const double tile = params.steps * per_step + 1.4 * params.patch_pixels + finish;
+    const double finish = moves_in_units(store)         ? cost.unit_store
+                          : store == StoreMode::general ? cost.general_store
+                                                        : cost.other_store;
+    const double tile = params.steps * per_step + cost.staging_per_pixel * params.patch_pixels + finish;
     const double tiles = std::ceil(1.0 * params.tile_count * params.sets.value() / device.processors);
-    const double alone = blocks_per_processor(device) == 1 ? 1.4 : 1;
-    const double once = 4500 + 1000.0 * params.steps;
+    const double alone = resident_blocks == 1 ? cost.lone_slowdown : 1;
+    const double once = cost.start + cost.start_per_step * params.steps;
     return once / device.clock_mhz +
            overlapped(tiles * tile * alone / device.clock_mhz, bytes / memory_bytes_per_us(device));
   }

@@ -1,5 +1,6 @@
 #include "conv/wgmma/wgmma.hpp"
 
+#include "common/host/cost.hpp"
 #include "common/wgmma/tiling.hpp"
 #include "conv/engine.hpp"
 #include "conv/rows.hpp"
@@ -8,10 +9,7 @@
 namespace kreg {
 namespace {
 
-// What loading windows adds to the model of common/wgmma/cost.cpp, in cycles, and fitted with it.
-constexpr double folded_line = 3.2, gather_line = 1.3, wgrad_line = 0.8;
-constexpr double wgrad_step = 210, wgrad_step_per_panel = 58;
-constexpr double gather_tile = 620, wgrad_tile = 690;
+constexpr const auto& cost = costs.wgmma;
 
 template <Form ProductForm>
 struct WgmmaEngine {
@@ -51,9 +49,9 @@ struct WgmmaEngine {
   // A folded row of taps straddles cache lines.
   static Tiling::Lines window_lines(const OperandTile& tile, const Lowering& lowering, int grain) {
     const Images& images = lowering.images;
-    if (images.folded && !lowering.plain_rows) return {.extra_cycles = folded_line};
+    if (images.folded && !lowering.plain_rows) return {.extra_cycles = cost.folded_line};
     Tiling::Lines lines = lines_of(tile, images.channels, images.strides[0], grain);
-    if (!lowering.plain_rows) lines.extra_cycles = gathers ? gather_line : wgrad_line;
+    if (!lowering.plain_rows) lines.extra_cycles = gathers ? cost.gather_line : cost.wgrad_line;
     return lines;
   }
 
@@ -79,11 +77,11 @@ struct WgmmaEngine {
           static_cast<double>(round_up(channels, grain)) / static_cast<double>(round_up(channels, config.tile.k));
       load.a_lines = window_lines(config.a(), lowering, grain);
       load.b_lines = matrix_lines(config.b(), lowering.matrices, grain);
-      load.tile_cycles = gather_tile;
+      load.tile_cycles = cost.gather_tile;
       load.clipped_b_share = clipped_share(config.b(), lowering.matrices, grain);
     } else {
-      load.step_cycles = wgrad_step + wgrad_step_per_panel * config.b().panels();
-      load.tile_cycles = wgrad_tile;
+      load.step_cycles = cost.wgrad_step + cost.wgrad_step_per_panel * config.b().panels();
+      load.tile_cycles = cost.wgrad_tile;
       load.a_lines = matrix_lines(config.a(), lowering.matrices, config.tile.k);
       load.b_lines = window_lines(config.b(), lowering, config.b().unit_elements());
     }

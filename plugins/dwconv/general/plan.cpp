@@ -7,6 +7,7 @@ namespace kreg::dwconv {
 namespace {
 
 constexpr int warps_per_block = general_threads / warp_size;
+constexpr const auto& cost = costs.dwconv;
 
 GeneralInput input_of(const Geometry& geometry, const Side& side, bool channels_follow_run) {
   const kreg_problem& problem = geometry.problem;
@@ -54,12 +55,12 @@ struct GeneralDesign {
 
   // Each product takes a load or two, and these bound the speed.
   [[nodiscard]] double us(const Geometry& geometry, const kreg_device& device) const {
-    constexpr double products_per_clock = 8;
     const double products = static_cast<double>(geometry.elements(geometry.y)) * geometry.taps;
-    const double busy = std::min(static_cast<double>(shape.blocks) / 4, static_cast<double>(device.processors));
-    return 3 + output_stage_us(geometry.problem, output, variant, device) +
-           overlapped(products / (products_per_clock * busy * device.clock_mhz),
-                      1.5 * geometry.bytes() / memory_bytes_per_us(device));
+    const double busy =
+        std::min(static_cast<double>(shape.blocks) / cost.blocks_to_fill, static_cast<double>(device.processors));
+    return cost.launch + output_stage_us(geometry.problem, output, variant, device) +
+           overlapped(products / (cost.products_per_cycle * busy * device.clock_mhz),
+                      cost.bus_slowdown * geometry.bytes() / memory_bytes_per_us(device));
   }
 };
 

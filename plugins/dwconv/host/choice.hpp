@@ -14,9 +14,8 @@ inline constexpr int schedulers_per_processor = 4;
 
 // The blocks that one SM holds at once, of a kernel whose launch bounds admit `bound_threads` in all.
 inline int resident_blocks(const kreg_device& device, const LaunchShape& shape, int bound_threads) {
-  const int reserved_bytes = device.shared_bytes_per_processor - device.shared_bytes_per_block;
-  const int by_memory = device.shared_bytes_per_processor / std::max(shape.shared_bytes + reserved_bytes, 1);
-  return std::max(1, std::min(by_memory, bound_threads / round_up(shape.threads, warp_size)));
+  return std::max(1,
+                  blocks_per_processor(device, shape.shared_bytes, bound_threads / round_up(shape.threads, warp_size)));
 }
 
 // A kernel's variants that are worth trying: the few with the lowest estimates.
@@ -31,7 +30,7 @@ class Shortlist {
 
   // The best of those that need the least workspace is among them, for a caller who caps it.
   void offer(Offers& offers) {
-    constexpr size_t length = 3;
+    const auto length = static_cast<size_t>(costs.dwconv.shortlist);
     std::stable_sort(candidates_.begin(), candidates_.end(),
                      [](const kreg_candidate& a, const kreg_candidate& b) { return a.estimated_us < b.estimated_us; });
     const auto leanest = std::min_element(

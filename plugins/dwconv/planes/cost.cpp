@@ -1,9 +1,11 @@
-// The plane kernels' cost model, fitted to `kreg bench --all-kernels` on Hopper.
+// The plane kernels' cost model.
 #include "dwconv/host/choice.hpp"
 #include "dwconv/planes/design.hpp"
 
 namespace kreg::dwconv {
 namespace {
+
+constexpr const auto& cost = costs.planes;
 
 // What a block does for one tile, in clocks of one scheduler.
 struct TileWork {
@@ -45,14 +47,14 @@ double mean_column_steps(const PlaneConfig& config, const PlaneParams& params, i
 
 // The copies that the block's warps issue.
 double copies(const SlabLayout& slabs, const PlaneTiles& tiles) {
-  return slabs.pieces_per_image.value() * (tiles.images.value() + 4.0 * slabs.image_lanes) / warp_size;
+  return slabs.pieces_per_image.value() * (tiles.images.value() + cost.setup_per_lane * slabs.image_lanes) / warp_size;
 }
 
 // One row of a band against one filter row, over 16 x 16 columns on tensor cores or 8 x 8 without.
 double product_clocks(const PlaneConfig& config, const kreg_device& device) {
-  if (!config.tensor_cores()) return device.arch == 75 || device.arch == 80 ? 130 : 69;
+  if (!config.tensor_cores()) return device.arch == 75 || device.arch == 80 ? cost.slow_fma_product : cost.fma_product;
   const bool data_centre = device.arch == 90 || device.arch / 10 == 10;
-  return data_centre ? 11 : device.arch == 80 ? 32 : 64;
+  return data_centre ? cost.mma_product : device.arch == 80 ? cost.mma_product_sm80 : cost.mma_product_other;
 }
 
 double launch_us(const TileWork& work, int tiles_per_block, double closing_us, const LaunchShape& shape, double bytes,
@@ -65,14 +67,17 @@ double launch_us(const TileWork& work, int tiles_per_block, double closing_us, c
   const double issue_us =
       blocks * tiles_per_block * (work.staging + work.math + work.finishing) / schedulers_per_processor / clock;
   const double longest_share = static_cast<double>(ceil_div(work.items, warps)) / work.items;
-  const double alone_us =
-      1.4 + (1.4 * (work.staging / warps + work.math * longest_share) + 2.2 * work.finishing * longest_share) / clock;
+  const double alone_us = cost.tile_latency + (cost.lone_slowdown * (work.staging / warps + work.math * longest_share) +
+                                               cost.lone_finish_slowdown * work.finishing * longest_share) /
+                                                  clock;
   const double latency_us = std::ceil(blocks / resident) * (tiles_per_block * alone_us + closing_us);
   const double memory_us = bytes / memory_bytes_per_us(device);
 
   // A block stages and computes by turns, so these overlap only once the blocks are out of step.
-  const double first_wave_us = 0.4 * alone_us + 0.2 * memory_us * std::min(1.0, resident / (blocks * tiles_per_block));
-  return 0.5 + first_wave_us + std::hypot(issue_us, memory_us, latency_us);
+  const double first_wave_us =
+      cost.first_wave_tile * alone_us +
+      cost.first_wave_memory * memory_us * std::min(1.0, resident / (blocks * tiles_per_block));
+  return cost.launch + first_wave_us + std::hypot(issue_us, memory_us, latency_us);
 }
 
 }  // namespace
@@ -89,9 +94,10 @@ double kernel_us(const PlaneConfig& config, const PlaneDataParams& params, const
   TileWork work;
   work.items = params.tiles.groups.value() * params.tiles.column_steps.value();
   work.resident_warps = config.data_warps();
-  work.staging = 16 * copies(params.input, params.tiles) + 4.5 * shape.threads + 3.0 * params.filter.taps();
-  work.math = work.items * steps * (200 + rows * (row_clocks + 14));
-  work.finishing = work.items * (110 + 19.0 * store_passes);
+  work.staging = cost.copy * copies(params.input, params.tiles) + cost.data_thread * shape.threads +
+                 cost.data_tap * params.filter.taps();
+  work.math = work.items * steps * (cost.data_step + rows * (row_clocks + cost.data_row));
+  work.finishing = work.items * (cost.data_finish + cost.data_store_pass * store_passes);
   return launch_us(work, 1, 0, shape, bytes, device);
 }
 
@@ -103,10 +109,12 @@ double kernel_us(const PlaneConfig& config, const PlaneWgradParams& params, cons
 
   TileWork work;
   work.items = params.items();
-  work.staging = 16 * (copies(params.input, params.tiles) + copies(params.dy, params.tiles)) + 6.0 * shape.threads;
-  work.math = squares * (230.0 * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
-  work.finishing = work.items * 700.0;
-  const double gather_us = 0.27 * ceil_div(params.filter.taps(), shape.threads);
+  work.staging = cost.copy * (copies(params.input, params.tiles) + copies(params.dy, params.tiles)) +
+                 cost.wgrad_thread * shape.threads;
+  work.math =
+      squares * (cost.wgrad_run * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
+  work.finishing = work.items * cost.wgrad_finish;
+  const double gather_us = cost.wgrad_gather * ceil_div(params.filter.taps(), shape.threads);
   return launch_us(work, ceil_div(params.tile_count, params.slices), gather_us, shape, bytes, device);
 }
 

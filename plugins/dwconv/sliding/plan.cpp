@@ -7,6 +7,7 @@ namespace kreg::dwconv {
 namespace {
 
 constexpr int max_strips = 4096;
+constexpr const auto& cost = costs.sliding;
 
 struct SlidingVariant {
   int lanes, strips;
@@ -137,23 +138,24 @@ class Sliding {
 
   [[nodiscard]] double kernel_us(const SlidingParams& params, const LaunchShape& shape, int block_items) const {
     const double lag = config_.reach() - 1;
-    const double halo_steps = geometry_.is_wgrad() ? 2 : lag * (1 - 1.0 / params.strips.value());
+    const double halo_steps = geometry_.is_wgrad() ? cost.wgrad_halo : lag * (1 - 1.0 / params.strips.value());
     const double steps = ceil_div(block_items, params.slots) * (params.strip_steps + halo_steps);
 
     const double products = 1.0 * config_.taps() * config_.columns * config_.channels / config_.rows_out();
     const double accesses = config_.rows_in() * config_.columns_in() + config_.rows_out() * config_.columns;
-    const double fixed = 200 + 8.0 * config_.taps() * config_.channels;
-    const double instructions = fixed + steps * (products + accesses * (4 + config_.channels) + 20);
-    const auto blocks_per_processor = static_cast<double>(ceil_div(shape.blocks, device_.processors));
-    const double warps = blocks_per_processor * ceil_div(shape.threads, warp_size);
-    const double issue_us = std::max(warps / schedulers_per_processor, 1.5) * instructions / (0.8 * device_.clock_mhz);
+    const double fixed = cost.setup + cost.setup_per_weight * config_.taps() * config_.channels;
+    const double instructions = fixed + steps * (products + accesses * (cost.access + config_.channels) + cost.step);
+    const auto blocks = static_cast<double>(ceil_div(shape.blocks, device_.processors));
+    const double warps = blocks * ceil_div(shape.threads, warp_size);
+    const double issue_us = std::max(warps / schedulers_per_processor, cost.fewest_warps) * instructions /
+                            (cost.issue_rate * device_.clock_mhz);
 
     // SMs do not get equal shares of the bus, which only further waves of blocks even out.
-    const double waves = std::ceil(blocks_per_processor / resident(shape));
-    const double reread = 0.15 * lag * (params.strips.value() - 1) / step_count(params);
-    const double memory_us = (1 + reread + 0.08 / waves) * geometry_.bytes() / memory_bytes_per_us(device_);
-    const double latency_us = waves * (1 + 0.55 * steps);
-    return 2 + overlapped(overlapped(issue_us, memory_us), latency_us);
+    const double waves = std::ceil(blocks / resident(shape));
+    const double reread = cost.reread * lag * (params.strips.value() - 1) / step_count(params);
+    const double memory_us = (1 + reread + cost.uneven_bus / waves) * geometry_.bytes() / memory_bytes_per_us(device_);
+    const double latency_us = waves * (cost.wave_latency + cost.step_latency * steps);
+    return cost.launch + overlapped(overlapped(issue_us, memory_us), latency_us);
   }
 
   const SlidingConfig& config_;
