@@ -5,8 +5,8 @@
 //   static Abilities abilities(const Config&, const kreg_problem&);
 //   static const char* objection(const Config&, const Lowering&, const Part&);
 //   static Tiling tiling(const Config&, const kreg_problem&, const Lowering&, const Part&, const kreg_device&);
-//   static LoweredPlan::Product product(const Row<Config>&, const Lowering&, const Part&, const Tiling&,
-//                                       const Variant&, const kreg_device&);
+//   static PartProduct product(const Row<Config>&, const Lowering&, const Part&, const Tiling&,
+//                              const Variant&, const kreg_device&);
 #pragma once
 
 #include "common/host/clusters.hpp"
@@ -44,11 +44,13 @@ void offer_rows(Rows<typename Engine::Config> rows, const kreg_problem& problem,
   std::optional<Abilities> lowered_for;
   std::optional<Lowering> lowering;
   Part largest;
+  std::optional<Steps> helpers;
   for (const auto& row : rows) {
     if (!row.kernel->serves(device) || !Engine::takes(row.config, problem)) continue;
     if (const Abilities abilities = Engine::abilities(row.config, problem); abilities != lowered_for) {
       lowered_for = abilities;
       lowering = Lowering::of(problem, abilities);
+      helpers.reset();
       if (lowering) largest = lowering->part(0);
     }
     if (!lowering) continue;
@@ -62,9 +64,9 @@ void offer_rows(Rows<typename Engine::Config> rows, const kreg_problem& problem,
       continue;
     }
     announce_weights(problem, *lowering, offers);
-    const HelperCosts costs(problem, *lowering, largest, device);
+    if (!helpers) helpers = lowered_steps(problem, *lowering, largest, device);
     const kreg_problem product = lowering->problem_of(largest);
-    Engine::tiling(row.config, product, *lowering, largest, device).offer(*row.kernel, costs.layout, costs.us, offers);
+    Engine::tiling(row.config, product, *lowering, largest, device).offer(*row.kernel, *helpers, offers);
   }
 }
 
@@ -75,17 +77,14 @@ std::unique_ptr<Plan> plan_row(Rows<typename Engine::Config> rows, const kreg_pr
   const auto* row = find_row(rows, candidate);
   if (row == nullptr) return nullptr;
   const Lowering lowering = Lowering::of(problem, Engine::abilities(row->config, problem)).value();
-  const HelperCosts costs(problem, lowering, lowering.part(0), device);
   return plan_within_clusters(problem, device, *row->kernel, candidate, [&](const Variant& variant) {
-    auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
-    for (int64_t number = 0; number < lowering.parts(); ++number) {
-      const Part part = lowering.part(number);
+    const auto plan_part = [&](const Part& part, WorkspaceLayout workspace) {
       const kreg_problem product = lowering.problem_of(part);
       const auto tiling = Engine::tiling(row->config, product, lowering, part, device);
-      plan->add_part(part, tiling.output_stage(variant, costs.layout),
-                     Engine::product(*row, lowering, part, tiling, variant, device), device);
-    }
-    return plan;
+      return PlannedPart{tiling.output_stage(variant, workspace),
+                         Engine::product(*row, lowering, part, tiling, variant, device)};
+    };
+    return lowered_steps(problem, lowering, lowering.part(0), device, std::cref(plan_part)).plan;
   });
 }
 

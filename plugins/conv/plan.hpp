@@ -1,27 +1,12 @@
-// The launches of a lowered convolution, whichever kernel does the product: copies of the inputs, then for each part
+// The steps of a lowered convolution, whichever kernel does the product: copies of the inputs, then for each part
 // the sums for zero points, the product and the finish of a split, and last the unpacking of a filter or the copy of
 // the output into planes.
 #pragma once
 
-#include <functional>
-#include <vector>
-
 #include "common/epilogue/output_stage.hpp"
-#include "common/host/compute.hpp"
 #include "conv/lowering/lowering.hpp"
 
 namespace kreg {
-
-// What the helpers take of the workspace and of the time. Cheap enough to work out for every kernel.
-struct HelperCosts {
-  WorkspaceLayout layout;
-  size_t images_offset = 0, matrices_offset = 0;
-  size_t window_sums_offset = 0, filter_sums_offset = 0;
-  size_t output_offset = 0;  // of an output that is still to be unpacked or copied
-  double us = 0;
-
-  HelperCosts(const kreg_problem& problem, const Lowering& lowering, const Part& largest, const kreg_device& device);
-};
 
 // Tells `offers` of the weights that the candidates of this lowering prepare, or take prepared.
 void announce_weights(const kreg_problem& problem, const Lowering& lowering, Offers& offers);
@@ -36,40 +21,18 @@ struct LoadedInputs {
   void bind(PaddedTerms& terms) const { terms.images = images, terms.matrices = matrices; }
 };
 
-class LoweredPlan final : public Plan {
- public:
-  using Product = std::function<void(const LoadedInputs&, const EpilogueParams&, void* stream)>;
+using PartProduct = std::function<void(const LoadedInputs&, const EpilogueParams&, void* stream)>;
 
-  LoweredPlan(const kreg_problem& problem, const Lowering& lowering, const HelperCosts& costs,
-              const kreg_device& device);
-  void add_part(const Part& part, const OutputStage& output, Product product, const kreg_device& device);
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override;
-  void prepare_weights(const void* weights, void* prepared, void* stream) const override;
-
- private:
-  struct PlannedPart {
-    Part part;
-    OutputStage output;
-    Product product;
-    SumWindowsParams sums;
-    Launch sum_windows;
-  };
-
-  LoadedInputs load(const kreg_operands& operands, std::byte* workspace, void* stream) const;
-  Correction correct(const PlannedPart& planned, const LoadedInputs& inputs, const kreg_scalars& scalars,
-                     std::byte* workspace, void* stream) const;
-  [[nodiscard]] kreg_operands outputs_of(const Part& part, kreg_operands operands, std::byte* workspace) const;
-  void unpack(const kreg_operands& operands, std::byte* workspace, void* stream) const;
-
-  kreg_problem problem_;
-  Lowering lowering_;
-  HelperCosts costs_;
-  Launch rearrange_, copy_weights_, copy_output_;
-  std::vector<PlannedPart> parts_;
-  OutputShape filter_shape_;
-  UnpackFilterParams unpacking_{};
-  Launch unpack_filter_;
+struct PlannedPart {
+  OutputStage output;
+  PartProduct product;
 };
+
+// Its second argument is what the helpers take of the workspace.
+using PartPlanner = std::function<PlannedPart(const Part&, WorkspaceLayout)>;
+
+// Without `plan_part` they are for an offer, and leave out the products' own time and workspace.
+Steps lowered_steps(const kreg_problem& problem, const Lowering& lowering, const Part& largest,
+                    const kreg_device& device, const PartPlanner& plan_part = {});
 
 }  // namespace kreg

@@ -134,31 +134,6 @@ class Teams {
   bool by_units_;
 };
 
-class GemvPlan final : public Plan {
- public:
-  GemvPlan(const Kernel& kernel, const kreg_problem& problem, const Product& product, const kreg_device& device,
-           const Teams& teams, const Variant& variant, WorkspaceLayout layout)
-      : product_(product),
-        params_(teams.params(variant.slices)),
-        launch_(kernel, device, teams.launch_shape(variant.slices)),
-        output_(problem, device, product.output, {}, variant, {problem, product.output, variant, 0, layout}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    GemvParams params = params_;
-    params.vector.data = product_.a_data(operands);
-    params.matrix.data = product_.b_data(operands);
-    params.epilogue = output_.begin(operands, {}, workspace, stream);
-    launch_(params, stream);
-    output_.end(params.epilogue, operands, stream);
-  }
-
- private:
-  Product product_;
-  GemvParams params_;
-  Launch launch_;
-  OutputStage output_;
-};
-
 }  // namespace
 
 void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
@@ -184,8 +159,22 @@ void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_
 
 std::unique_ptr<Plan> plan_gemv(const Row<GemvConfig>& row, const kreg_problem& problem, const Product& product,
                                 const kreg_device& device, int64_t variant) {
-  return std::make_unique<GemvPlan>(*row.kernel, problem, product, device, Teams(row.config, problem, product, device),
-                                    Variant::of(variant), WorkspaceLayout{});
+  const Teams teams(row.config, problem, product, device);
+  const Variant chosen = Variant::of(variant);
+  const GemvParams planned = teams.params(chosen.slices);
+  const Launch launch(*row.kernel, device, teams.launch_shape(chosen.slices));
+  Steps steps = Steps::for_plan();
+  OutputStage output(problem, device, product.output, {}, chosen,
+                     {problem, product.output, chosen, 0, steps.workspace});
+  const auto multiply = [=, a = product.a_operand(), b = product.b_operand()](const Run& run,
+                                                                              const EpilogueParams& epilogue) {
+    GemvParams params = planned;
+    params.vector.data = run.operands.*a;
+    params.matrix.data = run.operands.*b;
+    params.epilogue = epilogue;
+    launch(params, run.stream);
+  };
+  return steps.end_with(std::move(output).around(multiply));
 }
 
 }  // namespace kreg

@@ -1,6 +1,6 @@
 #include "gemm_tensorop/wgmma.hpp"
 
-#include "common/gemm/plan.hpp"
+#include "common/gemm/inputs.hpp"
 #include "common/host/clusters.hpp"
 #include "common/wgmma/boxes.hpp"
 #include "common/wgmma/tiling.hpp"
@@ -88,34 +88,18 @@ class MappedInput {
   bool streamed_;
 };
 
-struct MappedInputs {
-  MappedInput a, b;
-  bool prefetched = false;
-
-  [[nodiscard]] WgmmaParams<MatrixLoaderParams> params(const InputStage::Ready& inputs, const EpilogueParams& epilogue,
-                                                       const Schedule& schedule) const {
-    const auto wanted = [&](const MappedInput& input, const void* data) {
-      return ByteSpan{data, prefetched ? static_cast<int>(input.span_bytes()) : 0};
-    };
-    return {.loader = {a.at(inputs.a), b.at(inputs.b)},
-            .epilogue = epilogue,
-            .schedule = schedule,
-            .wanted = {wanted(a, inputs.a), wanted(b, inputs.b)}};
-  }
-};
-
 }  // namespace
 
 void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
-  WorkspaceLayout layout;
-  const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
+  Steps steps;
+  const InputRoutes inputs(problem, product, input_rules(problem), device, steps);
   if (inputs.objection != nullptr) return offers.decline(inputs.objection);
   const auto offer_rows = [&](bool promising) {
     for (const Row<WgmmaConfig>& row : gemm_wgmma_rows) {
       if (!fits(row.config, problem, inputs) || !row.kernel->serves(device)) continue;
       if (is_promising(row.config.tile, product.output, inputs.depth, device) != promising) continue;
       WgmmaTiling(row.config, problem, product.output, device, load_of(row.config, inputs))
-          .offer(*row.kernel, layout, inputs.helper_us, offers);
+          .offer(*row.kernel, steps, offers);
     }
   };
   offer_rows(true);
@@ -124,17 +108,31 @@ void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg
 
 std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
                                  const Row<WgmmaConfig>& row, const kreg_candidate& candidate) {
-  WorkspaceLayout layout;
-  const InputRoutes inputs(problem, product, input_rules(problem), device, layout);
-  const WgmmaTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
+  const WgmmaConfig& config = row.config;
   return plan_within_clusters(problem, device, *row.kernel, candidate, [&](const Variant& chosen) {
-    MappedInputs mapped{{inputs.a, inputs.depth, row.config.a(), chosen.pairing == Pairing::share_a,
-                         streams(inputs.a, inputs.b, row.config.tile.n)},
-                        {inputs.b, inputs.depth, row.config.b(), chosen.pairing == Pairing::share_b,
-                         streams(inputs.b, inputs.a, row.config.tile.m)}};
-    mapped.prefetched = worth_prefetching(row.config, mapped.a.span_bytes() + mapped.b.span_bytes());
-    return std::make_unique<TiledGemmPlan<MappedInputs>>(InputStage(problem, product, inputs, device), mapped,
-                                                         *row.kernel, device, tiling, chosen, layout);
+    Steps steps = Steps::for_plan();
+    const InputRoutes inputs(problem, product, input_rules(problem), device, steps);
+    const WgmmaTiling tiling(config, problem, product.output, device, load_of(config, inputs));
+    const MappedInput a(inputs.a, inputs.depth, config.a(), chosen.pairing == Pairing::share_a,
+                        streams(inputs.a, inputs.b, config.tile.n));
+    const MappedInput b(inputs.b, inputs.depth, config.b(), chosen.pairing == Pairing::share_b,
+                        streams(inputs.b, inputs.a, config.tile.m));
+    const bool prefetched = worth_prefetching(config, a.span_bytes() + b.span_bytes());
+    const int a_wanted = prefetched ? static_cast<int>(a.span_bytes()) : 0;
+    const int b_wanted = prefetched ? static_cast<int>(b.span_bytes()) : 0;
+    const Schedule schedule = tiling.schedule(chosen);
+    const Launch launch(*row.kernel, device, tiling.launch_shape(chosen));
+    const auto multiply = [=, a_operand = product.a_operand(), b_operand = product.b_operand()](
+                              const Run& run, const EpilogueParams& epilogue) {
+      const void* a_data = run.operands.*a_operand;
+      const void* b_data = run.operands.*b_operand;
+      launch(WgmmaParams<MatrixLoaderParams>{.loader = {a.at(a_data), b.at(b_data)},
+                                             .epilogue = epilogue,
+                                             .schedule = schedule,
+                                             .wanted = {{a_data, a_wanted}, {b_data, b_wanted}}},
+             run.stream);
+    };
+    return steps.end_with(tiling.output_stage(chosen, steps.workspace).around(multiply));
   });
 }
 

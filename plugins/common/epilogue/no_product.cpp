@@ -7,20 +7,6 @@ namespace {
 
 constexpr Variant no_slices{.slices = 0};
 
-class NoProductPlan final : public Plan {
- public:
-  NoProductPlan(const kreg_problem& problem, const OutputShape& shape, const kreg_device& device,
-                WorkspaceLayout layout)
-      : output_(problem, device, shape, {}, no_slices, {problem, shape, no_slices, 0, layout}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    output_.end(output_.begin(operands, {}, workspace, stream), operands, stream);
-  }
-
- private:
-  OutputStage output_;
-};
-
 }  // namespace
 
 void offer_no_product(const kreg_problem& problem, const OutputShape& shape, const kreg_device& device,
@@ -37,7 +23,9 @@ void offer_no_product(const kreg_problem& problem, const OutputShape& shape, con
 
 std::unique_ptr<Plan> plan_no_product(const kreg_problem& problem, const OutputShape& shape,
                                       const kreg_device& device) {
-  return std::make_unique<NoProductPlan>(problem, shape, device, WorkspaceLayout{});
+  Steps steps = Steps::for_plan();
+  OutputStage output(problem, device, shape, {}, no_slices, {problem, shape, no_slices, 0, steps.workspace});
+  return steps.end_with(std::move(output).around([](const Run&, const EpilogueParams&) {}));
 }
 
 }  // namespace kreg

@@ -48,6 +48,38 @@ OutputShape shape_of_sums(const OutputShape& shape) {
   return sums;
 }
 
+// Gives a function of the epilogue and a stream, which launches the finish helper.
+auto finisher(kreg_type sum_type, const OutputShape& shape, int64_t slices, const kreg_device& device) {
+  constexpr int warps = helper_threads / warp_size;
+  const int64_t pieces_per_strip = ceil_div(bytes_of(sum_type, shape.columns), piece_bytes);
+  const int64_t strips = ceil_div(shape.rows, strip_rows);
+  const int64_t pieces = pieces_per_strip * strips * shape.batches();
+  if (pieces > max_blocks - warps)
+    throw PluginError(KREG_UNSUPPORTED, "the output is too large to finish in one launch");
+
+  int warps_per_piece = 1;
+  while (warps_per_piece < warps && warps_per_piece * 2 <= slices &&
+         pieces * warps_per_piece < int64_t{device.processors} * warps) {
+    warps_per_piece *= 2;
+  }
+  FinishParams planned{};
+  planned.pieces = static_cast<int>(pieces);
+  planned.pieces_per_strip = Divisor(pieces_per_strip);
+  planned.strips = Divisor(strips);
+  planned.inner_batches = Divisor(shape.inner_batches);
+  planned.warps_per_piece = warps_per_piece;
+  const Launch launch(finish_kernel(sum_type), device,
+                      {.blocks = ceil_div(pieces * warps_per_piece, warps), .threads = helper_threads});
+  return [=](const EpilogueParams& epilogue, void* stream) {
+    FinishParams params = planned;
+    params.epilogue = epilogue;
+    const kreg_type type = epilogue.out.type;
+    params.plain = (type == KREG_TYPE_F16 || type == KREG_TYPE_BF16 || type == KREG_TYPE_F32) &&
+                   epilogue.sums.data == nullptr && takes_plain_sums(epilogue, run_bytes / sizeof(float));
+    launch(params, stream);
+  };
+}
+
 }  // namespace
 
 const Kernel& finish_kernel(kreg_type sum_type) {
@@ -97,38 +129,6 @@ double output_stage_us(const kreg_problem& problem, const OutputShape& shape, co
   return us;
 }
 
-OutputStage::Finisher::Finisher(kreg_type sum_type, const OutputShape& shape, int64_t slices,
-                                const kreg_device& device) {
-  constexpr int warps = helper_threads / warp_size;
-  const int64_t pieces_per_strip = ceil_div(bytes_of(sum_type, shape.columns), piece_bytes);
-  const int64_t strips = ceil_div(shape.rows, strip_rows);
-  const int64_t pieces = pieces_per_strip * strips * shape.batches();
-  if (pieces > max_blocks - warps)
-    throw PluginError(KREG_UNSUPPORTED, "the output is too large to finish in one launch");
-
-  int warps_per_piece = 1;
-  while (warps_per_piece < warps && warps_per_piece * 2 <= slices &&
-         pieces * warps_per_piece < int64_t{device.processors} * warps) {
-    warps_per_piece *= 2;
-  }
-  params_.pieces = static_cast<int>(pieces);
-  params_.pieces_per_strip = Divisor(pieces_per_strip);
-  params_.strips = Divisor(strips);
-  params_.inner_batches = Divisor(shape.inner_batches);
-  params_.warps_per_piece = warps_per_piece;
-  launch_ = Launch(finish_kernel(sum_type), device,
-                   {.blocks = ceil_div(pieces * warps_per_piece, warps), .threads = helper_threads});
-}
-
-void OutputStage::Finisher::operator()(const EpilogueParams& epilogue, void* stream) const {
-  FinishParams params = params_;
-  params.epilogue = epilogue;
-  const kreg_type type = epilogue.out.type;
-  params.plain = (type == KREG_TYPE_F16 || type == KREG_TYPE_BF16 || type == KREG_TYPE_F32) &&
-                 epilogue.sums.data == nullptr && takes_plain_sums(epilogue, run_bytes / sizeof(float));
-  launch_(params, stream);
-}
-
 OutputStage::OutputStage(const kreg_problem& problem, const kreg_device& device, const OutputShape& shape,
                          const FastPath& fast, const Variant& variant, const OutputWorkspace& workspace)
     : problem_(problem),
@@ -138,15 +138,21 @@ OutputStage::OutputStage(const kreg_problem& problem, const kreg_device& device,
       workspace_(workspace),
       mode_(finishes_apart(variant) ? StoreMode::general : store_mode(problem, shape, fast)) {
   const kreg_type sum_type = accumulator_type(problem.type);
-  if (finishes_apart(variant)) finish_slices_ = Finisher(sum_type, shape, variant.slices, device);
+  if (finishes_apart(variant)) finish_slices_ = finisher(sum_type, shape, variant.slices, device);
   if (problem.column_sums) {
     const kreg_type real = sum_type == KREG_TYPE_F64 ? KREG_TYPE_F64 : KREG_TYPE_F32;
     const OutputShape sums = shape_of_sums(shape);
     const kreg_scalars plain;
-    finish_sums_ = Finisher(real, sums, workspace.sum_pieces, device);
-    sums_epilogue_ =
+    EpilogueParams planned =
         bind_output({.type = real, .out_type = real}, sums, {}, StoreMode::general, {.scalars = &plain}, {});
-    sums_epilogue_.split.slices = static_cast<int>(workspace.sum_pieces);
+    planned.split.slices = static_cast<int>(workspace.sum_pieces);
+    finish_sums_ = [planned, finish = finisher(real, sums, workspace.sum_pieces, device)](
+                       const Partials& pieces, void* column_sums, void* stream) {
+      EpilogueParams epilogue = planned;
+      epilogue.out.data = column_sums;
+      epilogue.split.partials = pieces;
+      finish(epilogue, stream);
+    };
   }
 }
 
@@ -188,12 +194,7 @@ EpilogueParams OutputStage::begin(const kreg_operands& operands, const Correctio
 
 void OutputStage::end(const EpilogueParams& params, const kreg_operands& operands, void* stream) const {
   if (finish_slices_) finish_slices_(params, stream);
-  if (finish_sums_) {
-    EpilogueParams sums = sums_epilogue_;
-    sums.out.data = operands.column_sums;
-    sums.split.partials = params.sums;
-    finish_sums_(sums, stream);
-  }
+  if (finish_sums_) finish_sums_(params.sums, operands.column_sums, stream);
 }
 
 }  // namespace kreg

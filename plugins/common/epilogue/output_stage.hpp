@@ -5,8 +5,8 @@
 #include "common/epilogue/output.hpp"
 #include "common/helpers/rows.hpp"
 #include "common/host/launch.hpp"
+#include "common/host/steps.hpp"
 #include "common/host/variant.hpp"
-#include "common/host/workspace.hpp"
 
 namespace kreg {
 
@@ -37,33 +37,30 @@ class OutputStage {
   OutputStage(const kreg_problem& problem, const kreg_device& device, const OutputShape& shape, const FastPath& fast,
               const Variant& variant, const OutputWorkspace& workspace);
 
+  // The step in which `product(run, epilogue)` enqueues the main launch.
+  template <class Product>
+  [[nodiscard]] Step around(const Product& product) && {
+    return [output = std::move(*this), product](const Run& run) {
+      const EpilogueParams epilogue = output.begin(run.operands, run.correction, run.workspace, run.stream);
+      product(run, epilogue);
+      output.end(epilogue, run.operands, run.stream);
+    };
+  }
+
   // Returns the main launch's parameters, after enqueueing what must precede it.
   EpilogueParams begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
                        void* stream) const;
   void end(const EpilogueParams& params, const kreg_operands& operands, void* stream) const;
 
  private:
-  // One launch of the finish helper.
-  class Finisher {
-   public:
-    Finisher() = default;
-    Finisher(kreg_type sum_type, const OutputShape& shape, int64_t slices, const kreg_device& device);
-    explicit operator bool() const { return static_cast<bool>(launch_); }
-    void operator()(const EpilogueParams& epilogue, void* stream) const;
-
-   private:
-    FinishParams params_{};
-    Launch launch_;
-  };
-
   kreg_problem problem_;
   OutputShape shape_;
   FastPath fast_;
   Variant variant_;
   OutputWorkspace workspace_;
   StoreMode mode_;
-  Finisher finish_slices_, finish_sums_;
-  EpilogueParams sums_epilogue_{};
+  std::function<void(const EpilogueParams&, void* stream)> finish_slices_;
+  std::function<void(const Partials&, void* column_sums, void* stream)> finish_sums_;
 };
 
 }  // namespace kreg

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/host/cost.hpp"
+#include "common/host/launch.hpp"
 #include "common/host/tensor_maps.hpp"
 
 namespace kreg {
@@ -82,108 +83,92 @@ Term sums_term(const SummedRows& summed, const Matrix& matrix, bool along_rows, 
   return {.tensor = {summed.sums, view, KREG_TYPE_S32}, .factor = {.s32 = wrapped(factor)}};
 }
 
+Step copy_step(InputOperand operand, const Matrix& source, const Input& input, int64_t depth,
+               const kreg_device& device) {
+  RepackParams planned{};
+  planned.from = {nullptr, source.view, part_type(source.type)};
+  if (!input.k_major) std::swap(planned.from.view.row_strides[0], planned.from.view.column_stride);
+  planned.row_radix = source.row_radix;
+  planned.complex = input.form;
+  planned.conjugate = source.conjugate;
+  planned.imaginary_offset = source.imaginary_offset;
+  planned.columns = static_cast<int>(input.k_major ? depth : input.matrix.rows);
+  planned.units = static_cast<int>(copy_units(input, depth));
+  planned.down_columns = planned.from.view.row_strides[0] < planned.from.view.column_stride;
+  planned.unit_pairs_per_row = Divisor(bytes_of(input.matrix.type, input.line_stride()) / unit_bytes / 2);
+  planned.rows = Divisor(input.k_major ? input.matrix.rows : depth);
+  planned.inner_batches = Divisor(source.inner_batches);
+  const Launch launch(*repack_rows.front().kernel, device,
+                      {.blocks = ceil_div(int64_t{planned.units}, helper_threads), .threads = helper_threads});
+  return [=, offset = input.offset](Run& run) {
+    RepackParams params = planned;
+    params.from.data = const_cast<void*>(run.operands.*operand);
+    run.operands.*operand = params.to = run.workspace + offset;
+    launch(params, run.stream);
+  };
+}
+
+// sum((a - x)(b - y)) = sum(ab) - y sum(a) - x sum(b) + kxy, and popc(a ^ b) = popc(a) + popc(b) - 2 popc(a & b).
+Step correction_step(const kreg_problem& problem, const Product& product, const InputRoutes& inputs,
+                     std::array<size_t, 2> offsets, const kreg_device& device) {
+  SumRowsParams planned{{summed_rows(inputs.a.matrix), summed_rows(inputs.b.matrix)},
+                        static_cast<int>(bytes_of(inputs.a.matrix.type, inputs.depth))};
+  // An operand's sums are multiplied by the other one's zero point.
+  const bool swapped = product.output.transposed;
+  const bool hamming = problem.type == KREG_TYPE_B1;
+  if (!hamming && problem.b_zero == 0) planned.operands[swapped ? 1 : 0].count = 0;
+  if (!hamming && problem.a_zero == 0) planned.operands[swapped ? 0 : 1].count = 0;
+  const int64_t blocks = ceil_div(planned.operands[0].count + planned.operands[1].count, helper_threads / warp_size);
+  const Launch launch(*sum_rows_rows.front().kernel, device, {.blocks = blocks, .threads = helper_threads});
+  return [=](Run& run) {
+    SumRowsParams params = planned;
+    auto& [a, b] = params.operands;
+    a.from.data = const_cast<void*>(swapped ? run.operands.b : run.operands.a);
+    b.from.data = const_cast<void*>(swapped ? run.operands.a : run.operands.b);
+    if (a.count > 0) a.sums = reinterpret_cast<int32_t*>(run.workspace + offsets[0]);
+    if (b.count > 0) b.sums = reinterpret_cast<int32_t*>(run.workspace + offsets[1]);
+    launch(params, run.stream);
+
+    const kreg_scalars& scalars = *run.operands.scalars;
+    const int64_t a_zero = swapped ? scalars.b_zero : scalars.a_zero;
+    const int64_t b_zero = swapped ? scalars.a_zero : scalars.b_zero;
+    run.correction = {.factor = hamming ? -2 : 1,
+                      .offset = wrapped(inputs.depth * a_zero * b_zero),
+                      .row_term = sums_term(a, inputs.a.matrix, true, hamming ? 1 : -b_zero),
+                      .column_term = sums_term(b, inputs.b.matrix, false, hamming ? 1 : -a_zero)};
+  };
+}
+
 }  // namespace
 
 InputRoutes::InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules,
-                         const kreg_device& device, WorkspaceLayout& layout)
-    : depth(product.depth * (is_complex(problem.type) && rules.complex != ComplexInputs::as_stored ? 2 : 1)),
-      corrected(needs_correction(problem)) {
+                         const kreg_device& device, Steps& steps)
+    : depth(product.depth * (is_complex(problem.type) && rules.complex != ComplexInputs::as_stored ? 2 : 1)) {
+  const bool corrected = needs_correction(problem);
   const InputRules needed = corrected ? InputRules{unit_bytes, true, rules.whole_lines} : rules;
-  a = route(problem, product.a, false, depth, needed, layout);
-  b = route(problem, product.b, true, depth, needed, layout);
-  for (const Input* input : {&a, &b}) {
-    if (!input->repacked) continue;
-    const int64_t units = copy_units(*input, depth);
+  a = route(problem, product.a, false, depth, needed, steps.workspace);
+  b = route(problem, product.b, true, depth, needed, steps.workspace);
+  const auto add_copy = [&](InputOperand operand, const Matrix& source, const Input& input) {
+    const int64_t units = copy_units(input, depth);
     if (units > max_blocks) objection = "an input that needs repacking must be under 32 GiB";
-    helper_us += kreg::helper_us(device, 2.0 * unit_bytes * static_cast<double>(units));
-  }
-  if (corrected) {
-    const int64_t a_rows = a.matrix.rows * a.matrix.batches();
-    const int64_t b_rows = b.matrix.rows * b.matrix.batches();
-    if (a_rows + b_rows > max_blocks / 2) objection = "with zero points or xor, the inputs must have under 2^30 rows";
-    row_sums_offset = layout.take(bytes_of(KREG_TYPE_S32, a_rows));
-    column_sums_offset = layout.take(bytes_of(KREG_TYPE_S32, b_rows));
-    helper_us += kreg::helper_us(device, bytes());
-  }
+    steps.add(helper_us(device, 2.0 * unit_bytes * static_cast<double>(units)),
+              [&] { return copy_step(operand, source, input, depth, device); });
+  };
+  if (a.repacked) add_copy(product.a_operand(), product.a, a);
+  if (b.repacked) add_copy(product.b_operand(), product.b, b);
+  if (!corrected) return;
+
+  const int64_t a_rows = a.matrix.rows * a.matrix.batches();
+  const int64_t b_rows = b.matrix.rows * b.matrix.batches();
+  if (a_rows + b_rows > max_blocks / 2) objection = "with zero points or xor, the inputs must have under 2^30 rows";
+  const std::array offsets{steps.workspace.take(bytes_of(KREG_TYPE_S32, a_rows)),
+                           steps.workspace.take(bytes_of(KREG_TYPE_S32, b_rows))};
+  steps.add(helper_us(device, bytes()), [&] { return correction_step(problem, product, *this, offsets, device); });
 }
 
 double InputRoutes::bytes() const {
   const int64_t rows = a.matrix.rows * a.matrix.batches() + b.matrix.rows * b.matrix.batches();
   return static_cast<double>(rows) * static_cast<double>(bytes_of(a.matrix.type, depth));
-}
-
-InputStage::InputStage(const kreg_problem& problem, const Product& product, const InputRoutes& routes,
-                       const kreg_device& device)
-    : product_(product), routes_(routes) {
-  if (routes.a.repacked) copy_a_ = plan_copy(product.a, routes.a, device);
-  if (routes.b.repacked) copy_b_ = plan_copy(product.b, routes.b, device);
-  if (routes.corrected) {
-    sums_ = {{summed_rows(routes.a.matrix), summed_rows(routes.b.matrix)},
-             static_cast<int>(bytes_of(routes.a.matrix.type, routes.depth))};
-    // An operand's sums are multiplied by the other one's zero point.
-    const bool swapped = product.output.transposed;
-    if (problem.type != KREG_TYPE_B1 && problem.b_zero == 0) sums_.operands[swapped ? 1 : 0].count = 0;
-    if (problem.type != KREG_TYPE_B1 && problem.a_zero == 0) sums_.operands[swapped ? 0 : 1].count = 0;
-    const int64_t blocks = ceil_div(sums_.operands[0].count + sums_.operands[1].count, helper_threads / warp_size);
-    sum_rows_ = Launch(*sum_rows_rows.front().kernel, device, {.blocks = blocks, .threads = helper_threads});
-  }
-}
-
-InputStage::Copy InputStage::plan_copy(const Matrix& source, const Input& input, const kreg_device& device) const {
-  Copy copy;
-  RepackParams& params = copy.params;
-  params.from = {nullptr, source.view, part_type(source.type)};
-  if (!input.k_major) std::swap(params.from.view.row_strides[0], params.from.view.column_stride);
-  params.row_radix = source.row_radix;
-  params.complex = input.form;
-  params.conjugate = source.conjugate;
-  params.imaginary_offset = source.imaginary_offset;
-  params.columns = static_cast<int>(input.k_major ? routes_.depth : input.matrix.rows);
-  params.units = static_cast<int>(copy_units(input, routes_.depth));
-  params.down_columns = params.from.view.row_strides[0] < params.from.view.column_stride;
-  params.unit_pairs_per_row = Divisor(bytes_of(input.matrix.type, input.line_stride()) / unit_bytes / 2);
-  params.rows = Divisor(input.k_major ? input.matrix.rows : routes_.depth);
-  params.inner_batches = Divisor(source.inner_batches);
-  copy.launch = Launch(*repack_rows.front().kernel, device,
-                       {.blocks = ceil_div(int64_t{params.units}, helper_threads), .threads = helper_threads});
-  return copy;
-}
-
-const void* InputStage::run_copy(const Copy& copy, const void* source, std::byte* to, void* stream) {
-  if (!copy.launch) return source;
-  RepackParams params = copy.params;
-  params.from.data = const_cast<void*>(source);
-  params.to = to;
-  copy.launch(params, stream);
-  return to;
-}
-
-// sum((a - x)(b - y)) = sum(ab) - y sum(a) - x sum(b) + kxy, and popc(a ^ b) = popc(a) + popc(b) - 2 popc(a & b).
-Correction InputStage::correct(const Ready& inputs, const kreg_scalars& scalars, std::byte* workspace,
-                               void* stream) const {
-  SumRowsParams params = sums_;
-  auto& [a, b] = params.operands;
-  a.from.data = const_cast<void*>(inputs.a);
-  b.from.data = const_cast<void*>(inputs.b);
-  if (a.count > 0) a.sums = reinterpret_cast<int32_t*>(workspace + routes_.row_sums_offset);
-  if (b.count > 0) b.sums = reinterpret_cast<int32_t*>(workspace + routes_.column_sums_offset);
-  sum_rows_(params, stream);
-
-  const bool hamming = a.from.type == KREG_TYPE_B1;
-  const int64_t a_zero = product_.output.transposed ? scalars.b_zero : scalars.a_zero;
-  const int64_t b_zero = product_.output.transposed ? scalars.a_zero : scalars.b_zero;
-  return {.factor = hamming ? -2 : 1,
-          .offset = wrapped(routes_.depth * a_zero * b_zero),
-          .row_term = sums_term(a, routes_.a.matrix, true, hamming ? 1 : -b_zero),
-          .column_term = sums_term(b, routes_.b.matrix, false, hamming ? 1 : -a_zero)};
-}
-
-InputStage::Ready InputStage::run(const kreg_operands& operands, std::byte* workspace, void* stream) const {
-  Ready ready{run_copy(copy_a_, product_.a_data(operands), workspace + routes_.a.offset, stream),
-              run_copy(copy_b_, product_.b_data(operands), workspace + routes_.b.offset, stream),
-              {}};
-  if (sum_rows_) ready.correction = correct(ready, *operands.scalars, workspace, stream);
-  return ready;
 }
 
 }  // namespace kreg

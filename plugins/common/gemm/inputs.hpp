@@ -3,8 +3,7 @@
 
 #include "common/gemm/product.hpp"
 #include "common/helpers/rows.hpp"
-#include "common/host/launch.hpp"
-#include "common/host/workspace.hpp"
+#include "common/host/steps.hpp"
 
 namespace kreg {
 
@@ -21,6 +20,8 @@ struct InputRules {
   bool k_major_only = false;  // the contiguous side must be the depth
   bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
   ComplexInputs complex = ComplexInputs::real_product;
+
+  bool operator==(const InputRules&) const = default;
 };
 
 // One input as the kernel finds it.
@@ -35,49 +36,16 @@ struct Input {
   [[nodiscard]] int64_t line_stride() const { return k_major ? matrix.view.row_strides[0] : matrix.view.column_stride; }
 };
 
-// The pure part, for offers.
 struct InputRoutes {
   Input a, b;
   int64_t depth;  // as the kernel counts it: twice the product's if complex numbers become real ones
-  bool corrected;
-  size_t row_sums_offset = 0, column_sums_offset = 0;
-  double helper_us = 0;
   const char* objection = nullptr;
 
+  // Adds the steps that copy the inputs, and that sum them for zero points.
   InputRoutes(const kreg_problem& problem, const Product& product, const InputRules& rules, const kreg_device& device,
-              WorkspaceLayout& layout);
+              Steps& steps);
 
   [[nodiscard]] double bytes() const;
-};
-
-class InputStage {
- public:
-  struct Ready {
-    const void* a;
-    const void* b;
-    Correction correction;
-  };
-
-  InputStage(const kreg_problem& problem, const Product& product, const InputRoutes& routes, const kreg_device& device);
-
-  Ready run(const kreg_operands& operands, std::byte* workspace, void* stream) const;
-
- private:
-  struct Copy {
-    RepackParams params;
-    Launch launch;
-  };
-
-  [[nodiscard]] Copy plan_copy(const Matrix& source, const Input& input, const kreg_device& device) const;
-  static const void* run_copy(const Copy& copy, const void* source, std::byte* to, void* stream);
-  [[nodiscard]] Correction correct(const Ready& inputs, const kreg_scalars& scalars, std::byte* workspace,
-                                   void* stream) const;
-
-  Product product_;
-  InputRoutes routes_;
-  Copy copy_a_, copy_b_;
-  SumRowsParams sums_{};
-  Launch sum_rows_;
 };
 
 }  // namespace kreg

@@ -1,6 +1,8 @@
 #include "common/gemm/portable.hpp"
 
-#include "common/gemm/plan.hpp"
+#include <optional>
+
+#include "common/gemm/inputs.hpp"
 #include "common/portable/tiling.hpp"
 
 namespace kreg {
@@ -41,18 +43,6 @@ Tiling::Load load_of(const PortableConfig& config, const InputRoutes& inputs) {
   return {.steps = ceil_div(inputs.depth, config.a().depth), .operand_bytes = inputs.bytes()};
 }
 
-struct StridedInputs {
-  MatrixPair matrices;
-
-  [[nodiscard]] PortableParams<MatrixPair> params(const InputStage::Ready& inputs, const EpilogueParams& epilogue,
-                                                  const Schedule& schedule) const {
-    MatrixPair placed = matrices;
-    placed.a.data = inputs.a;
-    placed.b.data = inputs.b;
-    return {placed, epilogue, schedule};
-  }
-};
-
 }  // namespace
 
 StridedMatrix strided(const Matrix& matrix, int64_t depth) {
@@ -71,27 +61,42 @@ StridedMatrix strided(const Matrix& matrix, int64_t depth) {
 
 void offer_portable(Rows<PortableConfig> rows, const kreg_problem& problem, const Product& product,
                     const kreg_device& device, Offers& offers) {
+  std::optional<InputRules> routed_for;
+  std::optional<InputRoutes> inputs;
+  Steps steps;
   for (const Row<PortableConfig>& row : rows) {
     if (!takes_types(row.config, product) || !row.kernel->serves(device)) continue;
-    WorkspaceLayout layout;
-    const InputRoutes inputs(problem, product, input_rules(row.config), device, layout);
-    if (inputs.objection != nullptr) {
-      offers.decline(inputs.objection);
-    } else if (takes_layouts(row.config, inputs)) {
-      PortableTiling(row.config, problem, product.output, device, load_of(row.config, inputs))
-          .offer(*row.kernel, layout, inputs.helper_us, offers);
+    if (const InputRules rules = input_rules(row.config); rules != routed_for) {
+      routed_for = rules;
+      steps = {};
+      inputs.emplace(problem, product, rules, device, steps);
+    }
+    if (inputs->objection != nullptr) {
+      offers.decline(inputs->objection);
+    } else if (takes_layouts(row.config, *inputs)) {
+      PortableTiling(row.config, problem, product.output, device, load_of(row.config, *inputs))
+          .offer(*row.kernel, steps, offers);
     }
   }
 }
 
 std::unique_ptr<Plan> plan_portable(const Row<PortableConfig>& row, const kreg_problem& problem, const Product& product,
                                     const kreg_device& device, int64_t variant) {
-  WorkspaceLayout layout;
-  const InputRoutes inputs(problem, product, input_rules(row.config), device, layout);
+  Steps steps = Steps::for_plan();
+  const InputRoutes inputs(problem, product, input_rules(row.config), device, steps);
   const PortableTiling tiling(row.config, problem, product.output, device, load_of(row.config, inputs));
-  const StridedInputs operands{{strided(inputs.a.matrix, inputs.depth), strided(inputs.b.matrix, inputs.depth)}};
-  return std::make_unique<TiledGemmPlan<StridedInputs>>(InputStage(problem, product, inputs, device), operands,
-                                                        *row.kernel, device, tiling, Variant::of(variant), layout);
+  const Variant chosen = Variant::of(variant);
+  const MatrixPair matrices{strided(inputs.a.matrix, inputs.depth), strided(inputs.b.matrix, inputs.depth)};
+  const Schedule schedule = tiling.schedule(chosen);
+  const Launch launch(*row.kernel, device, tiling.launch_shape(chosen));
+  const auto multiply = [=, a = product.a_operand(), b = product.b_operand()](const Run& run,
+                                                                              const EpilogueParams& epilogue) {
+    PortableParams<MatrixPair> params{matrices, epilogue, schedule};
+    params.loader.a.data = run.operands.*a;
+    params.loader.b.data = run.operands.*b;
+    launch(params, run.stream);
+  };
+  return steps.end_with(tiling.output_stage(chosen, steps.workspace).around(multiply));
 }
 
 }  // namespace kreg

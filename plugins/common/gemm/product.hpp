@@ -1,7 +1,7 @@
 // A gemm problem as kernels see it: out[i][j] = sum over d of a[i][d] * b[j][d], with the output's rows contiguous.
 #pragma once
 
-#include "common/epilogue/output.hpp"
+#include "common/host/steps.hpp"
 
 namespace kreg {
 
@@ -28,12 +28,8 @@ struct Product {
   explicit Product(const kreg_problem& problem);
 
   // A column-major output is the transposed problem, in which the operands swap.
-  [[nodiscard]] const void* a_data(const kreg_operands& operands) const {
-    return output.transposed ? operands.b : operands.a;
-  }
-  [[nodiscard]] const void* b_data(const kreg_operands& operands) const {
-    return output.transposed ? operands.a : operands.b;
-  }
+  [[nodiscard]] InputOperand a_operand() const { return output.transposed ? &kreg_operands::b : &kreg_operands::a; }
+  [[nodiscard]] InputOperand b_operand() const { return output.transposed ? &kreg_operands::a : &kreg_operands::b; }
 };
 
 // Null if Product and the tiled kernels can describe the problem, else why not.

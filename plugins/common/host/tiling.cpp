@@ -31,7 +31,7 @@ Tiling::Tiling(const Block& block, const kreg_problem& problem, const OutputShap
       memory_us_(bus_us(problem, output, device, load)),
       block_(block) {}
 
-void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const {
+void Tiling::offer(const Kernel& kernel, const Steps& helpers, Offers& offers) const {
   if (blocks_per_processor_ == 0) return;
   Variants variants;
   if (const int64_t slices = std::min(problem_.split_k, load_.steps); slices > 1) {
@@ -42,10 +42,10 @@ void Tiling::offer(const Kernel& kernel, const WorkspaceLayout& layout, double e
   }
   for (const Variant& variant : variants) {
     if (turns(variant) > max_blocks / block_.finishing_warps) continue;
-    WorkspaceLayout whole = layout;
+    WorkspaceLayout whole = helpers.workspace;
     if (variant.slices > 1 || variant.shares_tail() || problem_.column_sums) (void)output_workspace(variant, whole);
     offers.add(make_candidate(kernel, device_, variant.number(), launch_shape(variant), whole,
-                              earlier_us + estimated_us(variant)));
+                              helpers.us + estimated_us(variant)));
   }
 }
 

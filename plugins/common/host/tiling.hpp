@@ -43,8 +43,8 @@ class Tiling {
   Tiling& operator=(const Tiling&) = delete;
   virtual ~Tiling() = default;
 
-  // Offers the kernel's variants. `layout` and `earlier_us` are what the inputs need before the main launch.
-  void offer(const Kernel& kernel, const WorkspaceLayout& layout, double earlier_us, Offers& offers) const;
+  // Offers the kernel's variants. `helpers` are the steps that all of them need.
+  void offer(const Kernel& kernel, const Steps& helpers, Offers& offers) const;
 
   [[nodiscard]] OutputStage output_stage(const Variant& variant, WorkspaceLayout layout) const;
   [[nodiscard]] Schedule schedule(const Variant& variant) const;

@@ -5,6 +5,7 @@
 
 #include "common/host/cost.hpp"
 #include "common/host/launch.hpp"
+#include "common/host/steps.hpp"
 #include "common/host/variant.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/portable/portable.hpp"
@@ -109,40 +110,27 @@ OverlapAddParams params_of(const kreg_problem& problem, const OutputShape& outpu
   return params;
 }
 
-class OverlapAddPlan final : public Plan {
- public:
-  OverlapAddPlan(const kreg_problem& problem, const kreg_device& device, std::unique_ptr<Plan> product,
-                 size_t products_bytes)
-      : problem_(problem),
-        output_(whole_output(problem)),
-        product_(std::move(product)),
-        products_bytes_(products_bytes),
-        params_(params_of(problem, output_)),
-        launch_(overlap_add_kernel(problem.type), device,
-                {.blocks = ceil_div(params_.items, helper_threads), .threads = helper_threads}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
+Step product_step(const std::shared_ptr<const Plan>& product, size_t products_bytes) {
+  return [=](const Run& run) {
+    const kreg_operands& operands = run.operands;
     const kreg_scalars zero_points{.a_zero = operands.scalars->a_zero, .b_zero = operands.scalars->b_zero};
-    product_->run({.a = operands.a, .b = operands.b, .out = workspace, .scalars = &zero_points},
-                  workspace + products_bytes_, stream);
-    OverlapAddParams params = params_;
-    params.epilogue = bind_output(problem_, output_, {}, StoreMode::general, operands, {});
-    params.products = workspace;
-    launch_(params, stream);
-  }
+    product->run({.a = operands.a, .b = operands.b, .out = run.workspace, .scalars = &zero_points},
+                 run.workspace + products_bytes, run.stream);
+  };
+}
 
-  void prepare_weights(const void* weights, void* prepared, void* stream) const override {
-    product_->prepare_weights(weights, prepared, stream);
-  }
-
- private:
-  kreg_problem problem_;
-  OutputShape output_;
-  std::unique_ptr<Plan> product_;
-  size_t products_bytes_;
-  OverlapAddParams params_;
-  Launch launch_;
-};
+Step adding_step(const kreg_problem& problem, const kreg_device& device) {
+  const OutputShape output = whole_output(problem);
+  const OverlapAddParams planned = params_of(problem, output);
+  const Launch launch(overlap_add_kernel(problem.type), device,
+                      {.blocks = ceil_div(planned.items, helper_threads), .threads = helper_threads});
+  return [=](const Run& run) {
+    OverlapAddParams params = planned;
+    params.epilogue = bind_output(problem, output, {}, StoreMode::general, run.operands, {});
+    params.products = run.workspace;
+    launch(params, run.stream);
+  };
+}
 
 }  // namespace
 
@@ -172,9 +160,12 @@ std::unique_ptr<Plan> plan_overlap_add(const kreg_problem& problem, const kreg_d
   const kreg_problem product = product_of(problem);
   kreg_candidate unmarked = candidate;
   unmarked.variant -= variant_mark;
-  std::unique_ptr<Plan> plan = plan_wgmma(product, device, unmarked);
+  std::shared_ptr<const Plan> plan = plan_wgmma(product, device, unmarked);
   if (plan == nullptr) plan = plan_portable(product, device, unmarked);
-  return std::make_unique<OverlapAddPlan>(problem, device, std::move(plan), products_bytes(product));
+  Steps steps = Steps::for_plan();
+  steps.plan->weights_step = std::bind_front(&Plan::prepare_weights, plan);
+  steps.add(product_step(plan, products_bytes(product)));
+  return steps.end_with(adding_step(problem, device));
 }
 
 std::string describe_overlap_add(const kreg_candidate& candidate) {

@@ -59,9 +59,9 @@ std::optional<PatchLayout> layout_of(const Lowering& lowering, const Part& part,
 
 void offer_variant(const Kernel& kernel, const kreg_problem& problem, const Lowering& lowering, int warps,
                    const kreg_device& device, Offers& offers) {
-  const HelperCosts costs(problem, lowering, lowering.part(0), device);
+  const Steps helpers = lowered_steps(problem, lowering, lowering.part(0), device);
   LaunchShape shape;
-  double us = costs.us;
+  double us = helpers.us;
   for (int64_t number = 0; number < lowering.parts(); ++number) {
     const Part part = lowering.part(number);
     const std::optional<PatchLayout> layout = layout_of(lowering, part, warps, device);
@@ -70,7 +70,7 @@ void offer_variant(const Kernel& kernel, const kreg_problem& problem, const Lowe
     us += estimated_us(*layout, device, operand_bytes(lowering, part) + static_cast<double>(written));
     if (number == 0) shape = launch_shape(*layout, device);
   }
-  offers.add(make_candidate(kernel, device, warps, shape, costs.layout, us));
+  offers.add(make_candidate(kernel, device, warps, shape, helpers.workspace, us));
 }
 
 }  // namespace
@@ -91,10 +91,7 @@ std::unique_ptr<Plan> plan_patch(const kreg_problem& problem, const kreg_device&
   const Row<PatchConfig>* row = find_row(patch_rows, candidate);
   if (row == nullptr) return nullptr;
   const Lowering lowering = Lowering::of(problem, patch_abilities(problem)).value();
-  const HelperCosts costs(problem, lowering, lowering.part(0), device);
-  auto plan = std::make_unique<LoweredPlan>(problem, lowering, costs, device);
-  for (int64_t number = 0; number < lowering.parts(); ++number) {
-    const Part part = lowering.part(number);
+  const auto plan_part = [&](const Part& part, WorkspaceLayout workspace) {
     PatchLayout layout = layout_of(lowering, part, candidate.variant, device).value();
     layout.params.tile_stride = static_cast<int>(blocks_per_set(layout, device));
     const PaddedTerms terms = lowering.padded_terms(part);
@@ -109,12 +106,10 @@ std::unique_ptr<Plan> plan_patch(const kreg_problem& problem, const kreg_device&
       params.filters.data = inputs.matrices;
       launch(params, stream);
     };
-    WorkspaceLayout workspace = costs.layout;
     const kreg_problem written = lowering.problem_of(part);
-    plan->add_part(part, {written, device, part.output, {}, {}, {written, part.output, {}, 0, workspace}}, product,
-                   device);
-  }
-  return plan;
+    return PlannedPart{{written, device, part.output, {}, {}, {written, part.output, {}, 0, workspace}}, product};
+  };
+  return lowered_steps(problem, lowering, lowering.part(0), device, std::cref(plan_part)).plan;
 }
 
 std::string describe_patch(const kreg_candidate& candidate) {

@@ -34,7 +34,7 @@ const void*& matrices_of(PortableGatherParams& params) { return params.filters.d
 const void*& matrices_of(PortableWgradParams& params) { return params.gradients.data; }
 
 template <class Loader>
-LoweredPlan::Product portable_product(const Loader& loader, const Schedule& schedule, const Launch& launch) {
+PartProduct portable_product(const Loader& loader, const Schedule& schedule, const Launch& launch) {
   return [=](const LoadedInputs& inputs, const EpilogueParams& epilogue, void* stream) {
     PortableParams<Loader> params{loader, epilogue, schedule};
     params.loader.images.data = inputs.images;
@@ -72,8 +72,8 @@ struct PortableEngine {
     return {config, problem, part.output, device, load_of(ProductForm, lowering, part, config.tile.k)};
   }
 
-  static LoweredPlan::Product product(const Row<Config>& row, const Lowering& lowering, const Part& part,
-                                      const PortableTiling& tiling, const Variant& variant, const kreg_device& device) {
+  static PartProduct product(const Row<Config>& row, const Lowering& lowering, const Part& part,
+                             const PortableTiling& tiling, const Variant& variant, const kreg_device& device) {
     const Launch launch(*row.kernel, device, tiling.launch_shape(variant));
     if constexpr (gathers) {
       return portable_product(gather_params(row.config, lowering, part, variant), tiling.schedule(variant), launch);

@@ -136,27 +136,6 @@ struct StemLayout {
   }
 };
 
-class StemPlan final : public Plan {
- public:
-  StemPlan(const kreg_problem& problem, const StemLayout& layout, const Kernel& kernel, const kreg_device& device)
-      : params_(layout.params),
-        launch_(kernel, device, layout.launch),
-        output_(problem, device, layout.output, {problem.type, false, Config::columns}, {}, {}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    StemParams params = params_;
-    params.epilogue = output_.begin(operands, {}, workspace, stream);
-    params.images.data = operands.a;
-    params.filters.data = operands.b;
-    launch_(params, stream);
-  }
-
- private:
-  StemParams params_;
-  Launch launch_;
-  OutputStage output_;
-};
-
 }  // namespace
 
 void offer_stem(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
@@ -175,7 +154,17 @@ std::unique_ptr<Plan> plan_stem(const kreg_problem& problem, const kreg_device& 
                                 const kreg_candidate& candidate) {
   const Row<Config>* row = find_row(stem_rows, candidate);
   if (row == nullptr) return nullptr;
-  return std::make_unique<StemPlan>(problem, StemLayout::of(problem, device).value(), *row->kernel, device);
+  const StemLayout layout = StemLayout::of(problem, device).value();
+  const Launch launch(*row->kernel, device, layout.launch);
+  OutputStage output(problem, device, layout.output, {problem.type, false, Config::columns}, {}, {});
+  const auto multiply = [launch, planned = layout.params](const Run& run, const EpilogueParams& epilogue) {
+    StemParams params = planned;
+    params.epilogue = epilogue;
+    params.images.data = run.operands.a;
+    params.filters.data = run.operands.b;
+    launch(params, run.stream);
+  };
+  return Steps::for_plan().end_with(std::move(output).around(multiply));
 }
 
 }  // namespace kreg

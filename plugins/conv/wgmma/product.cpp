@@ -132,7 +132,7 @@ const char* im2col_objection(const Part& part) {
   return nullptr;
 }
 
-LoweredPlan::Product gather_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part) {
+PartProduct gather_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part) {
   using Product = WgmmaProduct<GatherLoaderParams>;
   const WgmmaConfig& config = launch.config;
   const Images& images = lowering.images;
@@ -155,7 +155,7 @@ LoweredPlan::Product gather_product(const WgmmaLaunch& launch, const Lowering& l
   return product;
 }
 
-LoweredPlan::Product wgrad_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part) {
+PartProduct wgrad_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part) {
   const WgmmaConfig& config = launch.config;
   // What follows a pixel's channels falls into columns that are never stored.
   const int64_t channels = lowering.images.readable_channels();

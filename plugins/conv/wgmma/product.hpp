@@ -22,7 +22,7 @@ struct WgmmaLaunch {
   Launch launch;
 };
 
-LoweredPlan::Product gather_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part);
-LoweredPlan::Product wgrad_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part);
+PartProduct gather_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part);
+PartProduct wgrad_product(const WgmmaLaunch& launch, const Lowering& lowering, const Part& part);
 
 }  // namespace kreg

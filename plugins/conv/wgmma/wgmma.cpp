@@ -88,8 +88,8 @@ struct WgmmaEngine {
     return {config, problem, part.output, device, load};
   }
 
-  static LoweredPlan::Product product(const Row<Config>& row, const Lowering& lowering, const Part& part,
-                                      const WgmmaTiling& tiling, const Variant& variant, const kreg_device& device) {
+  static PartProduct product(const Row<Config>& row, const Lowering& lowering, const Part& part,
+                             const WgmmaTiling& tiling, const Variant& variant, const kreg_device& device) {
     const WgmmaLaunch launch{
         row.config, variant, tiling.schedule(variant), {*row.kernel, device, tiling.launch_shape(variant)}};
     return gathers ? gather_product(launch, lowering, part) : wgrad_product(launch, lowering, part);

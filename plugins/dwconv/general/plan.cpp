@@ -100,30 +100,21 @@ int filling_slices(const Geometry& geometry, const kreg_device& device) {
 }
 
 template <class Params>
-class GeneralPlan final : public Plan {
- public:
-  GeneralPlan(const GeneralDesign<Params>& design, const kreg_problem& problem, const Kernel& kernel,
-              const kreg_device& device)
-      : params_(design.params),
-        launch_(kernel, device, design.shape),
-        output_(problem, device, design.output, {}, design.variant, design.sums) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    Params params = params_;
-    params.epilogue = output_.begin(operands, {}, workspace, stream);
-    params.a.data = operands.a;
-    params.b.data = operands.b;
-    params.a.zero = operands.scalars->a_zero;
-    params.b.zero = operands.scalars->b_zero;
-    launch_(params, stream);
-    output_.end(params.epilogue, operands, stream);
-  }
-
- private:
-  Params params_;
-  Launch launch_;
-  OutputStage output_;
-};
+std::unique_ptr<Plan> plan_of(const GeneralDesign<Params>& design, const kreg_problem& problem, const Kernel& kernel,
+                              const kreg_device& device) {
+  const Launch launch(kernel, device, design.shape);
+  OutputStage output(problem, device, design.output, {}, design.variant, design.sums);
+  const auto multiply = [launch, planned = design.params](const Run& run, const EpilogueParams& epilogue) {
+    Params params = planned;
+    params.epilogue = epilogue;
+    params.a.data = run.operands.a;
+    params.b.data = run.operands.b;
+    params.a.zero = run.operands.scalars->a_zero;
+    params.b.zero = run.operands.scalars->b_zero;
+    launch(params, run.stream);
+  };
+  return Steps::for_plan().end_with(std::move(output).around(multiply));
+}
 
 }  // namespace
 
@@ -148,12 +139,11 @@ void offer_general(const Geometry& geometry, const kreg_device& device, Offers& 
 std::unique_ptr<Plan> plan_general(const Geometry& geometry, const kreg_device& device,
                                    const kreg_candidate& candidate) {
   if (const Row<GeneralConfig>* row = find_row(general_data_rows, candidate)) {
-    return std::make_unique<GeneralPlan<GeneralDataParams>>(design_data(geometry), geometry.problem, *row->kernel,
-                                                            device);
+    return plan_of(design_data(geometry), geometry.problem, *row->kernel, device);
   }
   if (const Row<GeneralConfig>* row = find_row(general_wgrad_rows, candidate)) {
-    return std::make_unique<GeneralPlan<GeneralWgradParams>>(
-        design_wgrad(geometry, Variant::of(candidate.variant).slices), geometry.problem, *row->kernel, device);
+    return plan_of(design_wgrad(geometry, Variant::of(candidate.variant).slices), geometry.problem, *row->kernel,
+                   device);
   }
   return nullptr;
 }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "common/host/candidate.hpp"
-#include "common/host/compute.hpp"
 #include "common/host/cost.hpp"
+#include "dwconv/host/route.hpp"
 
 namespace kreg::dwconv {
 
@@ -26,6 +26,12 @@ class Shortlist {
   void consider(int64_t variant, const LaunchShape& shape, const WorkspaceLayout& workspace, double us) {
     if (shape.blocks > max_blocks || shape.shared_bytes > device_.shared_bytes_per_block) return;
     candidates_.push_back(make_candidate(kernel_, device_, variant, shape, workspace, us));
+  }
+
+  template <class Params>
+  void consider(int64_t variant, const Design<Params>& design) {
+    const Steps helpers = design.route.steps(device_);
+    consider(variant, design.shape, helpers.workspace, helpers.us + design.us);
   }
 
   // The best of those that need the least workspace is among them, for a caller who caps it.

@@ -50,6 +50,67 @@ const Kernel& transpose_kernel(kreg_type type) {
   throw PluginError(KREG_INTERNAL, "no transpose helper moves elements of this width");
 }
 
+// `matrices` of `rows` by `columns`.
+struct Transposition {
+  int64_t matrices;
+  int rows, columns;
+
+  Transposition(const Geometry& geometry, const Side& side, kreg_layout from, kreg_layout to) {
+    const bool from_planes = from == KREG_LAYOUT_NCHW;
+    const int block = channel_block(from_planes ? to : from, side.channels);
+    matrices = int64_t{geometry.images} * (side.channels / block);
+    rows = from_planes ? block : side.pixels();
+    columns = from_planes ? side.pixels() : block;
+  }
+
+  // A tile that is mostly empty takes about half as long as a full one.
+  [[nodiscard]] double us(kreg_type type, const kreg_device& device) const {
+    const auto side = [](int count) { return std::max(count, transpose_side / 2); };
+    return helper_us(device, 2.0 * static_cast<double>(matrices) * side(rows) * side(columns) * element_bytes(type));
+  }
+
+  // Gives a function of the source, the target and a stream.
+  [[nodiscard]] auto transposer(const kreg_problem& problem, const kreg_device& device) const {
+    const auto wide = [&](int count) { return problem.align >= 16 && bytes_of(problem.type, count) % 16 == 0; };
+    const TransposeParams planned{.rows = rows,
+                                  .columns = columns,
+                                  .tiles_across = Divisor(ceil_div(columns, transpose_side)),
+                                  .tiles_down = Divisor(ceil_div(rows, transpose_side)),
+                                  .wide_loads = wide(columns),
+                                  .wide_stores = wide(rows)};
+    const int64_t blocks = matrices * planned.tiles_across.value() * planned.tiles_down.value();
+    const Launch launch(transpose_kernel(problem.type), device, {.blocks = blocks, .threads = helper_threads});
+    return [=](const void* from, void* to, void* stream) {
+      TransposeParams params = planned;
+      params.from = from;
+      params.to = to;
+      launch(params, stream);
+    };
+  }
+};
+
+// The slices lie at the start of the workspace.
+Step slice_adding_step(const kreg_problem& problem, int slices, int64_t taps, const kreg_device& device) {
+  constexpr int max_shares = helper_threads / 8;  // a block still reads whole sectors
+  const auto shares = std::bit_ceil(static_cast<unsigned>(std::min(ceil_div(slices, slices_in_flight), max_shares)));
+  AddSlicesParams planned;
+  planned.type = problem.type;
+  planned.taps = static_cast<int>(taps);
+  planned.slices = slices;
+  planned.share_slices = ceil_div(slices, shares);
+  planned.shares_shift = std::countr_zero(shares);
+  const Launch launch(*add_slices_rows.front().kernel, device,
+                      {.blocks = ceil_div(planned.taps, helper_threads / shares), .threads = helper_threads});
+  return [=](const Run& run) {
+    AddSlicesParams params = planned;
+    params.partials = reinterpret_cast<const float*>(run.workspace);
+    params.out = fused_output(problem, run.operands);
+    launch(params, run.stream);
+  };
+}
+
+Output sums_at(void* data) { return {.data = data, .mode = OutputMode::sums, .quantizer = {}}; }
+
 }  // namespace
 
 bool Route::exists(const kreg_problem& problem, kreg_layout layout) {
@@ -57,7 +118,9 @@ bool Route::exists(const kreg_problem& problem, kreg_layout layout) {
 }
 
 Route::Route(const Geometry& geometry, kreg_layout layout, int slices)
-    : problem_(geometry.problem),
+    : geometry_(geometry),
+      problem_(geometry.problem),
+      layout_(layout),
       shape_(output_shape(
           geometry, geometry.is_wgrad() || layout == KREG_LAYOUT_NCHW ? OutputRows::channels : OutputRows::pixels)),
       variant_(fuses(problem_, layout) && int64_t{geometry.y.channels} * geometry.taps < INT32_MAX / 2
@@ -71,10 +134,6 @@ Route::Route(const Geometry& geometry, kreg_layout layout, int slices)
     tap_strides_.slice = shape_.rows * shape_.columns;
     workspace_.take(bytes_of(KREG_TYPE_F32, tap_strides_.slice * slices));
   }
-  if (problem_.layout != layout) {
-    a_ = transposition(geometry, geometry.source(), problem_.layout, layout);
-    if (geometry.is_wgrad()) b_ = transposition(geometry, geometry.y, problem_.layout, layout);
-  }
   if (variant_.apart) {
     const Partials& sums = sums_.partials;
     tap_strides_ = {sums.slice_stride, sums.row_stride};
@@ -83,110 +142,57 @@ Route::Route(const Geometry& geometry, kreg_layout layout, int slices)
     images.channel_stride = shape_.transposed ? sums.row_stride : 1;
     images.row_stride = int64_t{images.width} * images.column_stride;
     images.image_stride = shape_.transposed ? sums.batch_stride : images.row_stride * images.height;
-  } else if (!geometry.is_wgrad() && problem_.out_layout != layout) {
-    out_ = transposition(geometry, geometry.target(), layout, problem_.out_layout);
   }
 }
 
-Route::Transposition Route::transposition(const Geometry& geometry, const Side& side, kreg_layout from,
-                                          kreg_layout to) {
-  const bool from_planes = from == KREG_LAYOUT_NCHW;
-  const int block = channel_block(from_planes ? to : from, side.channels);
-  return {.matrices = int64_t{geometry.images} * (side.channels / block),
-          .rows = from_planes ? block : side.pixels(),
-          .columns = from_planes ? side.pixels() : block,
-          .offset = workspace_.take(bytes_of(problem_.type, geometry.elements(side)))};
-}
-
-double Route::us(const kreg_device& device) const {
-  double us = output_stage_us(problem_, shape_, variant_, device);
-  if (packed_slices_ > 0) us += helper_us(device, 4.0 * packed_slices_ * static_cast<double>(tap_strides_.slice));
-  for (const std::optional<Transposition>& step : {a_, b_, out_}) {
-    if (!step) continue;
-    // A tile that is mostly empty takes about half as long as a full one.
-    const auto side = [](int count) { return std::max(count, transpose_side / 2); };
-    us += helper_us(device, 2.0 * static_cast<double>(step->matrices) * side(step->rows) * side(step->columns) *
-                                element_bytes(problem_.type));
-  }
-  return us;
-}
-
-RoutedPlan::Transposer::Transposer(const Route::Transposition& transposition, const kreg_problem& problem,
-                                   const kreg_device& device)
-    : offset_(transposition.offset) {
-  const auto wide = [&](int count) { return problem.align >= 16 && bytes_of(problem.type, count) % 16 == 0; };
-  params_ = {.rows = transposition.rows,
-             .columns = transposition.columns,
-             .tiles_across = Divisor(ceil_div(transposition.columns, transpose_side)),
-             .tiles_down = Divisor(ceil_div(transposition.rows, transpose_side)),
-             .wide_loads = wide(transposition.columns),
-             .wide_stores = wide(transposition.rows)};
-  launch_ = Launch(transpose_kernel(problem.type), device,
-                   {.blocks = transposition.matrices * params_.tiles_across.value() * params_.tiles_down.value(),
-                    .threads = helper_threads});
-}
-
-void RoutedPlan::Transposer::operator()(const void* from, void* to, void* stream) const {
-  TransposeParams params = params_;
-  params.from = from;
-  params.to = to;
-  launch_(params, stream);
-}
-
-RoutedPlan::SliceAdder::SliceAdder(const Route& route, const kreg_device& device) {
-  constexpr int max_shares = helper_threads / 8;  // a block still reads whole sectors
-  const int slices = route.packed_slices_;
-  const auto shares = std::bit_ceil(static_cast<unsigned>(std::min(ceil_div(slices, slices_in_flight), max_shares)));
-  params_.type = route.problem_.type;
-  params_.taps = static_cast<int>(route.tap_strides_.slice);
-  params_.slices = slices;
-  params_.share_slices = ceil_div(slices, shares);
-  params_.shares_shift = std::countr_zero(shares);
-  launch_ = Launch(*add_slices_rows.front().kernel, device,
-                   {.blocks = ceil_div(params_.taps, helper_threads / shares), .threads = helper_threads});
-}
-
-void RoutedPlan::SliceAdder::operator()(const void* partials, const Output& out, void* stream) const {
-  AddSlicesParams params = params_;
-  params.partials = static_cast<const float*>(partials);
-  params.out = out;
-  launch_(params, stream);
-}
-
-RoutedPlan::RoutedPlan(const Route& route, const kreg_device& device) : problem_(route.problem_) {
-  if (route.a_) a_.emplace(*route.a_, problem_, device);
-  if (route.b_) b_.emplace(*route.b_, problem_, device);
-  if (route.out_) out_.emplace(*route.out_, problem_, device);
-  if (route.packed_slices_ > 0) slices_.emplace(route, device);
-  if (route.variant_.apart) finish_.emplace(problem_, device, route.shape_, FastPath{}, route.variant_, route.sums_);
-}
-
-void RoutedPlan::run(const kreg_operands& operands, std::byte* workspace, void* stream) const {
-  const auto brought_in = [&](const std::optional<Transposer>& transposer, const void* operand) -> const void* {
-    if (!transposer) return operand;
-    (*transposer)(operand, workspace + transposer->offset(), stream);
-    return workspace + transposer->offset();
+Steps Route::steps(const kreg_device& device, const Product& product) const {
+  Steps steps = product ? Steps::for_plan() : Steps{};
+  steps.workspace = workspace_;
+  const auto take = [&](const Side& side) {
+    return steps.workspace.take(bytes_of(problem_.type, geometry_.elements(side)));
   };
-  Bound bound{brought_in(a_, operands.a), brought_in(b_, operands.b), {}};
-
-  const auto launch_into_sums = [&](void* sums) {
-    bound.out.data = sums;
-    bound.out.mode = OutputMode::sums;
-    launch(bound, stream);
+  const auto bring_in = [&](InputOperand input, const Side& side) {
+    const Transposition transposition(geometry_, side, problem_.layout, layout_);
+    const size_t offset = take(side);
+    steps.add(transposition.us(problem_.type, device), [&] {
+      return [=, transpose = transposition.transposer(problem_, device)](Run& run) {
+        transpose(run.operands.*input, run.workspace + offset, run.stream);
+        run.operands.*input = run.workspace + offset;
+      };
+    });
   };
-  if (finish_) {
-    const EpilogueParams epilogue = finish_->begin(operands, {}, workspace, stream);
-    launch_into_sums(epilogue.split.partials.data);
-    finish_->end(epilogue, operands, stream);
-  } else if (slices_) {
-    launch_into_sums(workspace);
-    (*slices_)(workspace, fused_output(problem_, operands), stream);
-  } else {
-    bound.out = fused_output(problem_, operands);
-    if (out_) bound.out.data = workspace + out_->offset();
-    launch(bound, stream);
-    if (out_) (*out_)(bound.out.data, operands.out, stream);
+  if (problem_.layout != layout_) {
+    bring_in(&kreg_operands::a, geometry_.source());
+    if (geometry_.is_wgrad()) bring_in(&kreg_operands::b, geometry_.y);
   }
+
+  if (variant_.apart) {
+    steps.add(output_stage_us(problem_, shape_, variant_, device), [&] {
+      return OutputStage(problem_, device, shape_, {}, variant_, sums_)
+          .around([product](const Run& run, const EpilogueParams& epilogue) {
+            product(run, sums_at(epilogue.split.partials.data));
+          });
+    });
+  } else if (packed_slices_ > 0) {
+    if (product) steps.add([product](const Run& run) { product(run, sums_at(run.workspace)); });
+    steps.add(helper_us(device, 4.0 * packed_slices_ * static_cast<double>(tap_strides_.slice)),
+              [&] { return slice_adding_step(problem_, packed_slices_, tap_strides_.slice, device); });
+  } else if (transposes_output()) {
+    const Transposition transposition(geometry_, geometry_.target(), layout_, problem_.out_layout);
+    const size_t offset = take(geometry_.target());
+    steps.add(transposition.us(problem_.type, device), [&] {
+      return [product, offset, problem = problem_,
+              transpose = transposition.transposer(problem_, device)](const Run& run) {
+        Output out = fused_output(problem, run.operands);
+        out.data = run.workspace + offset;
+        product(run, out);
+        transpose(out.data, run.operands.out, run.stream);
+      };
+    });
+  } else if (product) {
+    steps.add([product, problem = problem_](const Run& run) { product(run, fused_output(problem, run.operands)); });
+  }
+  return steps;
 }
 
 }  // namespace kreg::dwconv

@@ -1,6 +1,8 @@
 // Cuts a problem into the plane kernels' tiles, and lays out their shared memory.
 #pragma once
 
+#include <optional>
+
 #include "dwconv/host/route.hpp"
 #include "dwconv/planes/params.hpp"
 

@@ -45,7 +45,7 @@ class PlaneSearch {
 
   template <class Params>
   int consider(const PlaneVariant& variant, const Design<Params>& design) {
-    shortlist_.consider(variant.number(), design.shape, design.route.workspace(), design.us);
+    shortlist_.consider(variant.number(), design);
     return design.shape.shared_bytes;
   }
 

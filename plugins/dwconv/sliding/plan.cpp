@@ -42,16 +42,14 @@ class Sliding {
 
   void offer(const Kernel& kernel, Offers& offers) const {
     Shortlist shortlist(kernel, device_);
-    const auto consider = [&](const SlidingVariant& variant) {
-      const Design<SlidingParams> made = design(variant);
-      shortlist.consider(variant.number(), made.shape, made.route.workspace(), made.us);
-    };
     const int steps = step_count(walk());
     const int columns = walk().column_tiles.value();
     const int lanes = best_lanes();
     for (int strips = 1; strips <= std::min(steps, max_strips); strips += ceil_div(strips, 6)) {
+      const SlidingVariant variant{lanes, strips};
       const bool countable = int64_t{geometry_.images} * strips * columns < INT32_MAX / 2;
-      if (countable && ceil_div(steps, ceil_div(steps, strips)) == strips) consider({lanes, strips});
+      if (countable && ceil_div(steps, ceil_div(steps, strips)) == strips)
+        shortlist.consider(variant.number(), design(variant));
     }
     shortlist.offer(offers);
   }
@@ -79,7 +77,7 @@ class Sliding {
     const Route route(geometry_, layout_, params.slices);
     params.tap_strides = route.tap_strides();
     if (!geometry_.is_wgrad()) static_cast<Images&>(params.out) = route.output_images();
-    return {route, params, shape, route.us(device_) + kernel_us(params, shape, ceil_div(params.items, item_blocks))};
+    return {route, params, shape, kernel_us(params, shape, ceil_div(params.items, item_blocks))};
   }
 
  private:
