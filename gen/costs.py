@@ -45,7 +45,7 @@ namespace kreg {{
 constinit Costs costs{{
 {values}}};
 
-const NamedCost* kreg_named_costs() {{
+[[gnu::visibility("default")]] const NamedCost* kreg_named_costs() {{
   static constexpr NamedCost all[]{{
 {names}      {{}}}};
   return all;

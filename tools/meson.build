@@ -57,6 +57,10 @@ kreg_cli = executable('kreg',
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )
 
+if have_cuda
+  subdir('costs')
+endif
+
 foreach folder : ['sets', 'workloads']
   install_subdir('../configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')
 endforeach
