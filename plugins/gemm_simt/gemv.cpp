@@ -11,6 +11,8 @@
 namespace kreg {
 namespace {
 
+constexpr const auto& cost = costs.gemv;
+
 bool fits(const GemvConfig& config, const kreg_problem& problem, const Product& product) {
   const kreg_type type = problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type;
   const View& view = product.b.view;
@@ -61,15 +63,17 @@ class Teams {
   }
 
   [[nodiscard]] double estimated_us(const Variant& variant) const {
-    constexpr double round_trip_us = 0.7;
     const double bytes = static_cast<double>(product_.b.rows * product_.output.batches()) *
                          static_cast<double>(bytes_of(config_.type, product_.depth));
     const int64_t trips = ceil_div(useful_members(slice_depth(variant.slices)), team_size(variant.slices));
     const bool short_pieces = !config_.k_major && variant.slices == 1 && filling_slices() > 1;
     const bool widens = kreg_type_bits(config_.type) == 16;
-    const double slowdown = !by_units_ ? 1.3 : widens ? 1.2 : short_pieces ? 1.15 : 0.95;
+    const double slowdown = !by_units_     ? cost.unaligned_slowdown
+                            : widens       ? cost.widening_slowdown
+                            : short_pieces ? cost.short_piece_slowdown
+                                           : cost.bus_slowdown;
     const double memory_us = bytes / memory_bytes_per_us(device_) * slowdown;
-    return 2 + overlapped(memory_us, round_trip_us * static_cast<double>(trips)) +
+    return cost.launch + overlapped(memory_us, cost.round_trip * static_cast<double>(trips)) +
            output_stage_us(problem_, product_.output, variant, device_);
   }
 
@@ -130,31 +134,6 @@ class Teams {
   bool by_units_;
 };
 
-class GemvPlan final : public Plan {
- public:
-  GemvPlan(const Kernel& kernel, const kreg_problem& problem, const Product& product, const kreg_device& device,
-           const Teams& teams, const Variant& variant, WorkspaceLayout layout)
-      : product_(product),
-        params_(teams.params(variant.slices)),
-        launch_(kernel, device, teams.launch_shape(variant.slices)),
-        output_(problem, device, product.output, {}, variant, {problem, product.output, variant, 0, layout}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    GemvParams params = params_;
-    params.vector.data = product_.a_data(operands);
-    params.matrix.data = product_.b_data(operands);
-    params.epilogue = output_.begin(operands, {}, workspace, stream);
-    launch_(params, stream);
-    output_.end(params.epilogue, operands, stream);
-  }
-
- private:
-  Product product_;
-  GemvParams params_;
-  Launch launch_;
-  OutputStage output_;
-};
-
 }  // namespace
 
 void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
@@ -180,8 +159,22 @@ void offer_gemv(const kreg_problem& problem, const Product& product, const kreg_
 
 std::unique_ptr<Plan> plan_gemv(const Row<GemvConfig>& row, const kreg_problem& problem, const Product& product,
                                 const kreg_device& device, int64_t variant) {
-  return std::make_unique<GemvPlan>(*row.kernel, problem, product, device, Teams(row.config, problem, product, device),
-                                    Variant::of(variant), WorkspaceLayout{});
+  const Teams teams(row.config, problem, product, device);
+  const Variant chosen = Variant::of(variant);
+  const GemvParams planned = teams.params(chosen.slices);
+  const Launch launch(*row.kernel, device, teams.launch_shape(chosen.slices));
+  Steps steps = Steps::for_plan();
+  OutputStage output(problem, device, product.output, {}, chosen,
+                     {problem, product.output, chosen, 0, steps.workspace});
+  const auto multiply = [=, a = product.a_operand(), b = product.b_operand()](const Run& run,
+                                                                              const EpilogueParams& epilogue) {
+    GemvParams params = planned;
+    params.vector.data = run.operands.*a;
+    params.matrix.data = run.operands.*b;
+    params.epilogue = epilogue;
+    launch(params, run.stream);
+  };
+  return steps.end_with(std::move(output).around(multiply));
 }
 
 }  // namespace kreg

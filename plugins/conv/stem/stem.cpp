@@ -12,6 +12,7 @@ namespace kreg {
 namespace {
 
 using Config = StemConfig;
+constexpr const auto& cost = costs.stem;
 
 bool is_stem(const kreg_problem& problem) {
   return problem.pass == KREG_PASS_FPROP && problem.groups == 1 && problem.axes <= 2 &&
@@ -53,6 +54,7 @@ struct StemLayout {
   StemParams params{};
   OutputShape output;
   LaunchShape launch;
+  int resident_blocks = 0;  // of one processor
   double bytes = 0;
 
   // Null if the patch and the weights do not fit a block.
@@ -112,49 +114,26 @@ struct StemLayout {
         static_cast<int>(output.outer_batches * params.tiles_across.value() * params.tiles_down.value());
     launch.threads = Config::warps * warp_size;
     launch.shared_bytes = params.patch_offset + 2 * params.patch_bytes;
-    const int resident = std::max(device.processors * blocks_per_processor(device) / params.sets.value(), 1);
+    resident_blocks = blocks_per_processor(device, launch.shared_bytes, Config::blocks_per_processor);
+    const int resident = std::max(device.processors * resident_blocks / params.sets.value(), 1);
     params.tile_stride = ceil_div(params.tile_count, ceil_div(params.tile_count, resident));
     launch.blocks = int64_t{params.tile_stride} * params.sets.value();
   }
 
-  [[nodiscard]] int blocks_per_processor(const kreg_device& device) const {
-    const int reserved = device.shared_bytes_per_processor - device.shared_bytes_per_block;
-    return std::min(Config::blocks_per_processor, device.shared_bytes_per_processor / (launch.shared_bytes + reserved));
-  }
-
   [[nodiscard]] double estimated_us(const kreg_problem& problem, const kreg_device& device) const {
     // Cycles of a processor for one tile.
-    const double per_step = device.arch == 80 || device.arch == 90 ? 115 : 375;
+    const double per_step = device.arch == 80 || device.arch == 90 ? cost.step : cost.slow_step;
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
-    const double finish = moves_in_units(store) ? 1400 : store == StoreMode::general ? 5000 : 2600;
-    const double tile = params.steps * per_step + 1.4 * params.patch_pixels + finish;
+    const double finish = moves_in_units(store)         ? cost.unit_store
+                          : store == StoreMode::general ? cost.general_store
+                                                        : cost.other_store;
+    const double tile = params.steps * per_step + cost.staging_per_pixel * params.patch_pixels + finish;
     const double tiles = std::ceil(1.0 * params.tile_count * params.sets.value() / device.processors);
-    const double alone = blocks_per_processor(device) == 1 ? 1.4 : 1;
-    const double once = 4500 + 1000.0 * params.steps;
+    const double alone = resident_blocks == 1 ? cost.lone_slowdown : 1;
+    const double once = cost.start + cost.start_per_step * params.steps;
     return once / device.clock_mhz +
            overlapped(tiles * tile * alone / device.clock_mhz, bytes / memory_bytes_per_us(device));
   }
-};
-
-class StemPlan final : public Plan {
- public:
-  StemPlan(const kreg_problem& problem, const StemLayout& layout, const Kernel& kernel, const kreg_device& device)
-      : params_(layout.params),
-        launch_(kernel, device, layout.launch),
-        output_(problem, device, layout.output, {problem.type, false, Config::columns}, {}, {}) {}
-
-  void run(const kreg_operands& operands, std::byte* workspace, void* stream) const override {
-    StemParams params = params_;
-    params.epilogue = output_.begin(operands, {}, workspace, stream);
-    params.images.data = operands.a;
-    params.filters.data = operands.b;
-    launch_(params, stream);
-  }
-
- private:
-  StemParams params_;
-  Launch launch_;
-  OutputStage output_;
 };
 
 }  // namespace
@@ -175,7 +154,17 @@ std::unique_ptr<Plan> plan_stem(const kreg_problem& problem, const kreg_device& 
                                 const kreg_candidate& candidate) {
   const Row<Config>* row = find_row(stem_rows, candidate);
   if (row == nullptr) return nullptr;
-  return std::make_unique<StemPlan>(problem, StemLayout::of(problem, device).value(), *row->kernel, device);
+  const StemLayout layout = StemLayout::of(problem, device).value();
+  const Launch launch(*row->kernel, device, layout.launch);
+  OutputStage output(problem, device, layout.output, {problem.type, false, Config::columns}, {}, {});
+  const auto multiply = [launch, planned = layout.params](const Run& run, const EpilogueParams& epilogue) {
+    StemParams params = planned;
+    params.epilogue = epilogue;
+    params.images.data = run.operands.a;
+    params.filters.data = run.operands.b;
+    launch(params, run.stream);
+  };
+  return Steps::for_plan().end_with(std::move(output).around(multiply));
 }
 
 }  // namespace kreg
