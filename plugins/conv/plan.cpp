@@ -124,6 +124,8 @@ struct Destination {
     if (copied) operands.out = workspace + offset;
     operands.out = advanced(operands.out, out_type, first_element);
     operands.c = advanced(operands.c, c_type, first_element);
+    operands.mask = advanced(operands.mask, out_type, first_element);
+    operands.pre_activation = advanced(operands.pre_activation, out_type, first_element);
     if (operands.row_scale != nullptr) operands.row_scale += first_pixel;
     return operands;
   }

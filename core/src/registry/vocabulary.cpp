@@ -21,6 +21,8 @@ void Vocabulary::declare(std::string_view word) {
   if (key == nullptr) return;
   unknown_[key->index()] = false;
   if (key->name == "align") knows_align_ = true;
+  // A plugin that lists no activations cannot have meant those that came after it.
+  if (word == "activation") return declare("activation=none,relu,hswish,gelu,gelu_tanh,silu");
   if (key->kind != Key::Kind::choice || equals == std::string_view::npos) return;
 
   auto choice = std::find_if(choices_.begin(), choices_.end(), [&](const Choice& other) { return other.key == key; });

@@ -25,16 +25,22 @@ KREG_DEVICE uint32_t shortened(float value) {
   return (bits + (1U << (Dropped - 1)) - 1 + (bits >> Dropped & 1)) >> Dropped;
 }
 
+// Two 8-bit floats in the low half of a word, the first lowest. From sm_89.
+template <kreg_type Type>
+KREG_DEVICE uint32_t fp8_pair_from_floats(float first, float second) {
+  uint16_t pair;
+  if constexpr (Type == KREG_TYPE_E4M3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+  }
+  return pair;
+}
+
 template <kreg_type Type>
 KREG_DEVICE uint32_t float_to_fp8(float value) {
 #if __CUDA_ARCH__ >= 890
-  uint16_t pair;
-  if constexpr (Type == KREG_TYPE_E4M3) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0F), "f"(value));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0F), "f"(value));
-  }
-  return pair;
+  return fp8_pair_from_floats<Type>(value, 0.0F);
 #else
   constexpr int mantissa_bits = Type == KREG_TYPE_E4M3 ? 3 : 2;
   constexpr int bias = Type == KREG_TYPE_E4M3 ? 7 : 15;

@@ -115,6 +115,31 @@ KREG_DEVICE T settled(T value) {
   return value;
 }
 
+// Four matrices of 8 rows by 16 bytes. Each lane gives the address of one row.
+template <bool Transposed>
+KREG_DEVICE Vector<uint32_t, 4> load_matrices(uint32_t row_address) {
+  Vector<uint32_t, 4> words;
+#define KREG_LDMATRIX(suffix)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])          \
+               : "r"(row_address)                                                        \
+               : "memory")
+  if constexpr (Transposed) {
+    KREG_LDMATRIX(".trans");
+  } else {
+    KREG_LDMATRIX("");
+  }
+#undef KREG_LDMATRIX
+  return words;
+}
+
+// A zero that takes its register only from here on. A plain one would move up ahead of the branches that lead here.
+KREG_DEVICE uint32_t fresh_zero() {
+  uint32_t zero;
+  asm volatile("mov.b32 %0, 0;" : "=r"(zero));
+  return zero;
+}
+
 template <class To, class From>
 KREG_DEVICE To bits_as(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -138,6 +163,22 @@ KREG_DEVICE void store_if(bool condition, void* address, T value) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b%3 [%1], %2; }" ::"r"(int{condition}),
                  "l"(address), "r"(uint32_t{value}), "n"(sizeof(T) * 8));
   }
+}
+
+// The same for a load of a uint2 or a uint4 that passes by L1, and otherwise gives zeros.
+template <class T>
+KREG_DEVICE T load_once_if(bool condition, uintptr_t address) {
+  T value{};
+  if constexpr (std::is_same_v<T, uint2>) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%3]; }"
+                 : "+r"(value.x), "+r"(value.y)
+                 : "r"(int{condition}), "l"(address));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+                 : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+                 : "r"(int{condition}), "l"(address));
+  }
+  return value;
 }
 
 // The same for a load of up to 32 bits, which otherwise gives 0.

@@ -83,6 +83,28 @@ KREG_DEVICE float normal_cdf(float x) {
 inline constexpr double gelu_linear = 1.59576912160573071176;  // twice the root of 2 / pi
 inline constexpr double gelu_cubic = 0.044715;
 
+KREG_DEVICE bool is_self_gated(kreg_activation activation) {
+  return activation == KREG_ACTIVATION_SILU || activation == KREG_ACTIVATION_GELU_TANH;
+}
+
+// The sigmoid that is an activation, or that gates a self-gated one.
+template <class Real>
+class Logistic {
+ public:
+  KREG_DEVICE explicit Logistic(kreg_activation activation)
+      : linear_(static_cast<Real>(activation == KREG_ACTIVATION_GELU_TANH ? -log2_of_e * gelu_linear : -log2_of_e)),
+        cubic_(static_cast<Real>(activation == KREG_ACTIVATION_GELU_TANH ? -log2_of_e * gelu_linear * gelu_cubic
+                                                                         : -least)) {}
+
+  KREG_DEVICE Real operator()(Real x) const { return reciprocal(1 + power_of_two(x * (linear_ + cubic_ * (x * x)))); }
+
+ private:
+  // In place of 0, which times an infinite square is NaN. It changes no sum before the sigmoid is 0 or 1.
+  static constexpr double least = 1e-30;
+
+  Real linear_, cubic_;
+};
+
 // Any activation past relu. `leak` is the slope of leaky_relu.
 template <class Real, int N>
 KREG_DEVICE Vector<Real, N> apply_curve(kreg_activation activation, Real leak, const Vector<Real, N>& values) {
@@ -101,16 +123,9 @@ KREG_DEVICE Vector<Real, N> apply_curve(kreg_activation activation, Real leak, c
     return transformed<Real>(values, [&](Real x) { return min_or_nan(relu(x * rise + at_zero), top); });
   }
 
-  // The rest are 1 / (1 + 2^(x * slope)), or x times that.
-  constexpr double linear = -log2_of_e * gelu_linear;
-  const bool is_gelu = activation == KREG_ACTIVATION_GELU_TANH;
-  const auto constant = static_cast<Real>(is_gelu ? linear : -log2_of_e);
-  const auto cubic = static_cast<Real>(gelu_cubic * linear);
-  return transformed<Real>(values, [&](Real x) {
-    const Real slope = is_gelu ? constant + cubic * (x * x) : constant;
-    const Real gate = reciprocal(1 + power_of_two(x * slope));
-    return activation == KREG_ACTIVATION_SIGMOID ? gate : x * gate;
-  });
+  const Logistic<Real> gate(activation);
+  return transformed<Real>(values,
+                           [&](Real x) { return activation == KREG_ACTIVATION_SIGMOID ? gate(x) : x * gate(x); });
 }
 
 template <class Real, int N>

@@ -62,9 +62,11 @@ class ChunkOutlet {
     }
   }
 
+  // After a loop that lanes may leave apart, ptxas keeps nothing of the kernel in uniform registers.
   KREG_DEVICE void copy_elements() const {
 #pragma unroll 1
-    for (int column = lane_index(); column < Chunk::columns; column += warp_size) {
+    for (int first = 0; first < Chunk::columns; first += warp_size) {
+      const int column = first + lane_index();
       Element* start = out() + column_offset(column);
 #pragma unroll
       for (int row = 0; row < strip_rows; ++row) copy_across<Element>({row, column}, start);
@@ -80,14 +82,13 @@ class ChunkOutlet {
 #pragma unroll 1
     for (int index = 0; index < units_per_row / 2; ++index) {
       const Cell cell = own_unit(index);
-      if (!exists(row_offset_, cell.column)) break;
       const auto words = shared_at<uint4>(Chunk::staged(buffer_, cell));
       Element elements[per_unit];
       memcpy(elements, &words, sizeof words);
       Element* to = out() + row_offset_ + column_offset(cell.column);
 #pragma unroll
       for (int i = 0; i < per_unit; ++i, to += params_.out.view.column_stride) {
-        if (cell.column + i < columns_) *to = elements[i];
+        store_if(exists(row_offset_, cell.column + i), to, elements[i]);
       }
     }
   }

@@ -1,41 +1,37 @@
-// The unrolled way out, for values that need only converting to the kernel's own output type. With two warps to a
-// scheduler nothing hides a taken branch, so this commonest case is straight code.
+// The fast path's ways out for a converted tile: by TMA, in unrolled units, or lane by lane.
 #pragma once
 
 #include "common/epilogue/chunk_outlet.cuh"
+#include "common/epilogue/conversion.cuh"
 
 namespace kreg {
 
-template <class Tile, StoreConfig Config>
+template <class Tile, StoreConfig Config, kreg_type Type = Config.type>
 class ChunkStore {
  public:
-  using Chunk = Chunks<Tile, Config.type>;
+  using Chunk = Chunks<Tile, Type>;
   using Words = typename Chunk::Words;
   using Converted = Vector<Words, Chunk::count>;
   static constexpr int buffers = Config.staging_bytes() / Chunk::bytes;
 
-  // Applies the relu too.
   static KREG_DEVICE Converted convert(const EpilogueParams& params, Tile& tile) {
-    Converted converted;
-    const auto convert_each = [&](auto convert_one) {
-#pragma unroll
-      for (int chunk = 0; chunk < Chunk::count; ++chunk) converted[chunk] = convert_one(Chunk::values(tile, chunk));
-    };
-    if (params.activation == KREG_ACTIVATION_RELU) {
-      if constexpr (Chunk::element_bytes == 2) {
-        convert_each(Chunk::convert_rectified);
-        return converted;
-      } else {
-#pragma unroll
-        for (int i = 0; i < Tile::strips * Tile::per_strip; ++i) {
-          auto& sum = tile.sums[i / Tile::per_strip][i % Tile::per_strip];
-          const auto value = bits_as<float>(sum);
-          sum = bits_as<typename Tile::Sum>(Config.type == KREG_TYPE_S32 ? relu_of_bits(value) : relu(value));
-        }
-      }
+    return Conversion<Tile, Config, Type>::of(params, tile);
+  }
+
+  // For every mode but TMA's. A loop, since the narrow modes' code is long.
+  static KREG_DEVICE void store_by_lanes(const EpilogueParams& params, const WarpPlace& place, uint32_t staging,
+                                         const Converted& converted) {
+    __syncwarp();
+#pragma unroll 1
+    for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+      const Cell origin = Chunk::origin(place, chunk);
+      if (origin.row >= params.rows || origin.column >= params.columns) continue;
+      with_constant<Chunk::count>(chunk,
+                                  [&](int known) { Chunk::template stage<Config.tma>(staging, converted[known]); });
+      __syncwarp();
+      ChunkOutlet<Chunk>(params, place.batch, origin, lane_row_offset(params, place.batch, origin.row), staging).copy();
+      __syncwarp();
     }
-    convert_each([&](const auto& values) { return Chunk::convert_fitting(params.quantizer, values); });
-    return converted;
   }
 
   // Where moves_in_units(). It stages as many chunks at once as fit, so that their latencies overlap. `row_offset`
@@ -63,6 +59,32 @@ class ChunkStore {
       });
     }
   }
+
+  static KREG_DEVICE void store_boxes(const EpilogueParams& params, const WarpPlace& place, uint32_t staging,
+                                      const Converted& converted) {
+    if constexpr (Chunk::count <= buffers) {
+      wait_for_box_stores<0>();
+      __syncwarp();
+      send_boxes<Chunk::count>(params, place, 0, staging, &converted[0]);
+    } else {
+#pragma unroll
+      for (int chunk = 0; chunk < Chunk::count; ++chunk) store_box_of(params, place, staging, chunk, converted[chunk]);
+    }
+  }
+
+  // One of a tile's chunks, which take the staging buffers in turn.
+  static KREG_DEVICE void store_box_of(const EpilogueParams& params, const WarpPlace& place, uint32_t staging,
+                                       int chunk, const Words& words) {
+    // Such a tile starts on a buffer that the last one ended on.
+    if (chunk == 0 && Chunk::count % buffers != 0) wait_for_box_stores<0>();
+    wait_for_box_stores<buffers - 1>();
+    __syncwarp();
+    send_boxes<1>(params, place, chunk, staging + chunk % buffers * Chunk::bytes, &words);
+  }
+
+ private:
+  static constexpr bool boxes_hold_blocks =
+      Type == Config.type && Chunk::element_bytes == 1 && Chunk::row_bytes == blocked_box_bytes;
 
   // Stages `Count` chunks from number `first` on, side by side from `buffer` on, and sends them by TMA, which leaves
   // out what lies past the output's edge.
@@ -94,9 +116,6 @@ class ChunkStore {
       store_box(params.out_map, at, buffer + i * Chunk::bytes);
     }
   }
-
- private:
-  static constexpr bool boxes_hold_blocks = Chunk::element_bytes == 1 && Chunk::row_bytes == blocked_box_bytes;
 
   // Of bytes, block by block, as they lie in the output.
   template <int Block>

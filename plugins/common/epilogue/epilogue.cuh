@@ -6,14 +6,17 @@
 //
 // and, with stores by TMA, drain() before it exits. No call waits for another warp of the block.
 //
-// The fast path scales the sums in their registers, and then stores them unrolled if they need only converting, or else
-// through the fused loop. What it does not serve takes the general path.
+// The fast path is a row of passes over the sums in their registers: scaling, the residual, the activation, conversion
+// and the store. Each is straight code that a launch takes or skips whole, because with two warps to a scheduler
+// nothing hides a taken branch. What it does not serve takes the general path.
 #pragma once
 
 #include "common/epilogue/backlog.cuh"
 #include "common/epilogue/general.cuh"
+#include "common/epilogue/residual.cuh"
 #include "common/epilogue/scaling.cuh"
 #include "common/epilogue/split.cuh"
+#include "common/epilogue/tile_activation.cuh"
 
 namespace kreg {
 
@@ -23,6 +26,8 @@ class Epilogue {
   // It takes registers, and pays only where prepare() runs under the products.
   static constexpr bool prepares_rows = Config.tma && Config.unrolls_units;
 
+  static constexpr int own_bits = kreg_type_bits(Config.type);
+
   struct Absent {
     KREG_DEVICE explicit Absent(uint32_t = 0) {}
   };
@@ -31,6 +36,7 @@ class Epilogue {
   // What prepare() has fetched for finish().
   struct Prepared {
     std::conditional_t<has_fast_path, Scaling<Tile>, Absent> scaling;
+    std::conditional_t<has_fast_path, Residual<Tile, Config>, Absent> residual;
     int64_t row_offsets[Tile::strips];  // only if prepares_rows
   };
 
@@ -38,24 +44,16 @@ class Epilogue {
   KREG_DEVICE Epilogue(const EpilogueParams& params, uint32_t staging)
       : params_(params), staging_(staging), backlog_(staging) {}
 
-  // Goes on with the last tile. `start_step()` may give the tensor cores more work meanwhile.
-  template <class StartStep>
-  KREG_DEVICE void resume(StartStep start_step) {
-    if constexpr (decltype(backlog_)::held_fragments > 0) {
-      if (defers_fragments()) return backlog_.store_fragments(params_, start_step);
-    }
-    backlog_.start_flush(params_);
-  }
+  KREG_DEVICE void resume() { backlog_.start_flush(params_); }
 
   KREG_DEVICE Prepared prepare(const WarpPlace& place) {
-    Prepared prepared{decltype(Prepared::scaling){}, {}};
     if constexpr (Config.tma) backlog_.end_flush(params_);
+    Prepared prepared{decltype(Prepared::scaling){}, decltype(Prepared::residual){}, {}};
     if constexpr (has_fast_path) {
-      if (params_.store == StoreMode::general) return prepared;
-      prepared.scaling.prepare(params_, place);
-      if (has_residual()) {
-        Fused::prefetch_residual(params_, place);
-        if constexpr (Config.tma) Fused::request_residual(params_, place, free_staging());
+      prepared.residual.clear();
+      if (!params_.fast.plain && params_.store != StoreMode::general) {
+        prepared.scaling.prepare(params_, place);
+        if (has_residual() && has_output(params_, place)) prepared.residual.prepare(params_, place);
       }
     }
     if constexpr (prepares_rows) {
@@ -67,21 +65,23 @@ class Epilogue {
     return prepared;
   }
 
-  // With `more_tiles`, some of the tile may be left to the next resume().
-  KREG_DEVICE void finish(const WarpPlace& place, const Prepared& prepared, Tile& tile, bool more_tiles = false) {
+  KREG_DEVICE void finish(const WarpPlace& place, Prepared prepared, Tile& tile) {
+    if constexpr (Config.tma) {
+      if (params_.fast.direct) return finish_directly(place, prepared, tile);
+    }
     if (!has_output(params_, place)) return skip();
     if constexpr (has_fast_path) {
-      if (params_.store != StoreMode::general) return finish_fast(place, prepared, tile, more_tiles);
+      if (params_.store != StoreMode::general) {
+        compute(place, prepared, tile);
+        return store(place, prepared, tile);
+      }
     }
     GeneralPath<typename Tile::Sum>::finish_tile(params_, place, tile, staging_);
     skip();
   }
 
   KREG_DEVICE void skip() {
-    if constexpr (Config.tma) {
-      wait_for_copies<0>();  // of a residual that nothing took
-      backlog_.clear();
-    }
+    if constexpr (Config.tma) backlog_.clear();
   }
 
   // Shared memory must outlive the copies that read it.
@@ -92,10 +92,8 @@ class Epilogue {
   }
 
  private:
-  using Fused = FusedStore<Tile, Config>;
-
+  KREG_DEVICE int out_bits() const { return 8 << params_.fast.element_shift; }  // as staged
   KREG_DEVICE bool has_residual() const { return params_.fast.residual != FastTerms::absent; }
-  KREG_DEVICE bool defers_fragments() const { return params_.store == StoreMode::boxes && !params_.fast.unrolled; }
 
   KREG_DEVICE uint32_t free_staging() const {
     if constexpr (Config.tma) wait_for_box_stores<0>();
@@ -106,48 +104,74 @@ class Epilogue {
     return lane_row_offset(params_, place.batch, place.row + strip * Tile::pitch);
   }
 
-  KREG_DEVICE void finish_fast(const WarpPlace& place, const Prepared& prepared, Tile& tile, bool more_tiles) {
-    // The end of the staging, which request_residual() leaves alone.
-    constexpr int scratch_offset = Config.staging_bytes() - Scaling<Tile>::scratch_bytes;
-    static_assert(Scaling<Tile>::scratch_bytes <= 1024);
-    prepared.scaling.apply(params_, tile, [&] { return free_staging() + scratch_offset; });
+  // The commonest case has this copy of its passes, side by side: each jump over other code
+  // misses the instruction cache, which costs a small product a tenth of a microsecond.
+  KREG_DEVICE void finish_directly(const WarpPlace& place, const Prepared& prepared, Tile& tile) {
+    Scaling<Tile>::make_floats(params_, tile);
+    if (!params_.fast.plain) {
+      prepared.scaling.template apply_columns<own_bits == 8>(params_, tile, [&] { return free_staging(); });
+      if constexpr (own_bits != 16) {
+        if (params_.fast.activates) rectify_tile<Config>(params_, tile);
+      }
+    }
+    backlog_.store(params_, place, Conversion<Tile, Config, Config.type>::to_own_type(params_, tile));
+  }
 
-    using Unrolled = ChunkStore<Tile, Config>;
-    const bool by_boxes = Config.tma && params_.store == StoreMode::boxes;
-    if (!params_.fast.unrolled || !(by_boxes || (Config.unrolls_units && moves_in_units(params_.store)))) {
-      return store_fused(place, tile, more_tiles && by_boxes);
-    }
-    const auto converted = Unrolled::convert(params_, tile);
-    if constexpr (Config.tma) {
-      if (!Config.unrolls_units || by_boxes) return backlog_.store_chunks(params_, place, converted);
-    }
-    if constexpr (Config.unrolls_units) {
-      const auto row_offset = [&](int strip) {
-        return prepares_rows ? prepared.row_offsets[strip] : strip_offset(place, strip);
-      };
-      Unrolled::store_units(params_, place, staging_, row_offset, converted);
-      skip();
+  KREG_DEVICE void compute(const WarpPlace& place, Prepared& prepared, Tile& tile) const {
+    const FastTerms& fast = params_.fast;
+    Scaling<Tile>::make_floats(params_, tile);
+    if (fast.plain) return;
+    prepared.scaling.apply(params_, tile, [&] { return free_staging(); });
+    if (!fast.activates && !fast.scales_last && !has_residual()) return;
+
+    add_residual_and_activate(
+        fast.residual_last,
+        [&] {
+          if (has_residual()) prepared.residual.add_to(params_, place, free_staging(), tile);
+        },
+        [&] {
+          if (fast.activates) activate_tile<Config>(params_, tile);
+        });
+    if (fast.scales_last) {
+      update_values(tile,
+                    [scale = params_.on_device.out_scale.times(params_.out_scale.f32)](float v) { return v * scale; });
     }
   }
 
-  KREG_DEVICE void store_fused(const WarpPlace& place, const Tile& tile, bool defers) {
-    using Fragment = typename Fused::Fragment;
-    constexpr int held = held_fragment_count(Fragment::count, Config.spare_registers);
-    free_staging();
-    if (!Config.tma && has_residual()) Fused::request_residual(params_, place, staging_);
-
-    const int strips = min(ceil_div(params_.rows - place.row, Tile::pitch), Tile::strips);
-    const int end = defers && held > 0 ? Fragment::count - held : strips * Fragment::per_strip;
-#pragma unroll 1
-    for (int number = 0; number < end; ++number) {
-      typename Fragment::Values fragment;
-      with_constant<Fragment::count>(number, [&](int known) { fragment = Fragment::values(tile, known); });
-      Fused::template store<false>(params_, place, staging_, number, fragment);
+  KREG_DEVICE void store(const WarpPlace& place, const Prepared& prepared, Tile& tile) {
+    using Own = ChunkStore<Tile, Config>;
+    if constexpr (Config.tma) {
+      if (out_bits() != own_bits) return store_other_width(place, tile);
     }
-    if constexpr (held > 0) {
-      if (defers) return backlog_.hold_fragments(place, tile);
+    const auto converted = Own::convert(params_, tile);
+    if constexpr (Config.tma) {
+      if (params_.store == StoreMode::boxes) return backlog_.store(params_, place, converted);
+    }
+    if (Config.unrolls_units && moves_in_units(params_.store)) {
+      const auto row_offset = [&](int strip) {
+        return prepares_rows ? prepared.row_offsets[strip] : strip_offset(place, strip);
+      };
+      Own::store_units(params_, place, staging_, row_offset, converted);
+    } else {
+      Own::store_by_lanes(params_, place, staging_, converted);
     }
     skip();
+  }
+
+  // Tries the widths from that of `Type` down. Bytes are integers from integer sums, and fp8 from others.
+  template <kreg_type Type = KREG_TYPE_F32>
+  KREG_DEVICE void store_other_width(const WarpPlace& place, Tile& tile) {
+    constexpr int bits = kreg_type_bits(Type);
+    if constexpr (bits != own_bits) {
+      using Store = ChunkStore<Tile, Config, Type>;
+      if (out_bits() == bits) {
+        Store::store_boxes(params_, place, staging_, Store::convert(params_, tile));
+        return skip();
+      }
+    }
+    constexpr kreg_type bytes = std::is_integral_v<typename Tile::Sum> ? KREG_TYPE_S8 : KREG_TYPE_E4M3;
+    if constexpr (bits > 8) store_other_width<bits == 32 ? KREG_TYPE_F16 : bytes>(place, tile);
+    if constexpr (bits == 8) skip();
   }
 
   const EpilogueParams& params_;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/epilogue/split.cuh"
+#include "common/epilogue/tile_values.cuh"
 
 namespace kreg {
 
@@ -66,16 +67,12 @@ KREG_DEVICE bool hand_over(const Handover& handover, const WarpPlace& place, Til
     });
     if (!arrives_last(handover, count, seen)) return false;
   }
-  // Adding to a negative zero changes no bit. The vote keeps this out of the branch, where it would take a second set
-  // of registers.
+  // Adding to a negative zero changes no bit. The vote keeps this out of the branch above, where it would take a second
+  // set of registers.
   const bool kept = __any_sync(all_lanes, keeps_sums);
-#pragma unroll
-  for (int i = 0; i < 4 * quads; ++i) {
-    Sum& sum = tile.sums[i / Tile::per_strip][i % Tile::per_strip];
-    sum = kept ? sum : -Sum{0};
-  }
+  if (!kept) fill_in_place(tile, -Sum{0});
 
-  // In halves, or ptxas starts so many loads at once that it spills.
+    // In halves, or ptxas starts so many loads at once that it spills.
 #pragma unroll 1
   for (int half = kept ? 2 : 0; half < 2 * (handover.shares + 1); ++half) {
     with_constant<2>(half % 2, [&](int known) {

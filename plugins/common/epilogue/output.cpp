@@ -53,9 +53,11 @@ bool terms_suit_fast_path(const kreg_problem& problem, const OutputShape& shape)
 }
 
 // The types into which every kernel with TMA converts.
-bool leaves_by_boxes(kreg_type type) {
+bool leaves_by_boxes(const kreg_problem& problem) {
+  const kreg_type type = part_type(problem.out_type);
   const int bits = kreg_type_bits(type);
-  return bits >= 8 && bits <= 32 && type != KREG_TYPE_TF32;
+  if (bits == 8) return is_integer(type) == is_integer(problem.type);
+  return (bits == 16 || bits == 32) && type != KREG_TYPE_TF32;
 }
 
 // The quantizer's bounds are all that tells the narrow integers apart.
@@ -109,18 +111,17 @@ TiledShape map_shape(const OutputShape& shape, kreg_type type) {
 
 bool suits_boxes(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
   const kreg_type type = part_type(problem.out_type);
-  return fast.tma && leaves_by_boxes(type) && moves_in_units(problem, shape, shape.out) &&
+  return fast.tma && leaves_by_boxes(problem) && moves_in_units(problem, shape, shape.out) &&
          shape.row_radix.divisors == 0 && shape.out.block_shift == View::unblocked &&
          std::ranges::max(map_shape(shape, type).stride_bytes) <= tma_max_stride_bytes;
 }
 
 Box chunk_box(const EpilogueParams& params, const FastPath& fast) {
   const View& view = params.out.view;
-  if (!params.fast.unrolled) return {fragment_columns, strip_rows, fragment_columns << params.fast.element_shift};
   if (view.block_shift != View::unblocked)
     return {(strip_rows << view.block_shift) / 4, blocked_box_bytes >> view.block_shift};
-  const int row_bytes = fast_chunk_bytes(fast.type, fast.warp_columns);
-  return {row_bytes * 8 / kreg_type_bits(fast.type), strip_rows, row_bytes};
+  const int row_bytes = fast_chunk_bytes(params.out.type, fast.warp_columns);
+  return {row_bytes * 8 / kreg_type_bits(params.out.type), strip_rows, row_bytes};
 }
 
 Quantizer quantizer(kreg_type type, int32_t zero) {
@@ -175,6 +176,27 @@ class TermList {
   const OutputShape& shape_;
 };
 
+// Of the fast path, once the terms are known.
+void choose_passes(EpilogueParams& params, kreg_type own_type) {
+  FastTerms& fast = params.fast;
+  const bool scales =
+      params.exact ? params.integer_factor != 1 : params.alpha.f32 != 1 || params.on_device.alpha.exist();
+  fast.by_rows = fast.row_scale != FastTerms::absent || fast.row_add != FastTerms::absent || params.integer_offset != 0;
+  fast.by_columns = fast.column_add != FastTerms::absent || (scales && !fast.by_rows);
+  fast.scales_last = params.out_scale.f32 != 1 || params.on_device.out_scale.exist();
+  fast.rectifies = params.activation == KREG_ACTIVATION_RELU && params.out.type == own_type &&
+                   kreg_type_bits(own_type) == 16 && !fast.residual_last && !fast.scales_last;
+  fast.activates = params.activation != KREG_ACTIVATION_NONE && !fast.rectifies;
+  fast.plain = params.term_count == 0 && !fast.by_rows && !fast.by_columns && !fast.activates && !fast.scales_last;
+
+  const bool bytes = kreg_type_bits(own_type) == 8;
+  const bool converts_plainly = params.out.type == own_type && (!bytes || params.quantizer.fit == Quantizer::Fit::same);
+  const bool only_columns = !fast.by_rows && fast.residual == FastTerms::absent && !params.on_device.exist() &&
+                            (bytes || fast.column_scale == FastTerms::absent);
+  fast.direct = params.store == StoreMode::boxes && converts_plainly && only_columns && !fast.residual_last &&
+                params.activation <= KREG_ACTIVATION_RELU && !fast.scales_last;
+}
+
 }  // namespace
 
 int32_t wrapped(int64_t value) { return static_cast<int32_t>(static_cast<uint32_t>(value)); }
@@ -207,22 +229,18 @@ bool needs_correction(const kreg_problem& problem) {
          (problem.type == KREG_TYPE_B1 && problem.bit_op == KREG_BIT_OP_XOR);
 }
 
-bool needs_only_conversion(const kreg_problem& problem, const FastPath& fast) {
-  if (!converts_alike(problem, fast.type) || reads_c(problem) || !at_most_relu(problem)) return false;
-  return kreg_type_bits(fast.type) > 8 ||
-         fit_of(quantizer(problem.out_type, problem.out_zero), fast.type) != Quantizer::Fit::other;
-}
-
 StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast) {
   if (!terms_suit_fast_path(problem, shape)) return StoreMode::general;
   if (problem.out_type == KREG_TYPE_S32 && !is_exact(problem, problem)) return StoreMode::general;
-  if (suits_boxes(problem, shape, fast)) return StoreMode::boxes;
-  if (!converts_alike(problem, fast.type)) return StoreMode::general;
+  const bool alike = converts_alike(problem, fast.type);
+  const bool reads_residual = alike || kreg_type_bits(part_type(problem.out_type)) == 32;
+  if (suits_boxes(problem, shape, fast) && (reads_residual || !reads_c(problem))) return StoreMode::boxes;
+  if (!alike) return StoreMode::general;
   if (kreg_type_bits(problem.out_type) == 4) {
     const int per_lane = fast_chunk_bytes(fast.type, fast.warp_columns) / 2;
     return moves_in_groups(problem, shape, shape.out, per_lane) ? StoreMode::nibbles : StoreMode::general;
   }
-  if (needs_only_conversion(problem, fast) && suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
+  if (suits_blocked_boxes(problem, shape, fast)) return StoreMode::boxes;
   return moves_in_units(problem, shape, shape.out) ? StoreMode::vectors : narrow_mode(problem, shape);
 }
 
@@ -239,11 +257,6 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.missing_rows = shape.missing_rows;
   params.store = scalars_suit_fast_path(problem, scalars) ? mode : StoreMode::general;
   params.on_device = device_scalars(operands);
-  // A scale whose sign is unknown cannot be folded. It takes the fused loop, whose boxes hold no blocks.
-  params.fast.unrolled = needs_only_conversion(problem, fast) && !params.on_device.out_scale.exist();
-  if (mode == StoreMode::boxes && !params.fast.unrolled && shape.out.block_shift != View::unblocked) {
-    params.store = StoreMode::general;
-  }
   params.fast.element_shift = std::countr_zero(static_cast<uint64_t>(bytes_of(params.out.type, 1)));
   if (params.store == StoreMode::boxes) {
     params.out_map = encode(map_shape(shape, params.out.type), chunk_box(params, fast), operands.out);
@@ -255,13 +268,14 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   params.slope = number(problem.slope);
   params.pre_activation = operands.pre_activation;
   params.quantizer = quantizer(params.out.type, scalars.out_zero);
-  params.quantizer.fit = fit_of(params.quantizer, fast.type);
+  params.quantizer.fit = fit_of(params.quantizer, kreg_type_bits(fast.type) == 8 ? fast.type : KREG_TYPE_S8);
 
-  const double folded = params.store == StoreMode::general || !at_most_relu(problem) ? 1 : scalars.out_scale;
+  const bool folds = params.store != StoreMode::general && at_most_relu(problem);
+  const double folded = folds ? scalars.out_scale : 1;
   params.alpha = number(scalars.alpha * folded);
   params.alpha_imag = number(scalars.alpha_imag);
   params.beta_imag = number(scalars.beta_imag);
-  params.out_scale = number(scalars.out_scale);
+  params.out_scale = number(folds ? 1 : scalars.out_scale);
 
   // In the exact case alpha joins the correction, and every term is an integer one.
   const int64_t whole_alpha = params.exact ? params.alpha.s32 : 1;
@@ -280,15 +294,15 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
   terms.add_vector(operands.row_scale, KREG_TYPE_F32, true, TermRole::multiply);
   terms.add_vector(operands.col_scale, KREG_TYPE_F32, false, TermRole::multiply);
   terms.add_vector(operands.bias, problem.bias, false, TermRole::add, scalars.bias_scale * folded);
-  const auto add_residual = [&](double scale) {
+  const auto add_residual = [&] {
     params.fast.residual =
-        terms.add(operands.c, problem.c_type, shape.c, TermRole::add, scalars.beta * scale, scalars.c_zero);
+        terms.add(operands.c, problem.c_type, shape.c, TermRole::add, scalars.beta * folded, scalars.c_zero);
   };
-  if (!problem.residual_last) add_residual(folded);
+  if (!problem.residual_last) add_residual();
   params.early_terms = params.term_count;
   terms.add(operands.mask, problem.out_type, shape.out,
             problem.derivative > KREG_ACTIVATION_RELU ? TermRole::derivative : TermRole::mask);
-  if (problem.residual_last) add_residual(params.store == StoreMode::general ? 1 : scalars.out_scale);
+  if (problem.residual_last) add_residual();
 
   params.integer_terms = params.exact ? params.term_count : corrections;
   if (params.fast.residual != FastTerms::absent) {
@@ -299,13 +313,7 @@ EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape
     params.fast.residual_data = static_cast<const char*>(operands.c);
     params.fast.residual_view = shape.c;
   }
-  const bool scales =
-      params.exact ? params.integer_factor != 1 : params.alpha.f32 != 1 || params.on_device.alpha.exist();
-  params.fast.by_rows = params.fast.row_scale != FastTerms::absent || params.fast.row_add != FastTerms::absent ||
-                        params.integer_offset != 0 || (scales && params.fast.column_add == FastTerms::absent);
-  params.fast.plain = params.term_count == 0 && params.alpha.f64 == 1 && params.integer_factor == 1 &&
-                      params.integer_offset == 0 && problem.activation == KREG_ACTIVATION_NONE &&
-                      !params.on_device.exist() && !problem.pre_activation;
+  choose_passes(params, fast.type);
   return params;
 }
 

@@ -43,9 +43,6 @@ bool needs_correction(const kreg_problem& problem);
 // The way out for the problem's own scalars; those of a run may still need the general path.
 StoreMode store_mode(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast);
 
-// Whether the scaled sums need at most relu and a plain conversion to the kernel's own type, as unrolled stores give.
-bool needs_only_conversion(const kreg_problem& problem, const FastPath& fast);
-
 // All but the split and the column sums, which lie in the workspace. `mode` is what store_mode() gave.
 EpilogueParams bind_output(const kreg_problem& problem, const OutputShape& shape, const FastPath& fast, StoreMode mode,
                            const kreg_operands& operands, const Correction& correction);

@@ -92,12 +92,16 @@ KREG_HOST_DEVICE constexpr bool moves_in_units(StoreMode mode) { return mode >= 
 struct FastTerms {
   static constexpr int absent = -1;
   int row_scale = absent, column_scale = absent, row_add = absent, column_add = absent, residual = absent;
-  bool plain = true;      // the sums go out as they are
-  bool by_rows = false;   // they need a pass of their own for alpha and the rows' terms
-  bool unrolled = true;   // once scaled, they need at most relu and a plain conversion to the kernel's own type
-  int element_shift = 0;  // from elements of the output to bytes
+  bool plain = true;         // the sums need only converting
+  bool direct = false;       // or at most the columns' passes and relu, and leave by TMA in the kernel's type
+  bool by_rows = false;      // a pass for the rows' terms, which takes alpha along
+  bool by_columns = false;   // a pass for what is added to the columns, or for alpha alone
+  bool activates = false;    // a pass for the activation
+  bool rectifies = false;    // the conversion applies relu
+  bool scales_last = false;  // out_scale could not be folded into the other factors
+  int element_shift = 0;     // from elements of the output to bytes
 
-  // The residual again, where the fused loop finds it without an index.
+  // The residual again, where the fast path finds it without an index.
   bool residual_last = false;  // it follows the activation
   float residual_zero = 0;
   Number beta;
@@ -192,18 +196,10 @@ struct StoreConfig {
   // May keep the end of a tile until the tensor cores are busy with the next one.
   int spare_registers = 0;
   bool unrolls_units = true;
+  bool reads_ahead = false;  // has registers for the start of a residual while the products run
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int staging_bytes() const { return (tma ? 2 : 1) * staging_buffer_bytes; }
 };
-
-// The fused loop takes a strip in fragments this wide.
-inline constexpr int fragment_columns = 32;
-
-// How many of a tile's fragments wait in spare registers. One fragment's worth is left for the arithmetic.
-KREG_HOST_DEVICE constexpr int held_fragment_count(int fragments, int spare_registers) {
-  const int fitting = spare_registers / (strip_rows * fragment_columns / warp_size) - 1;
-  return fitting < 0 ? 0 : fitting < fragments ? fitting : fragments;
-}
 
 // TMA stores bytes in blocks of 4 or 32 columns from chunks of this width. Its map then counts words along a block's
 // rows, then blocks, then images.

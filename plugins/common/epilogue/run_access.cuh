@@ -184,6 +184,13 @@ KREG_DEVICE uint32_t quantize(float value, const Quantizer& quantizer) {
   return max(quantizer.lowest, min(__float2int_rn(value), quantizer.highest)) + quantizer.zero;
 }
 
+// To s32, where a value past the type's range may come back into it with the zero point.
+KREG_DEVICE uint32_t quantize_wide(float value, const Quantizer& quantizer) {
+  constexpr float far = 0x1p33F;
+  const int64_t whole = isnan(value) ? 0 : __float2ll_rn(fminf(fmaxf(value, -far), far));
+  return static_cast<uint32_t>(max(int64_t{INT32_MIN}, min(whole + quantizer.zero, int64_t{INT32_MAX})));
+}
+
 KREG_DEVICE Run<uint32_t> encode(kreg_type type, const Quantizer& quantizer, const Run<float>& values) {
   switch (type) {
     case KREG_TYPE_F32: return transformed<uint32_t>(values, from_float<KREG_TYPE_F32>);
@@ -192,6 +199,8 @@ KREG_DEVICE Run<uint32_t> encode(kreg_type type, const Quantizer& quantizer, con
     case KREG_TYPE_TF32: return transformed<uint32_t>(values, from_float<KREG_TYPE_TF32>);
     case KREG_TYPE_E4M3: return transformed<uint32_t>(values, from_float<KREG_TYPE_E4M3>);
     case KREG_TYPE_E5M2: return transformed<uint32_t>(values, from_float<KREG_TYPE_E5M2>);
+    case KREG_TYPE_S32:
+      return transformed<uint32_t>(values, [&](float value) { return quantize_wide(value, quantizer); });
     default: return transformed<uint32_t>(values, [&](float value) { return quantize(value, quantizer); });
   }
 }

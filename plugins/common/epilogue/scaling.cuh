@@ -3,36 +3,50 @@
 #pragma once
 
 #include "common/epilogue/run_access.cuh"
-#include "common/epilogue/thread_map.hpp"
+#include "common/epilogue/tile_values.cuh"
 
 namespace kreg {
 
 template <class Tile>
 class Scaling {
  public:
-  static constexpr int scratch_bytes = Tile::columns * 4;
-
   // Only starts the loads, spread over the lanes. Best called while the mainloop has work in flight.
   KREG_DEVICE void prepare(const EpilogueParams& params, const WarpPlace& place) {
     const FastTerms& fast = params.fast;
-    if (fast.plain) return;
     if (fast.column_scale != FastTerms::absent) load_columns(params, fast.column_scale, place, column_scales_);
     if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, column_addends_);
     if (fast.row_scale != FastTerms::absent) load_rows(params, fast.row_scale, place, row_scales_);
     if (fast.row_add != FastTerms::absent) load_rows(params, fast.row_add, place, row_addends_);
   }
 
-  // `scratch()` gives the address of scratch_bytes of shared memory, once they are free.
-  template <class Scratch>
-  KREG_DEVICE void apply(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
+  static KREG_DEVICE void make_floats(const EpilogueParams& params, Tile& tile) {
     if constexpr (std::is_integral_v<Sum>) {
-      if (params.exact) return apply_terms<uint32_t>(params, tile, scratch);
+      if (params.exact) return;
 #pragma unroll
       for (int i = 0; i < Tile::strips * Tile::per_strip; ++i) {
         asm("cvt.rn.f32.s32 %0, %0;" : "+r"(tile.sums[i / Tile::per_strip][i % Tile::per_strip]));
       }
     }
+  }
+
+  // After make_floats(). `scratch()` gives the address of a word of shared memory for each column, once they are free.
+  template <class Scratch>
+  KREG_DEVICE void apply(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
+    if constexpr (std::is_integral_v<Sum>) {
+      if (params.exact) return apply_terms<uint32_t>(params, tile, scratch);
+    }
     apply_terms<float>(params, tile, scratch);
+  }
+
+  // The same where FastTerms::direct.
+  template <bool MayHaveScales, class Scratch>
+  KREG_DEVICE void apply_columns(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
+    if constexpr (std::is_integral_v<Sum> && !MayHaveScales) {
+      add_columns<uint32_t>(params, tile, scratch, params.integer_factor);
+    } else {
+      if constexpr (MayHaveScales) scale_columns(params, tile, scratch);
+      add_columns<float>(params, tile, scratch, params.alpha.f32);
+    }
   }
 
  private:
@@ -97,41 +111,39 @@ class Scaling {
     asm("fma.rn.f32 %0, %0, %1, %2;" : "+r"(bits) : "f"(factor), "f"(addend));
   }
 
-  // Zero times a sum that is not finite would be NaN.
-  static KREG_DEVICE void forget_sums(Tile& tile) {
-    if constexpr (!std::is_integral_v<Sum>) {
-#pragma unroll
-      for (int i = 0; i < Tile::strips * Tile::per_strip; ++i) {
-        asm volatile("mov.b32 %0, 0;" : "+f"(tile.sums[i / Tile::per_strip][i % Tile::per_strip]));
-      }
-    }
-  }
-
   // A pass for each kind of vector that is there, so that a lone bias costs one instruction a sum.
   template <class Value, class Scratch>
   KREG_DEVICE void apply_terms(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
     const FastTerms& fast = params.fast;
-    if (fast.plain) return;
     constexpr bool exact = std::is_integral_v<Value>;
     Value alpha = exact ? static_cast<Value>(params.integer_factor) : params.alpha.as<Value>();
     if constexpr (!exact) {
       if (params.on_device.alpha.exist()) {
         alpha = params.on_device.alpha.times(alpha);
-        if (alpha == 0) forget_sums(tile);
+        if (alpha == 0) fill_in_place(tile, Sum{0});  // zero times a sum that is not finite would be NaN
       }
-      if (fast.column_scale != FastTerms::absent) {
-        for_each_column<float>(
-            tile, scratch(), [&](int i) { return __uint_as_float(column_scales_[i]); },
-            [](Sum& sum, float scale) { multiply_add(sum, scale, -0.0F); });
-      }
+      scale_columns(params, tile, scratch);
     }
     if (fast.by_rows) apply_rows(params, tile, alpha);
-    if (fast.column_add != FastTerms::absent) {
-      const Value factor = fast.by_rows ? Value{1} : alpha;
-      for_each_column<Value>(
-          tile, scratch(), [&](int i) { return addend<Value>(params.terms[fast.column_add], column_addends_[i]); },
-          [=](Sum& sum, Value added) { multiply_add(sum, factor, added); });
-    }
+    add_columns<Value>(params, tile, scratch, fast.by_rows ? Value{1} : alpha);
+  }
+
+  template <class Scratch>
+  KREG_DEVICE void scale_columns(const EpilogueParams& params, Tile& tile, Scratch scratch) const {
+    if (params.fast.column_scale == FastTerms::absent) return;
+    for_each_column<float>(
+        tile, scratch(), [&](int i) { return __uint_as_float(column_scales_[i]); },
+        [](Sum& sum, float scale) { multiply_add(sum, scale, -0.0F); });
+  }
+
+  // Also multiplies by `factor`. Without a vector to add, its elements are zeros.
+  template <class Value, class Scratch>
+  KREG_DEVICE void add_columns(const EpilogueParams& params, Tile& tile, Scratch scratch, Value factor) const {
+    if (!params.fast.by_columns) return;
+    const Term& term = params.terms[max(params.fast.column_add, 0)];
+    for_each_column<Value>(
+        tile, scratch(), [&](int i) { return addend<Value>(term, column_addends_[i]); },
+        [=](Sum& sum, Value added) { multiply_add(sum, factor, added); });
   }
 
   template <class Value>

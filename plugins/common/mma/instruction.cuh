@@ -9,24 +9,6 @@ namespace kreg {
 // Of the four words of A, odd ones are the lower eight rows and the last two the second half of the depth.
 using Words = Vector<uint32_t, 4>;
 
-// Four matrices of 8 rows by 16 bytes. Each lane gives the address of one row.
-template <bool Transposed>
-KREG_DEVICE Words load_matrices(uint32_t row_address) {
-  Words words;
-#define KREG_LDMATRIX(suffix)                                                            \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])          \
-               : "r"(row_address)                                                        \
-               : "memory")
-  if constexpr (Transposed) {
-    KREG_LDMATRIX(".trans");
-  } else {
-    KREG_LDMATRIX("");
-  }
-#undef KREG_LDMATRIX
-  return words;
-}
-
 // An instruction's name must be a string literal, so these are macros.
 #define KREG_MMA_16X8(name, sum)                                                        \
   asm("mma.sync.aligned." name " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \

@@ -77,13 +77,15 @@ class Pipeline {
     if (slice > 0) return;
     if constexpr (is_complex(config.a().type)) turn_back(feed.conjugates(), tile);
 
-    const WarpPlace place{.batch = work.batch,
-                          .row = work.tile_row * config.tile.m + share.row,
-                          .column = work.tile_column * config.columns() + share.column,
-                          .slice = work.slice,
-                          .number = work.tile_number * config.finishing_warps() + warp};
-    // Worked out again, so that its steps take no registers in the loop.
-    repair_padding<Loader>(params.loader, params.epilogue, place, tile, [&] { return work_of(params, settled(turn)); });
+    // Worked out again wherever it is needed, so that it takes no registers in between.
+    const auto same_work = [&] { return work_of(params, settled(turn)); };
+    const Work done = same_work();
+    const WarpPlace place{.batch = done.batch,
+                          .row = done.tile_row * config.tile.m + share.row,
+                          .column = done.tile_column * config.columns() + share.column,
+                          .slice = done.slice,
+                          .number = done.tile_number * config.finishing_warps() + warp};
+    repair_padding<Loader>(params.loader, params.epilogue, place, tile, same_work);
     if (params.epilogue.split.joins && !join_in_workspace(params.epilogue, place, tile)) return;
     Epilogue<Tile, StoreConfig{Config.out_type}> epilogue(params.epilogue,
                                                           dynamic_shared_address() + warp * staging_buffer_bytes);

@@ -88,7 +88,11 @@ struct WgmmaConfig {
   [[nodiscard]] constexpr StoreConfig store() const {
     constexpr int loop_registers = 40;
     const int spare = consumers() == 1 || promote ? 0 : consumer_registers() - sum_registers() - loop_registers;
-    return {.type = out_type, .tma = true, .spare_registers = spare, .unrolls_units = unrolls_units()};
+    return {.type = out_type,
+            .tma = true,
+            .spare_registers = spare,
+            .unrolls_units = unrolls_units(),
+            .reads_ahead = !promote};
   }
 
   // Smaller blocks come in pairs to a processor, and their last wave evens out by itself.

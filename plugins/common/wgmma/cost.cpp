@@ -10,12 +10,6 @@ namespace {
 
 constexpr const auto& cost = costs.wgmma;
 
-double fragment_cycles(const kreg_problem& problem) {
-  return cost.fragment + (problem.activation > KREG_ACTIVATION_RELU ? cost.curve_fragment : 0) +
-         (problem.beta != 0 ? cost.residual_fragment : 0) +
-         (width_of(part_type(problem.out_type)) == 32 ? cost.wide_fragment : 0);
-}
-
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
   if (config.unrolls_units() && moves_in_units(store))
@@ -145,18 +139,14 @@ double WgmmaTiling::busiest_steps(const Variant& variant, double waves, double s
   return long_waves * longest + (waves - long_waves) * shorter;
 }
 
-WgmmaTiling::Finish WgmmaTiling::finish_of(const Variant& variant, double product_cycles) const {
-  const Tile& tile = config_.tile;
-  if (store_ != StoreMode::boxes || only_converts_ || variant.splits(SplitMode::parallel)) {
-    const auto out_bytes = static_cast<double>(std::max(width_of(config_.out_type) / 8, 2) * tile.m * tile.n);
-    return {out_bytes * finish_per_byte(store_, config_)};
-  }
-  // The held fragments take the half of the time in which the other warpgroup has the tensor cores.
-  const int fragments = config_.atoms() * tile.n / fragment_columns;
-  const int held = held_fragment_count(fragments, config_.store().spare_registers);
-  const double cycles = fragment_cycles(problem_);
-  const double overlapped = std::min(held * cycles, product_cycles / 2);
-  return {fragments * cycles - overlapped, overlapped};
+double WgmmaTiling::finish_cycles(const Variant& variant) const {
+  const double elements = config_.tile.m * config_.tile.n;
+  const bool finishes = store_ != StoreMode::general && !variant.splits(SplitMode::parallel);
+  const int out_bytes = std::max(width_of(finishes ? part_type(problem_.out_type) : config_.out_type) / 8, 2);
+  const double storing = out_bytes * finish_per_byte(store_, config_);
+  if (!finishes) return elements * storing;
+  return elements * (storing + (problem_.activation > KREG_ACTIVATION_RELU ? cost.curve_per_element : 0) +
+                     (problem_.beta != 0 ? out_bytes * cost.residual_per_byte : 0));
 }
 
 double WgmmaTiling::estimated_us(const Variant& variant) const {
@@ -176,9 +166,8 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_processor);
   const double products = product_cycles(config_, load_);
 
-  const Finish epilogue = finish_of(variant, steps * products);
   const double hidden = config_.lag(static_cast<int>(steps)) * products * cost.hidden_per_lagged_cycle;
-  const double busy = all_steps * step + waves * (cost.finish + load_.tile_cycles + epilogue.exposed - hidden);
+  const double busy = all_steps * step + waves * (cost.finish + load_.tile_cycles + finish_cycles(variant) - hidden);
   const double power = all_turns * steps *
                        (products * cost.power_per_product_cycle + fetched_bytes * cost.power_per_fetched_byte) /
                        processors;
@@ -192,7 +181,7 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
   const bool starts_early = blocks_per_processor_ > 1 && all_turns <= usable;
   const double late_start = config_.consumers() == 1 ? cost.small_start : cost.start;
   double once = (starts_early ? cost.early_start : late_start) + (paired ? cost.pairing_start : 0) +
-                stage_bytes * cost.first_fill_per_byte + epilogue.overlapped;
+                stage_bytes * cost.first_fill_per_byte;
   const double sum_bytes = round_up(static_cast<int>(std::min<int64_t>(tile.m, output_.rows)), strip_rows) * tile.n * 4;
   if (variant.splits(SplitMode::cluster)) {
     once += variant.slices * cost.cluster_join_per_slice + sum_bytes * cost.cluster_join_per_byte;

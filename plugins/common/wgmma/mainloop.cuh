@@ -160,7 +160,7 @@ class WgmmaMainloop {
       Products products(ring, first_row, next_steps, short_atoms(params), tile);
       WarpPlace place;
       typename decltype(epilogue)::Prepared prepared;
-      const auto resume = [&](auto start_step) { epilogue.resume(start_step); };
+      const auto resume = [&] { epilogue.resume(); };
       const auto locate = [&] {
         place = place_of(work_of(params, turn), warp, first_row);
         turn += gridDim.x;
@@ -191,7 +191,7 @@ class WgmmaMainloop {
                              [&] { return work_of(params, turn - gridDim.x); });
 
       if (!params.epilogue.split.joins || join(params.epilogue, place, warp, ring, tile)) {
-        epilogue.finish(place, prepared, tile, more_turns);
+        epilogue.finish(place, prepared, tile);
       } else {
         epilogue.skip();
       }

@@ -25,19 +25,14 @@ class Multiplier {
       : ring_(ring), tile_(tile), first_row_(first_row), steps_(steps), short_atoms_(short_atoms) {}
 
   // Does one chore under each of the first steps, or what is left of them under the last. With a lag, the chores wait
-  // until the other warpgroups are back to fill the gaps that they leave. The first chore may be long, so it gets a
-  // function that starts a further step, if the others can spare one.
+  // until the other warpgroups are back to fill the gaps that they leave.
   template <class First, class... Later>
   KREG_DEVICE void multiply(First first, Later... later) {
     const int lag = Config.lag(steps_.count);
     start_step(false);
     go_on(lag);
     int steps = steps_.count - lag;
-    first([&] {
-      const int spared = min(steps - (lag + 1 + static_cast<int>(sizeof...(Later))), 1);
-      go_on(spared);
-      steps -= max(spared, 0);
-    });
+    first();
     ((go_on(min(--steps, 1)), later()), ...);
     go_on_staggered(steps - 1, lag);
     wgmma_wait<0>();

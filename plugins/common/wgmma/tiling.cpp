@@ -14,8 +14,7 @@ WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const kreg_problem& problem,
     : Tiling({config.tile.m, config.tile.n, config.consumer_warps(), config.blocks_per_processor(),
               FastPath{config.out_type, true, config.tile.n}},
              problem, output, device, load),
-      config_(config),
-      only_converts_(needs_only_conversion(problem, {config.out_type, true, config.tile.n})) {}
+      config_(config) {}
 
 bool WgmmaTiling::fits_cluster(int64_t slices) const {
   return slices <= max_cluster && config_.cluster_inbox_bytes(static_cast<int>(slices)) <= config_.staging_offset();

@@ -31,11 +31,8 @@ class WgmmaTiling final : public Tiling {
   // With `running` blocks on the GPU, of which a processor has `per_processor`.
   [[nodiscard]] Step step_of(const Variant& variant, double running, double per_processor) const;
 
-  // The cycles of one tile's epilogue. The next tile's products hide some, but nothing hides the last tile's.
-  struct Finish {
-    double exposed, overlapped = 0;
-  };
-  [[nodiscard]] Finish finish_of(const Variant& variant, double product_cycles) const;
+  // Of one tile's epilogue.
+  [[nodiscard]] double finish_cycles(const Variant& variant) const;
 
   // Of the block that takes the most, where an average turn has `steps`.
   [[nodiscard]] double busiest_steps(const Variant& variant, double waves, double steps) const;
@@ -49,7 +46,6 @@ class WgmmaTiling final : public Tiling {
   [[nodiscard]] SharedTail best_tail(const Variant& variant) const;
 
   const WgmmaConfig& config_;
-  bool only_converts_;
   mutable std::optional<std::pair<int64_t, SharedTail>> known_tail_;  // of the last variant that was asked about
 };
 

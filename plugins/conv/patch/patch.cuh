@@ -165,9 +165,9 @@ class Patch {
   }
 
   // From the patch and the weights in shared memory, without the padding. It stops at its first NaN.
-  static KREG_DEVICE float exact_sum(const Params& params, const RowIndex& origin, Cell cell) {
+  static KREG_DEVICE float exact_sum(const Params& params, const RowIndex& origin, int warp, Cell cell) {
     using Unit = Vector<uint16_t, unit_bytes / 2>;
-    const RowIndex window = window_of(params, cell.row);
+    const RowIndex window = params.box.split_in_four(warp * Config.warp_windows + cell.row);
     const int strand = cell.column / Config.strand_columns;
     const int within = cell.column % Config.strand_columns;
     float sum = 0;
@@ -205,7 +205,8 @@ class Patch {
     constexpr Cell extent{Config.warp_windows, Tile::columns};
     if (!params.padded || !met_non_finite<Factor::b>(tile, extent)) [[likely]]
       return;
-    replace_nans(tile, extent, [&](Cell cell) { return exact_sum(params, origin, cell); });
+    const int warp = warp_index();  // a shuffle, which the lanes must take together
+    replace_nans(tile, extent, [&](Cell cell) { return exact_sum(params, origin, warp, cell); });
   }
 
   // By way of shared memory, each lane gets whole runs of one strand.

@@ -13,8 +13,9 @@ struct Plane {
   int64_t row_stride;
   int column_stride, height, width;
 
-  static KREG_DEVICE Plane of(const void* data, const Images& images, int image, int channel) {
-    return {static_cast<const Element<Type>*>(data) + images.offset(image, channel), images.row_stride,
+  // Where channels are interleaved, `within` counts on from the first of a block.
+  static KREG_DEVICE Plane of(const void* data, const Images& images, int image, int channel, int within = 0) {
+    return {static_cast<const Element<Type>*>(data) + images.offset(image, channel) + within, images.row_stride,
             images.column_stride, images.height, images.width};
   }
 

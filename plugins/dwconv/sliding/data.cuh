@@ -127,7 +127,7 @@ class SlidingData {
         const int column = item.column_tile * Config.columns + i / vector;
         const int own = channel + i % vector;
         if (!within(out.first_row + row, out.height) || !within(out.first_column + column, out.width)) continue;
-        const auto image = Plane<Config.type>::of(params.bound.a, in, item.image, own);
+        const auto image = Plane<Config.type>::of(params.bound.a, in, item.image, channel, i % vector);
         float sum = 0;
 #pragma unroll 1
         for (int tap = 0; tap < Config.taps(); ++tap) {
@@ -136,7 +136,8 @@ class SlidingData {
           if (!within(h, in.height) || !within(w, in.width)) continue;
           sum = fmaf(image.at(h, w), staged((lane * vector + i % vector) * Config.taps() + tap), sum);
         }
-        const int64_t offset = out.offset(item.image, own) + times(out.first_row + row, out.row_stride) +
+        const int64_t offset = out.offset(item.image, channel) + i % vector +
+                               times(out.first_row + row, out.row_stride) +
                                times(out.first_column + column, out.column_stride);
         Store<Config.type, 1>(params.bound.out, offset).any({{sum}}, [&](int) {
           return channel_terms(params.bound.out, own);

@@ -119,15 +119,16 @@ class SlidingWgrad {
 #pragma unroll 1
     for (int index = 0; index < vector * Config.taps(); ++index) {
       if (isfinite(staged(own + index))) continue;
-      const int channel = thread.first_channel + thread.lane * vector + index / Config.taps();
+      const int channel = thread.first_channel + thread.lane * vector;
+      const int within = index / Config.taps();
       const int row = index % Config.taps() / Config.filter;
       float sum = 0;
       for_each_item(params, thread, [&](const SlidingItem& item) {
         const Box box{item.first_step - row / stride, item.column_tile * Config.columns,
                       item.end_step - item.first_step, Config.columns};
-        sum += correlate(Source::of(params.bound.b, params.out, item.image, channel), box,
-                         Source::of(params.bound.a, params.in, item.image, channel), stride, params.in.first_row + row,
-                         params.in.first_column + index % Config.filter);
+        sum += correlate(Source::of(params.bound.b, params.out, item.image, channel, within), box,
+                         Source::of(params.bound.a, params.in, item.image, channel, within), stride,
+                         params.in.first_row + row, params.in.first_column + index % Config.filter);
       });
       staged(own + index) = sum;
     }
