@@ -91,7 +91,7 @@ def host_table(plugin: Plugin, shards: Sequence[Shard], host_shards: Sequence[Ho
             if k.form is form
         ]
         body += _span(f"{form.name}_rows", f"{'HostRow' if form.on_host else 'Row'}<{form.config_type}>", rows)
-    return _source(["common/host/table.hpp", *(form.host_header for form in plugin.forms)], body)
+    return _source(["common/sdk/table.hpp", *(form.host_header for form in plugin.forms)], body)
 
 
 def embedded_archive(archive: Path) -> str:

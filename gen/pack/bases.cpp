@@ -7,7 +7,7 @@
 #include <iterator>
 #include <utility>
 
-#include "common/host/archive.hpp"
+#include "common/sdk/archive.hpp"
 
 namespace kreg::pack {
 namespace {

@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "bases.hpp"
-#include "common/host/archive.hpp"
-#include "common/host/ptx_numbers.hpp"
+#include "common/sdk/archive.hpp"
+#include "common/sdk/ptx_numbers.hpp"
 #include "fatbin.hpp"
 
 namespace kreg::pack {

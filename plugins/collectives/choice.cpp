@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/collectives/reduction.hpp"
-#include "common/collectives/schedule.hpp"
-#include "common/host/cost.hpp"
+#include "common/exchange/reduction.hpp"
+#include "common/exchange/schedule.hpp"
+#include "common/plan/cost.hpp"
 
 namespace kreg::collectives {
 
@@ -17,11 +17,11 @@ const Kernel& kernel_for(kreg_op op, kreg_reduction reduction, kreg_type type) {
   throw PluginError(KREG_UNSUPPORTED, "no kernel has this type and reduction");
 }
 
-Geometry geometry_for(int ranks, int processors_per_rank) {
+WindowShape geometry_for(int ranks, int sms_per_rank) {
   // A window has room for each lane and peer. This many pairs keep it under 22 MB.
   constexpr int most_pairs = 256;
   return {.ranks = ranks,
-          .lanes = std::clamp(std::min(processors_per_rank, most_pairs / ranks), 1, max_lanes),
+          .lanes = std::clamp(std::min(sms_per_rank, most_pairs / ranks), 1, max_lanes),
           .packets = lane_threads,
           .slot_bytes = 64 * 1024};
 }

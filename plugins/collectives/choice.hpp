@@ -2,8 +2,8 @@
 #pragma once
 
 #include "collectives/rows.hpp"
-#include "common/collectives/window.hpp"
-#include "common/host/compute.hpp"
+#include "common/exchange/window.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg::collectives {
 
@@ -11,8 +11,8 @@ namespace kreg::collectives {
 const Kernel& kernel_for(kreg_op op, kreg_reduction reduction, kreg_type type);
 
 // Lanes wait for each other, so all those on one GPU must be resident at once: each gets an SM.
-// `processors_per_rank` is the least, over the GPUs, of the SMs divided by the ranks on it.
-Geometry geometry_for(int ranks, int processors_per_rank);
+// `sms_per_rank` is the least, over the GPUs, of the SMs divided by the ranks on it.
+WindowShape geometry_for(int ranks, int sms_per_rank);
 
 // Estimates for ranks that all share the device.
 void offer_kernel(const kreg_problem& problem, const kreg_device& device, Offers& offers);

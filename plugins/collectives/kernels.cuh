@@ -2,9 +2,9 @@
 #pragma once
 
 #include "collectives/team.cuh"
-#include "common/collectives/collective.hpp"
-#include "common/collectives/exchange.hpp"
-#include "common/collectives/reduction.hpp"
+#include "common/exchange/collective.hpp"
+#include "common/exchange/exchange.hpp"
+#include "common/exchange/reduction.hpp"
 
 namespace kreg::collectives {
 

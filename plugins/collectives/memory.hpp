@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
-#include "common/collectives/context.hpp"
-#include "common/collectives/system.hpp"
+#include "common/exchange/context.hpp"
+#include "common/exchange/system.hpp"
 
 namespace kreg::collectives {
 

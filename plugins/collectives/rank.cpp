@@ -1,22 +1,22 @@
 #include "collectives/rank.hpp"
 
-#include "common/collectives/fault.hpp"
-#include "common/collectives/handover.hpp"
-#include "common/collectives/schedule.hpp"
-#include "common/host/launch.hpp"
+#include "common/exchange/fault.hpp"
+#include "common/exchange/handover.hpp"
+#include "common/exchange/schedule.hpp"
+#include "common/sdk/launch.hpp"
 
 namespace kreg::collectives {
 namespace {
 
 struct Introduction {
   CUuuid gpu;
-  int processors;
+  int sms;
   kreg_transport transport;
   uint64_t kernels;  // a digest of the names of those built
 };
 
 Introduction introduce(const kreg_device& device, kreg_transport transport) {
-  Introduction ours{.gpu = {}, .processors = device.processors, .transport = transport, .kernels = 0};
+  Introduction ours{.gpu = {}, .sms = device.processors, .transport = transport, .kernels = 0};
   CUdevice handle = 0;
   KREG_DRIVER(cuCtxGetDevice, &handle);
   KREG_DRIVER(cuDeviceGetUuid, &ours.gpu, handle);
@@ -27,13 +27,13 @@ Introduction introduce(const kreg_device& device, kreg_transport transport) {
   return ours;
 }
 
-int processors_per_rank(const std::vector<Introduction>& ranks) {
+int sms_per_rank(const std::vector<Introduction>& ranks) {
   int least = INT32_MAX;
   for (const Introduction& rank : ranks) {
     const auto sharers = std::count_if(ranks.begin(), ranks.end(), [&](const Introduction& other) {
       return std::memcmp(&other.gpu, &rank.gpu, sizeof rank.gpu) == 0;
     });
-    least = std::min(least, rank.processors / static_cast<int>(sharers));
+    least = std::min(least, rank.sms / static_cast<int>(sharers));
   }
   return least;
 }
@@ -54,15 +54,15 @@ void* stream_of(const std::vector<const kreg_call*>& calls) { return calls.front
 void GpuRank::make_id(kreg_communicator_id& id) { make_handover_id(id); }
 
 GpuRank::GpuRank(const kreg_membership& membership)
-    : id_(*membership.id), device_(*membership.device), context_(current_context()), board_(membership) {
-  board_.on_behalf_of_all([&] { set_up(membership.options->transport); });
+    : id_(*membership.id), device_(*membership.device), context_(current_context()), rendezvous_(membership) {
+  rendezvous_.on_behalf_of_all([&] { set_up(membership.options->transport); });
 }
 
 void GpuRank::set_up(kreg_transport transport) {
-  const std::vector<Introduction> ranks = board_.swap(introduce(device_, transport), "describe its GPU");
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
+  const std::vector<Introduction> ranks = rendezvous_.swap(introduce(device_, transport), "describe its GPU");
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) {
     if (ranks[peer].kernels != ranks[0].kernels) {
-      board_.fail({KREG_MISMATCH, "rank 0 and " + rank_text(peer) + " were built with different sets of kernels"});
+      rendezvous_.fail({KREG_MISMATCH, "rank 0 and " + rank_text(peer) + " were built with different sets of kernels"});
     }
     if (ranks[peer].transport == KREG_TRANSPORT_HOST) transport = KREG_TRANSPORT_HOST;
   }
@@ -70,17 +70,17 @@ void GpuRank::set_up(kreg_transport transport) {
   CUevent event = nullptr;
   KREG_DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
   event_.reset(event, KREG_DRIVER_FUNCTION(cuEventDestroy));
-  alarm_ = pin(board_.mapping(), Board::bytes);
+  alarm_ = pin(rendezvous_.mapping(), Rendezvous::bytes);
   state_ = allocate_zeros(sizeof(RankState));
 
-  member_.geometry = geometry_for(board_.ranks(), processors_per_rank(ranks));
-  reach_.emplace(board_, member_.geometry, transport);
-  for (int peer = 0; peer < board_.ranks(); ++peer) member_.windows[peer] = reach_->window(peer);
+  member_.geometry = geometry_for(rendezvous_.ranks(), sms_per_rank(ranks));
+  reach_.emplace(rendezvous_, member_.geometry, transport);
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) member_.windows[peer] = reach_->window(peer);
   member_.state = reinterpret_cast<RankState*>(state_.get());
   member_.alarm = reinterpret_cast<Alarm*>(alarm_.get());
-  member_.timeout_ns = board_.timeout_ns();
-  member_.rank = board_.rank();
-  board_.swap('\0', "finish setting up");
+  member_.timeout_ns = rendezvous_.timeout_ns();
+  member_.rank = rendezvous_.rank();
+  rendezvous_.swap('\0', "finish setting up");
 }
 
 GpuRank::~GpuRank() {
@@ -114,7 +114,7 @@ void GpuRank::submit(const std::vector<Batch<GpuRank>>& batches) {
 }
 
 void GpuRank::admit(const Calls& calls) {
-  board_.check();
+  rendezvous_.check();
   for (const kreg_call* call : calls) {
     check_limits(*call);
     const Kernel& kernel = kernel_for(call->op, call->reduction, call->type);

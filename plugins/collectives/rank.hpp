@@ -3,7 +3,7 @@
 
 #include "collectives/choice.hpp"
 #include "collectives/reach.hpp"
-#include "common/collectives/interface.hpp"
+#include "common/exchange/interface.hpp"
 
 namespace kreg::collectives {
 
@@ -19,8 +19,8 @@ class GpuRank {
   GpuRank& operator=(const GpuRank&) = delete;
   ~GpuRank();
 
-  void check_status() { board_.check(); }
-  void abort() { board_.abort(); }
+  void check_status() { rendezvous_.check(); }
+  void abort() { rendezvous_.abort(); }
   void register_buffer(std::byte* buffer, size_t bytes);
   void deregister_buffer(std::byte* buffer);
 
@@ -37,7 +37,7 @@ class GpuRank {
   kreg_communicator_id id_;
   kreg_device device_;
   CUcontext context_;
-  Board board_;
+  Rendezvous rendezvous_;
   Mapping alarm_;
   Mapping state_;
   std::optional<Reach> reach_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/collectives/schedule.hpp"
+#include "common/exchange/schedule.hpp"
 
 namespace kreg::collectives {
 namespace {
@@ -20,29 +20,29 @@ SharedBuffer share(std::byte* address, const std::optional<Export>& exported) {
 
 }  // namespace
 
-Reach::Reach(Board& board, const Geometry& geometry, kreg_transport transport)
-    : board_(board), stages_unregistered_(transport != KREG_TRANSPORT_AUTO) {
+Reach::Reach(Rendezvous& rendezvous, const WindowShape& geometry, kreg_transport transport)
+    : rendezvous_(rendezvous), stages_unregistered_(transport != KREG_TRANSPORT_AUTO) {
   through_host_ = transport == KREG_TRANSPORT_HOST || !share_device_windows(geometry.window_bytes());
   if (through_host_) share_host_windows(geometry.window_bytes());
 }
 
 Reach::~Reach() {
-  if (through_host_ || board_.is_one_process()) return;
-  Mapping own = std::move(windows_[board_.rank()]);
+  if (through_host_ || rendezvous_.is_one_process()) return;
+  Mapping own = std::move(windows_[rendezvous_.rank()]);
   windows_ = {};
   registrations_.clear();
-  retire(std::move(own), board_.leave());
+  retire(std::move(own), rendezvous_.leave());
 }
 
 bool Reach::share_device_windows(size_t bytes) {
   const Mapping own = allocate_zeros(bytes);
   lend(own);
-  const SharedBuffer ours = share(own.get(), board_.is_one_process() ? std::nullopt : export_memory(own.get()));
-  const std::vector<SharedBuffer> windows = board_.swap(ours, "share its window");
+  const SharedBuffer ours = share(own.get(), rendezvous_.is_one_process() ? std::nullopt : export_memory(own.get()));
+  const std::vector<SharedBuffer> windows = rendezvous_.swap(ours, "share its window");
   bool reaches_all = true;
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) {
     const SharedBuffer& theirs = windows[peer];
-    if (board_.shares_process(peer)) {
+    if (rendezvous_.shares_process(peer)) {
       same_context_[peer] = theirs.context == ours.context;
       if (enable_access(theirs.context)) windows_[peer] = borrow(theirs.address);
     } else if (theirs.is_exported) {
@@ -50,14 +50,14 @@ bool Reach::share_device_windows(size_t bytes) {
     }
     reaches_all = reaches_all && windows_[peer] != nullptr;
   }
-  const std::vector<char> verdicts = board_.swap<char>(reaches_all ? 1 : 0, "map the windows");
+  const std::vector<char> verdicts = rendezvous_.swap<char>(reaches_all ? 1 : 0, "map the windows");
   return std::count(verdicts.begin(), verdicts.end(), 0) == 0;
 }
 
 void Reach::share_host_windows(size_t bytes) {
-  const size_t all_bytes = board_.ranks() * bytes;
-  const Mapping arena = pin(board_.map_arena(all_bytes), all_bytes);
-  for (int peer = 0; peer < board_.ranks(); ++peer) windows_[peer] = Mapping(arena, arena.get() + peer * bytes);
+  const size_t all_bytes = rendezvous_.ranks() * bytes;
+  const Mapping arena = pin(rendezvous_.map_arena(all_bytes), all_bytes);
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) windows_[peer] = Mapping(arena, arena.get() + peer * bytes);
 }
 
 // Another GPU reaches only some kinds of memory, and finding out which is too slow for every call.
@@ -74,29 +74,29 @@ uint64_t Reach::exposure(int peer, const void* buffer, int64_t bytes) const {
 
 void Reach::register_buffer(std::byte* buffer, size_t bytes) {
   Registration registration{.serial = serials_, .buffer = buffer, .bytes = bytes};
-  const bool alone = std::count(same_context_.begin(), same_context_.end(), true) == board_.ranks();
+  const bool alone = std::count(same_context_.begin(), same_context_.end(), true) == rendezvous_.ranks();
   // What IPC can share is what peer access covers.
   const std::optional<Export> exported = alone || through_host_ ? std::nullopt : export_memory(buffer);
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
-    if (same_context_[peer] || (exported && board_.shares_process(peer)))
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) {
+    if (same_context_[peer] || (exported && rendezvous_.shares_process(peer)))
       registration.seen_at[peer] = address_of(buffer);
   }
-  if (!board_.is_one_process()) share_between_processes(registration, exported);
+  if (!rendezvous_.is_one_process()) share_between_processes(registration, exported);
   registrations_.push_back(std::move(registration));
   ++serials_;
 }
 
 void Reach::share_between_processes(Registration& registration, const std::optional<Export>& exported) {
-  const std::vector<SharedBuffer> buffers = board_.swap(share(registration.buffer, exported), "register a buffer");
+  const std::vector<SharedBuffer> buffers = rendezvous_.swap(share(registration.buffer, exported), "register a buffer");
   Addresses opened_at{};
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
-    if (board_.shares_process(peer) || !buffers[peer].is_exported) continue;
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) {
+    if (rendezvous_.shares_process(peer) || !buffers[peer].is_exported) continue;
     registration.imports[peer] = import_memory(buffers[peer].exported);
     opened_at[peer] = address_of(registration.imports[peer].get());
   }
-  const std::vector<Addresses> views = board_.swap(opened_at, "map the registered buffers");
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
-    if (!board_.shares_process(peer)) registration.seen_at[peer] = views[peer][board_.rank()];
+  const std::vector<Addresses> views = rendezvous_.swap(opened_at, "map the registered buffers");
+  for (int peer = 0; peer < rendezvous_.ranks(); ++peer) {
+    if (!rendezvous_.shares_process(peer)) registration.seen_at[peer] = views[peer][rendezvous_.rank()];
   }
 }
 
@@ -104,18 +104,18 @@ void Reach::deregister_buffer(std::byte* buffer) {
   const auto held = std::find_if(registrations_.begin(), registrations_.end(),
                                  [&](const Registration& registration) { return registration.buffer == buffer; });
   if (held == registrations_.end()) throw PluginError(KREG_INVALID, "buffer: is not registered");
-  if (board_.is_one_process()) {
+  if (rendezvous_.is_one_process()) {
     registrations_.erase(held);
     return;
   }
   // No kernel may use a mapping while it is closed, and no owner may free its buffer before that.
   KREG_DRIVER(cuCtxSynchronize);
-  const std::vector<uint64_t> serials = board_.swap(held->serial, "deregister a buffer");
-  if (std::count(serials.begin(), serials.end(), held->serial) != board_.ranks()) {
-    board_.fail({KREG_MISMATCH, "the ranks deregister buffers that they did not register together"});
+  const std::vector<uint64_t> serials = rendezvous_.swap(held->serial, "deregister a buffer");
+  if (std::count(serials.begin(), serials.end(), held->serial) != rendezvous_.ranks()) {
+    rendezvous_.fail({KREG_MISMATCH, "the ranks deregister buffers that they did not register together"});
   }
   registrations_.erase(held);
-  board_.swap('\0', "unmap the deregistered buffers");
+  rendezvous_.swap('\0', "unmap the deregistered buffers");
 }
 
 }  // namespace kreg::collectives

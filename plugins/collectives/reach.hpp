@@ -4,7 +4,7 @@
 #include <array>
 
 #include "collectives/memory.hpp"
-#include "common/collectives/board.hpp"
+#include "common/exchange/rendezvous.hpp"
 
 namespace kreg::collectives {
 
@@ -12,7 +12,7 @@ namespace kreg::collectives {
 class Reach {
  public:
   // Puts the windows in device memory if every GPU can reach every other's, and else in pinned host memory.
-  Reach(Board& board, const Geometry& geometry, kreg_transport transport);
+  Reach(Rendezvous& rendezvous, const WindowShape& geometry, kreg_transport transport);
   Reach(const Reach&) = delete;
   Reach& operator=(const Reach&) = delete;
   ~Reach();
@@ -39,7 +39,7 @@ class Reach {
   void share_host_windows(size_t bytes);
   void share_between_processes(Registration& registration, const std::optional<Export>& exported);
 
-  Board& board_;
+  Rendezvous& rendezvous_;
   bool stages_unregistered_;
   bool through_host_ = false;
   std::array<bool, max_ranks> same_context_{};

@@ -1,7 +1,7 @@
 // The kernels of this plugin.
 #pragma once
 
-#include "common/host/table.hpp"
+#include "common/sdk/table.hpp"
 
 namespace kreg {
 namespace collectives {

@@ -1,11 +1,11 @@
-// The Team of common/collectives/lane.hpp on a GPU: one block.
+// The Team of common/exchange/lane.hpp on a GPU: one block.
 //
 // Peers may be other GPUs, and windows may be host memory, so every access that they see has system scope.
 #pragma once
 
 #include "collectives/rows.hpp"
-#include "common/collectives/work.hpp"
-#include "common/device/ptx.cuh"
+#include "common/device/ptx/ptx.cuh"
+#include "common/exchange/work.hpp"
 
 namespace kreg::collectives {
 

@@ -7,25 +7,25 @@ costs = custom_target(input: cost_files, output: ['costs.hpp', 'costs.cpp'],
             '@OUTPUT@', '@INPUT@'],
   depend_files: files('../../gen/costs.py', '../../gen/files.py'))
 
-plugin_host_sources = [costs, files('host/error.cpp')]
+plugin_host_sources = [costs, files('sdk/error.cpp')]
 if have_cuda
   plugin_host_sources += files(
-    'epilogue/no_product.cpp',
-    'epilogue/output.cpp',
-    'epilogue/output_stage.cpp',
-    'gemm/inputs.cpp',
-    'gemm/portable.cpp',
-    'gemm/product.cpp',
-    'host/archive.cpp',
-    'host/clusters.cpp',
-    'host/driver.cpp',
-    'host/images.cpp',
-    'host/launch.cpp',
-    'host/tensor_maps.cpp',
-    'host/tiling.cpp',
-    'portable/tiling.cpp',
-    'wgmma/cost.cpp',
-    'wgmma/tiling.cpp',
+    'plan/clusters.cpp',
+    'plan/gemm/inputs.cpp',
+    'plan/gemm/portable.cpp',
+    'plan/gemm/product.cpp',
+    'plan/no_product.cpp',
+    'plan/output.cpp',
+    'plan/output_stage.cpp',
+    'plan/portable_tiling.cpp',
+    'plan/tiling.cpp',
+    'plan/wgmma_cost.cpp',
+    'plan/wgmma_tiling.cpp',
+    'sdk/archive.cpp',
+    'sdk/driver.cpp',
+    'sdk/images.cpp',
+    'sdk/launch.cpp',
+    'sdk/tensor_maps.cpp',
   )
 endif
 
@@ -41,4 +41,4 @@ plugin_host_dep = declare_dependency(
   dependencies: plugin_headers_dep,
 )
 
-subdir('collectives')
+subdir('exchange')

@@ -1,7 +1,7 @@
 // gemm, conv and dwconv on the CPU.
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 #define KREG_CPU_TYPES "f16,bf16,f32,f64,s8,u8,s32"
 #define KREG_KEYS_CPU_COMPUTE                                                                                   \

@@ -1,6 +1,6 @@
-#include "common/epilogue/no_product.hpp"
-#include "common/host/table.hpp"
-#include "common/host/variant.hpp"
+#include "common/plan/no_product.hpp"
+#include "common/plan/variant.hpp"
+#include "common/sdk/table.hpp"
 #include "dwconv/host/kinds.hpp"
 
 namespace kreg::dwconv {
@@ -21,7 +21,7 @@ struct Family {
   static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
     if (const char* reason = size_objection(problem)) return offers.decline(reason);
     if (const char* reason = epilogue_objection(problem)) return offers.decline(reason);
-    const Geometry geometry(problem);
+    const DepthwiseShape geometry(problem);
     if (!geometry.has_product()) {
       return offer_no_product(problem, output_shape(geometry, OutputRows::pixels), device, offers);
     }
@@ -33,7 +33,7 @@ struct Family {
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
                                     const kreg_candidate& candidate) {
-    const Geometry geometry(problem);
+    const DepthwiseShape geometry(problem);
     for (const auto plan_kind : {plan_planes, plan_sliding, plan_general}) {
       if (std::unique_ptr<Plan> plan = plan_kind(geometry, device, candidate)) return plan;
     }

@@ -1,8 +1,8 @@
 // The SIMT mainloop over two plain matrices.
 #pragma once
 
-#include "common/portable/matrix_loader.cuh"
-#include "common/simt/mainloop.cuh"
+#include "common/device/loader/matrix_loader.cuh"
+#include "common/device/pipeline/portable.cuh"
 
 namespace kreg {
 

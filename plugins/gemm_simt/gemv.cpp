@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/epilogue/output_stage.hpp"
-#include "common/gemm/portable.hpp"
-#include "common/host/candidate.hpp"
-#include "common/host/cost.hpp"
+#include "common/plan/candidate.hpp"
+#include "common/plan/cost.hpp"
+#include "common/plan/gemm/portable.hpp"
+#include "common/plan/output_stage.hpp"
 
 namespace kreg {
 namespace {
@@ -91,7 +91,7 @@ class Teams {
   }
 
   [[nodiscard]] int64_t resident_threads() const {
-    return int64_t{device_.processors} * GemvConfig::blocks_per_processor * GemvConfig::threads;
+    return int64_t{device_.processors} * GemvConfig::blocks_per_sm * GemvConfig::threads;
   }
 
   // Where teams lie side by side along the matrix's lines, a block has enough of them to read a whole cache line of

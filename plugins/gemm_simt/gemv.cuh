@@ -1,8 +1,8 @@
 // A vector times a matrix, at the speed of memory: the matrix goes straight to registers, many loads at a time.
 #pragma once
 
-#include "common/epilogue/general.cuh"
-#include "common/epilogue/split.cuh"
+#include "common/device/epilogue/general.cuh"
+#include "common/device/epilogue/split.cuh"
 #include "gemm_simt/gemv_config.hpp"
 
 namespace kreg {
@@ -12,7 +12,7 @@ class Gemv {
  public:
   using Params = GemvParams;
   static constexpr int threads = Config.threads;
-  static constexpr int min_blocks = Config.blocks_per_processor;
+  static constexpr int min_blocks = Config.blocks_per_sm;
 
   static KREG_DEVICE void run(const Params& params) {
     // Neighbouring threads follow the matrix's contiguous side.

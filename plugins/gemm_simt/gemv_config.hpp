@@ -2,8 +2,8 @@
 // which is what one thread of the epilogue finishes.
 #pragma once
 
-#include "common/epilogue/params.hpp"
-#include "common/portable/matrix.hpp"
+#include "common/device/epilogue/params.hpp"
+#include "common/device/loader/matrix.hpp"
 
 namespace kreg {
 
@@ -12,7 +12,7 @@ struct GemvConfig {
   bool k_major;  // the matrix's contiguous side is the depth
 
   static constexpr int threads = 256;
-  static constexpr int blocks_per_processor = 3;
+  static constexpr int blocks_per_sm = 3;
   static constexpr int unit_bytes = 16;
   // What one thread asks for at a time: aligned units, or else elements at so many depths.
   static constexpr int units_in_flight = 8;

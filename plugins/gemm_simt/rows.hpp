@@ -1,8 +1,8 @@
 // The forms of configs/plugins/gemm_simt.toml.
 #pragma once
 
-#include "common/host/table.hpp"
-#include "common/portable/config.hpp"
+#include "common/device/stages/portable_config.hpp"
+#include "common/sdk/table.hpp"
 #include "gemm_simt/gemv_config.hpp"
 
 namespace kreg {

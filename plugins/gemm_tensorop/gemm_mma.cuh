@@ -1,8 +1,8 @@
 // The mma.sync mainloop over two plain matrices.
 #pragma once
 
-#include "common/mma/mainloop.cuh"
-#include "common/portable/matrix_loader.cuh"
+#include "common/device/loader/matrix_loader.cuh"
+#include "common/device/pipeline/portable.cuh"
 
 namespace kreg {
 

@@ -1,8 +1,8 @@
 // GEMM on Hopper: the wgmma mainloop over two plain matrices.
 #pragma once
 
-#include "common/wgmma/mainloop.cuh"
-#include "common/wgmma/tiled_loader.cuh"
+#include "common/device/loader/tiled_loader.cuh"
+#include "common/device/pipeline/wgmma.cuh"
 #include "gemm_tensorop/rows.hpp"
 
 namespace kreg {
@@ -17,21 +17,21 @@ class MatrixLoader {
     TiledLoader<Config.b()>::prefetch_maps(params.b);
   }
 
-  KREG_DEVICE MatrixLoader(const Params& params, const Work& work, Pairing pairing)
-      : a_(params.a, work.batch, work.tile_row, pairing == Pairing::share_a),
-        b_(params.b, work.batch, work.tile_column, pairing == Pairing::share_b) {}
+  KREG_DEVICE MatrixLoader(const Params& params, const Work& work, Multicast multicast)
+      : a_(params.a, work.batch, work.tile_row, multicast == Multicast::share_a),
+        b_(params.b, work.batch, work.tile_column, multicast == Multicast::share_b) {}
 
   KREG_DEVICE int locate(int step) const { return step; }
   KREG_DEVICE int bytes(int /*step*/) const { return a_.bytes() + b_.bytes(); }
 
   KREG_DEVICE void prefetch(int step) const {
-    a_.prefetch(a_.slab(step));
-    b_.prefetch(b_.slab(step));
+    a_.prefetch(a_.k_block(step));
+    b_.prefetch(b_.k_block(step));
   }
 
   KREG_DEVICE void load(const Stage& stage, int step) const {
-    a_.load(stage.a, a_.slab(step), stage.full);
-    b_.load(stage.b, b_.slab(step), stage.full);
+    a_.load(stage.a, a_.k_block(step), stage.full);
+    b_.load(stage.b, b_.k_block(step), stage.full);
   }
 
  private:

@@ -1,7 +1,7 @@
-#include "common/epilogue/no_product.hpp"
-#include "common/gemm/keys.hpp"
-#include "common/gemm/portable.hpp"
-#include "common/host/variant.hpp"
+#include "common/plan/gemm/keys.hpp"
+#include "common/plan/gemm/portable.hpp"
+#include "common/plan/no_product.hpp"
+#include "common/plan/variant.hpp"
 #include "gemm_tensorop/wgmma.hpp"
 
 namespace kreg {

@@ -1,9 +1,9 @@
 // The forms of configs/plugins/gemm_tensorop.toml, and their kernels' parameters.
 #pragma once
 
-#include "common/host/table.hpp"
-#include "common/portable/config.hpp"
-#include "common/wgmma/config.hpp"
+#include "common/device/stages/portable_config.hpp"
+#include "common/device/stages/wgmma_config.hpp"
+#include "common/sdk/table.hpp"
 
 namespace kreg {
 

@@ -1,9 +1,9 @@
 #include "gemm_tensorop/wgmma.hpp"
 
-#include "common/gemm/inputs.hpp"
-#include "common/host/clusters.hpp"
-#include "common/wgmma/boxes.hpp"
-#include "common/wgmma/tiling.hpp"
+#include "common/plan/boxes.hpp"
+#include "common/plan/clusters.hpp"
+#include "common/plan/gemm/inputs.hpp"
+#include "common/plan/wgmma_tiling.hpp"
 
 namespace kreg {
 namespace {
@@ -29,7 +29,7 @@ WgmmaTiling::Load load_of(const WgmmaConfig& config, const InputRoutes& inputs) 
           .b_lines = lines(config.b(), inputs.b)};
 }
 
-// These do not win: a tall tile that is half empty, one row of wide tiles for under a quarter of the processors, and a
+// These do not win: a tall tile that is half empty, one row of wide tiles for under a quarter of the SMs, and a
 // small tile where large ones fill several long waves.
 bool is_promising(const Tile& tile, const OutputShape& output, int64_t depth, const kreg_device& device) {
   constexpr int64_t large_side = 128;
@@ -113,9 +113,9 @@ std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& pro
     Steps steps = Steps::for_plan();
     const InputRoutes inputs(problem, product, input_rules(problem), device, steps);
     const WgmmaTiling tiling(config, problem, product.output, device, load_of(config, inputs));
-    const MappedInput a(inputs.a, inputs.depth, config.a(), chosen.pairing == Pairing::share_a,
+    const MappedInput a(inputs.a, inputs.depth, config.a(), chosen.multicast == Multicast::share_a,
                         streams(inputs.a, inputs.b, config.tile.n));
-    const MappedInput b(inputs.b, inputs.depth, config.b(), chosen.pairing == Pairing::share_b,
+    const MappedInput b(inputs.b, inputs.depth, config.b(), chosen.multicast == Multicast::share_b,
                         streams(inputs.b, inputs.a, config.tile.m));
     const bool prefetched = worth_prefetching(config, a.span_bytes() + b.span_bytes());
     const int a_wanted = prefetched ? static_cast<int>(a.span_bytes()) : 0;

@@ -1,8 +1,8 @@
 // GEMM on Hopper: the host's side.
 #pragma once
 
-#include "common/gemm/product.hpp"
-#include "common/host/compute.hpp"
+#include "common/plan/gemm/product.hpp"
+#include "common/sdk/compute.hpp"
 #include "gemm_tensorop/rows.hpp"
 
 namespace kreg {

@@ -1,8 +1,8 @@
 // The oracle: every operation from its plain definition, on the host and on a GPU.
 #include <array>
 
-#include "common/host/compute.hpp"
-#include "common/host/table.hpp"
+#include "common/sdk/compute.hpp"
+#include "common/sdk/table.hpp"
 #include "reference/device/device.hpp"
 #include "reference/host/host.hpp"
 

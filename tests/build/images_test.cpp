@@ -1,5 +1,5 @@
 // One plugin's archive, loaded on the mock driver. PACKED_FILES lists the archive, then its fatbins in order.
-#include "common/host/images.hpp"
+#include "common/sdk/images.hpp"
 
 #include <dlfcn.h>
 #include <doctest/doctest.h>
@@ -12,9 +12,9 @@
 #include <sstream>
 #include <thread>
 
-#include "common/host/archive.hpp"
-#include "common/host/error.hpp"
-#include "common/host/ptx_numbers.hpp"
+#include "common/sdk/archive.hpp"
+#include "common/sdk/error.hpp"
+#include "common/sdk/ptx_numbers.hpp"
 #include "core/fixtures/mock_driver.hpp"
 
 namespace kreg::test {

@@ -1,4 +1,4 @@
-#include "common/schedule.hpp"
+#include "common/device/scheduler/schedule.hpp"
 
 #include <doctest/doctest.h>
 
@@ -33,7 +33,7 @@ Schedule::Shape random_shape(std::mt19937& random) {
   shape.inner_batches = up_to(2);
   shape.slices = up_to(5);
   shape.slices_adjacent = up_to(2) == 1;
-  shape.pairing = static_cast<Pairing>(up_to(3) - 1);
+  shape.multicast = static_cast<Multicast>(up_to(3) - 1);
   shape.band_rows = up_to(17);
   return shape;
 }
@@ -84,7 +84,7 @@ TEST_CASE("a shared tail takes every tile through every step once, and owners wa
       for (int turn = block; turn < schedule.end_with_tail(block); turn += blocks) {
         const Work work = schedule.work_with_tail(turn);
         holds = holds && slices[work.tile_number].emplace(work.slice, work).second;
-        holds = holds && (shape.pairing == Pairing::none || work.tile_number % 2 == block % 2);
+        holds = holds && (shape.multicast == Multicast::none || work.tile_number % 2 == block % 2);
         slice_of_last_block[work.tile_number] = work.slice;
       }
     }
@@ -108,9 +108,9 @@ TEST_CASE("the blocks of a pair want the same tile of the operand that they shar
   std::mt19937 random(3);
   for (int trial = 0; trial < 300; ++trial) {
     const Schedule::Shape shape = random_shape(random);
-    if (shape.pairing == Pairing::none) continue;
+    if (shape.multicast == Multicast::none) continue;
     const Schedule schedule(shape);
-    const bool along_rows = shape.pairing == Pairing::share_b;
+    const bool along_rows = shape.multicast == Multicast::share_b;
     bool agree = schedule.turns() % 2 == 0;
     for (int turn = 0; turn < schedule.turns(); turn += 2) {
       const Work first = schedule.work(turn);

@@ -1,5 +1,5 @@
 // Each of the epilogue's thread maps must give every element of its tile to exactly one lane.
-#include "common/epilogue/thread_map.hpp"
+#include "common/device/epilogue/thread_map.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,7 +1,7 @@
 // What the conv plugin offers. This needs neither a GPU nor device code.
 #include <algorithm>
 
-#include "common/host/variant.hpp"
+#include "common/plan/variant.hpp"
 #include "support/rigs.hpp"
 
 namespace kreg::test {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 #include "flawed_conv.hpp"
 #include "harness/numbers.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg {
 

@@ -6,8 +6,8 @@
 #include <set>
 #include <vector>
 
-#include "common/epilogue/thread_map.hpp"
-#include "common/portable/config.hpp"
+#include "common/device/epilogue/thread_map.hpp"
+#include "common/device/stages/portable_config.hpp"
 
 namespace kreg {
 namespace {

@@ -1,5 +1,5 @@
 // Which GPUs a kernel counts as built for.
-#include "common/host/table.hpp"
+#include "common/sdk/table.hpp"
 
 #include <doctest/doctest.h>
 

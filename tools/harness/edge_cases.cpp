@@ -18,7 +18,7 @@ using std::to_string;
 int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 // A convolution in two axes; other counts of axes are made from it.
-struct Geometry {
+struct Convolution {
   int64_t height, width;
   int64_t filter_height = 3, filter_width = 3;
   int64_t stride = 1, dilation = 1;
@@ -198,7 +198,7 @@ class Cases {
     return otherwise;
   }
 
-  [[nodiscard]] std::string geometry(const Geometry& g) const {
+  [[nodiscard]] std::string geometry(const Convolution& g) const {
     const int axes = axes_served(g.axes);
     std::string size;
     std::string filter;
@@ -226,7 +226,7 @@ class Cases {
 
   // What conv and dwconv share: every way that a filter can meet the edge of an image.
   void add_geometries(const std::string& usual, int64_t height, int64_t width) {
-    const auto shaped = [&](Geometry g) { return usual + geometry(g); };
+    const auto shaped = [&](Convolution g) { return usual + geometry(g); };
     add(shaped({height, width, 1, 1}));
     add(shaped({.height = height, .width = width, .padded = false}));
     add(shaped({.height = height + 1, .width = width, .stride = 2}));

@@ -2,8 +2,8 @@
 // widened, complex filters as real blocks, or a filter transposed.
 #pragma once
 
-#include "common/device/ptx.cuh"
-#include "conv/helpers/params.hpp"
+#include "common/device/ptx/ptx.cuh"
+#include "conv/params/helpers.hpp"
 
 namespace kreg {
 

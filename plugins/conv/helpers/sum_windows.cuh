@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/device/ptx.cuh"
-#include "conv/helpers/params.hpp"
+#include "common/device/ptx/ptx.cuh"
+#include "conv/params/helpers.hpp"
 
 namespace kreg {
 

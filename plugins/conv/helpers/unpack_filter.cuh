@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/epilogue/general.cuh"
-#include "conv/helpers/params.hpp"
+#include "common/device/epilogue/general.cuh"
+#include "conv/params/helpers.hpp"
 
 namespace kreg {
 

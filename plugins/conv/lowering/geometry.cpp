@@ -37,7 +37,7 @@ View Stored::view() const {
   return view;
 }
 
-Geometry::Geometry(const kreg_problem& problem)
+ConvShape::ConvShape(const kreg_problem& problem)
     : size{1, 1, 1},
       out{size},
       filter{size},
@@ -60,15 +60,15 @@ Geometry::Geometry(const kreg_problem& problem)
   }
 }
 
-bool Geometry::pointwise() const { return taps() == 1 && volume(stride) == 1 && pad == Extents{} && size == out; }
+bool ConvShape::pointwise() const { return taps() == 1 && volume(stride) == 1 && pad == Extents{} && size == out; }
 
-Stored Geometry::x(kreg_type type, kreg_layout layout) const { return {type, layout, images, groups * group_c, size}; }
-Stored Geometry::y(kreg_type type, kreg_layout layout) const { return {type, layout, images, groups * group_k, out}; }
-Stored Geometry::w(kreg_type type, kreg_layout layout) const {
+Stored ConvShape::x(kreg_type type, kreg_layout layout) const { return {type, layout, images, groups * group_c, size}; }
+Stored ConvShape::y(kreg_type type, kreg_layout layout) const { return {type, layout, images, groups * group_k, out}; }
+Stored ConvShape::w(kreg_type type, kreg_layout layout) const {
   return {type, layout, groups * group_k, group_c, filter};
 }
 
-Sweep Sweep::forwards(const Geometry& geometry, int axis) {
+Sweep Sweep::forwards(const ConvShape& geometry, int axis) {
   Sweep sweep;
   sweep.size_ = geometry.size.at(axis);
   sweep.rows_ = geometry.out.at(axis);
@@ -80,7 +80,7 @@ Sweep Sweep::forwards(const Geometry& geometry, int axis) {
   return sweep;
 }
 
-Sweep Sweep::backwards(const Geometry& geometry, int axis) {
+Sweep Sweep::backwards(const ConvShape& geometry, int axis) {
   Sweep sweep = forwards(geometry, axis);
   std::swap(sweep.size_, sweep.rows_);
   sweep.stride_ = 1;

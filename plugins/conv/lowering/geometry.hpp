@@ -7,7 +7,7 @@
 #include <array>
 
 #include "common/types.hpp"
-#include "conv/windows.hpp"
+#include "conv/params/windows.hpp"
 
 namespace kreg {
 
@@ -36,12 +36,12 @@ struct Stored {
 };
 
 // Axes that the problem lacks are one element wide.
-struct Geometry {
+struct ConvShape {
   Extents size, out, filter, stride, pad, dilation;
   int64_t images, groups, group_c, group_k;
   bool flipped;
 
-  explicit Geometry(const kreg_problem& problem);
+  explicit ConvShape(const kreg_problem& problem);
 
   [[nodiscard]] int64_t taps() const { return volume(filter); }
   [[nodiscard]] bool pointwise() const;
@@ -59,9 +59,9 @@ class Sweep {
   };
 
   Sweep() = default;
-  static Sweep forwards(const Geometry& geometry, int axis);
+  static Sweep forwards(const ConvShape& geometry, int axis);
   // Output i * stride + p is row i of phase p, a unit-stride convolution with the taps that land on a pixel of dy.
-  static Sweep backwards(const Geometry& geometry, int axis);
+  static Sweep backwards(const ConvShape& geometry, int axis);
   // One row for each of `size` pixels.
   static Sweep each_pixel(int64_t size);
   // One row that sums all `size` pixels.

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "conv/helpers/params.hpp"
 #include "conv/lowering/geometry.hpp"
+#include "conv/params/helpers.hpp"
 
 namespace kreg {
 

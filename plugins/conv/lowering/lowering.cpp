@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t max_index = INT32_MAX / 4;
 
-Stored written_tensor(const kreg_problem& problem, const Geometry& geometry) {
+Stored written_tensor(const kreg_problem& problem, const ConvShape& geometry) {
   switch (problem.pass) {
     case KREG_PASS_FPROP: return geometry.y(problem.out_type, problem.out_layout).in_parts();
     case KREG_PASS_DGRAD: return geometry.x(problem.out_type, problem.out_layout).in_parts();
@@ -66,7 +66,7 @@ OutputShape pixel_output(const Stored& tensor, const Extents& rows, const Extent
 }
 
 // A pointwise layer in NCHW is a plain product for each image, if its planes are aligned.
-bool suits_planes(const kreg_problem& problem, const Geometry& geometry) {
+bool suits_planes(const kreg_problem& problem, const ConvShape& geometry) {
   const int64_t plane = volume(geometry.size);
   return geometry.pointwise() && problem.layout == KREG_LAYOUT_NCHW && problem.groups == 1 &&
          (problem.out_layout == KREG_LAYOUT_NCHW || problem.pass == KREG_PASS_WGRAD) && !is_complex(problem.type) &&
@@ -75,7 +75,7 @@ bool suits_planes(const kreg_problem& problem, const Geometry& geometry) {
 
 // With few channels, a row of taps lies side by side in a padded copy of x, and is loaded as one wide pixel. Returns
 // the channels of that copy, which make every window start on a unit, or 0 where this does not pay.
-int64_t folded_channels(const kreg_problem& problem, const Geometry& geometry, const Abilities& abilities) {
+int64_t folded_channels(const kreg_problem& problem, const ConvShape& geometry, const Abilities& abilities) {
   const int64_t bytes = bytes_of(problem.type, 1);
   if (geometry.groups > 1 || geometry.filter[0] == 1 || geometry.dilation[0] > 1 ||
       problem.c * bytes > 2 * unit_bytes) {
@@ -90,7 +90,7 @@ int64_t folded_channels(const kreg_problem& problem, const Geometry& geometry, c
 }
 
 // A wgrad of small groups runs on several at once, and keeps the sums that pair a group with itself.
-int64_t merged_groups(const Geometry& geometry) {
+int64_t merged_groups(const ConvShape& geometry) {
   constexpr int64_t tile_side = 64;
   int64_t merged = std::max<int64_t>(tile_side / std::max(geometry.group_c, geometry.group_k), 1);
   while (geometry.groups % merged != 0) --merged;
@@ -100,7 +100,7 @@ int64_t merged_groups(const Geometry& geometry) {
 }  // namespace
 
 const char* lowering_objection(const kreg_problem& problem) {
-  const Geometry geometry(problem);
+  const ConvShape geometry(problem);
   const int64_t pixels = std::max(volume(geometry.size), volume(geometry.out)) * problem.n;
   const int64_t channels = std::max(problem.c, problem.k);
   if (pixels > 2 * max_index || std::max({channels, geometry.taps()}) > max_index ||
@@ -125,11 +125,11 @@ const char* lowering_objection(const kreg_problem& problem) {
 
 bool has_product(const kreg_problem& problem) {
   return (problem.alpha != 0 || problem.alpha_imag != 0) && problem.n != 0 && problem.c != 0 && problem.k != 0 &&
-         volume(Geometry(problem).size) != 0;
+         volume(ConvShape(problem).size) != 0;
 }
 
 OutputShape whole_output(const kreg_problem& problem) {
-  const Stored tensor = written_tensor(problem, Geometry(problem));
+  const Stored tensor = written_tensor(problem, ConvShape(problem));
   if (problem.pass == KREG_PASS_WGRAD) return packed_output(tensor.images, tensor.image_stride());
   return pixel_output(tensor, tensor.extents, {1, 1, 1}, true);
 }
@@ -163,7 +163,7 @@ Part::Span Part::span(int axis) const {
 }
 
 std::optional<Lowering> Lowering::of(const kreg_problem& problem, const Abilities& abilities) {
-  Lowering lowering(problem, Geometry(problem));
+  Lowering lowering(problem, ConvShape(problem));
   const InputRouter router(problem.align);
   const bool wgrad = problem.pass == KREG_PASS_WGRAD;
   lowering.groups = problem.groups;

@@ -1,10 +1,10 @@
 // Turns a convolution into the matrix products that one kind of kernel can run. Pure arithmetic: it touches no device.
 #pragma once
 
-#include "common/epilogue/output.hpp"
-#include "common/host/workspace.hpp"
+#include "common/plan/output.hpp"
+#include "common/plan/workspace.hpp"
 #include "conv/lowering/inputs.hpp"
-#include "conv/padding/terms.hpp"
+#include "conv/params/padding_terms.hpp"
 
 namespace kreg {
 
@@ -95,7 +95,7 @@ class Lowering {
   [[nodiscard]] TapColumns tap_columns(const Part& part, int panel_channels) const;
 
  private:
-  Lowering(const kreg_problem& problem, const Geometry& geometry) : problem_(problem), geometry_(geometry) {}
+  Lowering(const kreg_problem& problem, const ConvShape& geometry) : problem_(problem), geometry_(geometry) {}
 
   void lower_planes(const InputRouter& router);
   void lower_fprop(const InputRouter& router, const Abilities& abilities);
@@ -108,7 +108,7 @@ class Lowering {
   void place_pixels(Part& part, const Extents& first_phase) const;
 
   kreg_problem problem_;
-  Geometry geometry_;
+  ConvShape geometry_;
   std::array<Sweep, spatial_axes> sweeps_;
   Extents tap_weights_{1, 1, 1};
   Extents launches_{1, 1, 1};

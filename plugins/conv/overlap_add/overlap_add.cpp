@@ -3,13 +3,13 @@
 #include <cmath>
 #include <utility>
 
-#include "common/host/cost.hpp"
-#include "common/host/launch.hpp"
-#include "common/host/steps.hpp"
-#include "common/host/variant.hpp"
+#include "common/plan/cost.hpp"
+#include "common/plan/steps.hpp"
+#include "common/plan/variant.hpp"
+#include "common/sdk/launch.hpp"
 #include "conv/lowering/lowering.hpp"
+#include "conv/params/rows.hpp"
 #include "conv/portable/portable.hpp"
-#include "conv/rows.hpp"
 #include "conv/wgmma/wgmma.hpp"
 
 namespace kreg {
@@ -33,7 +33,7 @@ kreg_problem product_of(const kreg_problem& dgrad) {
                        .out_type = sums,
                        .c_type = sums,
                        .n = dgrad.n,
-                       .c = dgrad.c * Geometry(dgrad).taps(),
+                       .c = dgrad.c * ConvShape(dgrad).taps(),
                        .k = dgrad.k,
                        .layout = dgrad.layout,
                        .out_layout = KREG_LAYOUT_NHWC,
@@ -54,7 +54,7 @@ kreg_problem product_of(const kreg_problem& dgrad) {
 // They come first in the workspace, and the product's own slices follow.
 size_t products_bytes(const kreg_problem& product) {
   WorkspaceLayout layout;
-  layout.take(bytes_of(product.out_type, product.n * volume(Geometry(product).size) * product.c));
+  layout.take(bytes_of(product.out_type, product.n * volume(ConvShape(product).size) * product.c));
   return layout.bytes();
 }
 
@@ -87,7 +87,7 @@ const Kernel& overlap_add_kernel(kreg_type type) {
 }
 
 OverlapAddParams params_of(const kreg_problem& problem, const OutputShape& output) {
-  const Geometry geometry(problem);
+  const ConvShape geometry(problem);
   const Stored filter = geometry.w(problem.b_type, problem.layout).in_parts();
   OverlapAddParams params{};
   params.group_stride = static_cast<int>(filter.image_stride());

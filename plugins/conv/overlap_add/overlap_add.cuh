@@ -1,10 +1,10 @@
 // See params.hpp. Each thread sums one run of one pixel of dx, and finishes it.
 #pragma once
 
-#include "common/epilogue/general.cuh"
-#include "common/epilogue/split.cuh"
-#include "common/helpers/rows.hpp"
-#include "conv/overlap_add/params.hpp"
+#include "common/device/epilogue/general.cuh"
+#include "common/device/epilogue/split.cuh"
+#include "common/device/helpers/rows.hpp"
+#include "conv/params/overlap_add.hpp"
 
 namespace kreg {
 

@@ -1,7 +1,7 @@
 // A dgrad whose phases would take many launches, as a pointwise product and an overlap-add: see params.hpp.
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg {
 

@@ -1,10 +1,10 @@
-// The Padding of the conv loaders: see common/epilogue/repair.cuh. A sum stops at its first NaN, so data that is full
-// of them, as after an overflow in training, is not slow.
+// The Padding of the conv loaders: see common/device/epilogue/repair.cuh. A sum stops at its first NaN, so data that is
+// full of them, as after an overflow in training, is not slow.
 #pragma once
 
-#include "common/device/convert.cuh"
-#include "common/epilogue/repair.cuh"
-#include "conv/padding/terms.hpp"
+#include "common/device/epilogue/repair.cuh"
+#include "common/device/ptx/convert.cuh"
+#include "conv/params/padding_terms.hpp"
 
 namespace kreg {
 
@@ -28,14 +28,15 @@ struct GatherPadding {
     float sum = 0;
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps && !isnan(sum); ++step) {
-      const auto [tap, slab] = params.steps.step(taps, step);
+      const auto [tap, k_block] = params.steps.step(taps, step);
       const Point pixel = window.corner + tap.offset;
       if (!params.windows.inside(pixel)) continue;
       const int64_t image = terms.pixel_offset(pixel, window.image, group);
       const int64_t filter = times(group, terms.matrix_group_stride) + times(at.column, terms.extent_stride) +
                              times(tap.number, terms.tap_stride);
 #pragma unroll 1
-      for (int channel = slab * Depth; channel < min((slab + 1) * Depth, terms.channels) && !isnan(sum); ++channel) {
+      for (int channel = k_block * Depth; channel < min((k_block + 1) * Depth, terms.channels) && !isnan(sum);
+           ++channel) {
         if (terms.fold.is_padding(pixel.w, channel)) continue;
         sum = fmaf(element_at<Type>(terms.images, image + channel),
                    element_at<Type>(terms.matrices, filter + times(channel, terms.depth_stride)), sum);

@@ -7,8 +7,8 @@
 namespace kreg {
 namespace {
 
-constexpr int strands = PatchConfig::strands;
-constexpr int strand_columns = PatchConfig::strand_columns;
+constexpr int panels = PatchConfig::panels;
+constexpr int panel_columns = PatchConfig::panel_columns;
 constexpr int max_units = 2 * PatchConfig::max_steps;
 
 using Box = std::array<int64_t, max_row_digits>;
@@ -19,31 +19,31 @@ RowRadix radix_of(const Box& sizes) {
   return {spatial_axes, {Divisor(sizes[0]), Divisor(sizes[1]), Divisor(sizes[2])}};
 }
 
-// Returns how many strands are in use. The others lie past the last column.
-int assign_strands(const Lowering& lowering, const Part& part, PatchParams& params) {
-  const int64_t per_product = ceil_div(part.output.columns, strand_columns);
+// Returns how many panels are in use. The others lie past the last column.
+int assign_panels(const Lowering& lowering, const Part& part, PatchParams& params) {
+  const int64_t per_product = ceil_div(part.output.columns, panel_columns);
   const int64_t w_phases = part.phases[0];
-  const int64_t per_set = std::min<int64_t>(per_product, strands);
+  const int64_t per_set = std::min<int64_t>(per_product, panels);
   params.groups = static_cast<int>(lowering.groups);
-  params.groups_per_set = static_cast<int>(std::min(strands / per_set, lowering.groups));
-  params.sets_per_group = Divisor(ceil_div(per_product, strands));
+  params.groups_per_set = static_cast<int>(std::min(panels / per_set, lowering.groups));
+  params.sets_per_group = Divisor(ceil_div(per_product, panels));
   params.sets = Divisor(ceil_div(lowering.groups, params.groups_per_set) * params.sets_per_group.value());
-  params.slot_columns = static_cast<int>(std::min<int64_t>(part.output.columns, strand_columns));
+  params.slot_columns = static_cast<int>(std::min<int64_t>(part.output.columns, panel_columns));
 
   const auto used = static_cast<int>(per_set * params.groups_per_set * volume(part.phases));
-  for (int number = 0; number < strands; ++number) {
+  for (int number = 0; number < panels; ++number) {
     const auto which = static_cast<int>(number / per_set);
-    Strand& strand = params.strands[number];
-    strand.column = static_cast<int>(number < used ? number % per_set * strand_columns : part.output.columns);
+    Panel& panel = params.panels[number];
+    panel.column = static_cast<int>(number < used ? number % per_set * panel_columns : part.output.columns);
     if (number >= used) continue;
-    if (lowering.groups > 1) strand.group = which;
+    if (lowering.groups > 1) panel.group = which;
     if (volume(part.phases) > 1) {
-      strand.w_phase = static_cast<int>(which % w_phases);
-      strand.h_phase = static_cast<int>(which / w_phases);
+      panel.w_phase = static_cast<int>(which % w_phases);
+      panel.h_phase = static_cast<int>(which / w_phases);
     }
     const BatchIndex first_short = part.output.missing_rows.from;
-    strand.rows[0] = static_cast<int>(part.rows[0]) - (strand.w_phase >= first_short.inner ? 1 : 0);
-    strand.rows[1] = static_cast<int>(part.rows[1]) - (strand.h_phase >= first_short.outer ? 1 : 0);
+    panel.rows[0] = static_cast<int>(part.rows[0]) - (panel.w_phase >= first_short.inner ? 1 : 0);
+    panel.rows[1] = static_cast<int>(part.rows[1]) - (panel.h_phase >= first_short.outer ? 1 : 0);
   }
   return used;
 }
@@ -103,7 +103,7 @@ class BoxChooser {
   Box rows_{}, strides_{1, 1, 1, 1}, reach_{};
 };
 
-// Every unit that some strand meets. Its place in the patch is known only once the box is.
+// Every unit that some panel meets. Its place in the patch is known only once the box is.
 class UnitList {
  public:
   struct Entry {
@@ -113,7 +113,7 @@ class UnitList {
   };
 
   // False if there is no room.
-  bool add(Point tap, int group, int channel_unit, int strand, int tap_number) {
+  bool add(Point tap, int group, int channel_unit, int panel, int tap_number) {
     Entry* entry = std::find_if(begin(), end(), [&](const Entry& other) {
       return other.tap == tap && other.group == group && other.unit.channel_unit == channel_unit;
     });
@@ -121,8 +121,8 @@ class UnitList {
       if (count_ == max_units) return false;
       entries_.at(count_++) = {tap, group, {.channel_unit = static_cast<uint8_t>(channel_unit)}};
     }
-    entry->unit.strands |= 1U << strand;
-    entry->unit.taps[strand] = static_cast<uint8_t>(tap_number);
+    entry->unit.panels |= 1U << panel;
+    entry->unit.taps[panel] = static_cast<uint8_t>(tap_number);
     return true;
   }
 
@@ -134,30 +134,30 @@ class UnitList {
   int count_ = 0;
 };
 
-bool list_units(const Part& part, const PatchParams& params, int used_strands, UnitList& list) {
+bool list_units(const Part& part, const PatchParams& params, int used_panels, UnitList& list) {
   const Point to_lowest{-params.lowest[0], -params.lowest[1], -params.lowest[2]};
-  for (int number = 0; number < used_strands; ++number) {
-    const Strand& strand = params.strands[number];
-    const PhaseTaps taps(part.windows, {strand.h_phase, strand.w_phase});
+  for (int number = 0; number < used_panels; ++number) {
+    const Panel& panel = params.panels[number];
+    const PhaseTaps taps(part.windows, {panel.h_phase, panel.w_phase});
     for (int index = 0; index < taps.count(); ++index) {
       const WindowTap tap = taps.step(index).tap;
       for (int unit = 0; unit < params.pixel_units.value() / params.groups_per_set; ++unit) {
-        if (!list.add(tap.offset + to_lowest, strand.group, unit, number, tap.number)) return false;
+        if (!list.add(tap.offset + to_lowest, panel.group, unit, number, tap.number)) return false;
       }
     }
   }
   return true;
 }
 
-// Calls `visit` with each unit's step and half: units pair up if they meet the same strands. Returns the count of
+// Calls `visit` with each unit's step and half: units pair up if they meet the same panels. Returns the count of
 // steps.
 template <class Visit>
 int pair_units(UnitList& list, Visit visit) {
   int steps = 0;
-  for (int met = 1; met < 1 << strands; ++met) {
+  for (int met = 1; met < 1 << panels; ++met) {
     int count = 0;
     for (const UnitList::Entry& entry : list) {
-      if (entry.unit.strands == met) visit(entry, steps + count / 2, count % 2), ++count;
+      if (entry.unit.panels == met) visit(entry, steps + count / 2, count % 2), ++count;
     }
     steps += ceil_div(count, 2);
   }
@@ -167,9 +167,9 @@ int pair_units(UnitList& list, Visit visit) {
 }  // namespace
 
 Abilities patch_abilities(const kreg_problem& problem) {
-  const Geometry geometry(problem);
-  const int64_t strands_needed = ceil_div(problem.c, strand_columns) * geometry.stride[0] * geometry.stride[1];
-  return {.merges_phases = problem.groups == 1 && strands_needed <= strands, .cuts_units = true};
+  const ConvShape geometry(problem);
+  const int64_t panels_needed = ceil_div(problem.c, panel_columns) * geometry.stride[0] * geometry.stride[1];
+  return {.merges_phases = problem.groups == 1 && panels_needed <= panels, .cuts_units = true};
 }
 
 std::optional<PatchLayout> PatchLayout::of(const Lowering& lowering, const Part& part, int warps, int shared_limit) {
@@ -183,7 +183,7 @@ std::optional<PatchLayout> PatchLayout::of(const Lowering& lowering, const Part&
   PatchParams& params = layout.params;
   params.images = unit_images(lowering.images, part);
   params.filters = unit_filters(lowering.matrices);
-  const int used_strands = assign_strands(lowering, part, params);
+  const int used_panels = assign_panels(lowering, part, params);
   params.pixel_units = Divisor(group_units * params.groups_per_set);
   const int64_t pixel_bytes = bytes_of(lowering.images.type, lowering.images.channels);
   params.last_unit_bytes = lowering.images.folded ? static_cast<int>((pixel_bytes - 1) % unit_bytes + 1) : unit_bytes;
@@ -195,9 +195,9 @@ std::optional<PatchLayout> PatchLayout::of(const Lowering& lowering, const Part&
   params.sizes[3] = static_cast<int>(lowering.images.sizes[3]);
 
   UnitList list;
-  if (!list_units(part, params, used_strands, list)) return {};
+  if (!list_units(part, params, used_panels, list)) return {};
   params.steps = pair_units(list, [&](const UnitList::Entry& entry, int /*step*/, int half) {
-    if (half == 0) layout.slots += std::popcount(entry.unit.strands);
+    if (half == 0) layout.slots += std::popcount(entry.unit.panels);
   });
   params.zeros_offset = warps * staging_buffer_bytes;
   params.weights_offset = params.zeros_offset + 8 * unit_bytes;

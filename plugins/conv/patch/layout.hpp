@@ -2,18 +2,18 @@
 #pragma once
 
 #include "conv/lowering/lowering.hpp"
-#include "conv/patch/params.hpp"
+#include "conv/params/patch.hpp"
 
 namespace kreg {
 
-// The lowering that the patch kernel wants. Phases share a launch only if each can have a strand.
+// The lowering that the patch kernel wants. Phases share a launch only if each can have a panel.
 Abilities patch_abilities(const kreg_problem& problem);
 
 struct PatchLayout {
   PatchParams params{};  // but for the epilogue, the addresses and tile_stride
   int warps = 0;
   int resident_warps = 0;  // that registers allow
-  int slots = 0;           // of weights: the products of one strip with one strand
+  int slots = 0;           // of weights: the products of one strip with one panel
   int shared_bytes = 0;
 
   // Null if the taps and channels are too many, or nothing fits in `shared_limit` bytes.

@@ -1,10 +1,10 @@
 #include "conv/patch/patch.hpp"
 
-#include "common/host/candidate.hpp"
-#include "common/host/cost.hpp"
-#include "conv/engine.hpp"
+#include "common/plan/candidate.hpp"
+#include "common/plan/cost.hpp"
+#include "conv/params/rows.hpp"
 #include "conv/patch/layout.hpp"
-#include "conv/rows.hpp"
+#include "conv/plan/engine.hpp"
 
 namespace kreg {
 namespace {
@@ -22,7 +22,7 @@ bool is_narrow(const kreg_problem& problem) {
 }
 
 int resident_blocks(const PatchLayout& layout, const kreg_device& device) {
-  return blocks_per_processor(device, layout.shared_bytes, layout.resident_warps / layout.warps);
+  return blocks_per_sm(device, layout.shared_bytes, layout.resident_warps / layout.warps);
 }
 
 // Blocks stay, as few as need no further round, so that each loads its weights once.
@@ -39,7 +39,7 @@ LaunchShape launch_shape(const PatchLayout& layout, const kreg_device& device) {
 
 double estimated_us(const PatchLayout& layout, const kreg_device& device, double bytes) {
   const PatchParams& params = layout.params;
-  // Cycles of a processor for one warp's tile, and those of a block's tile that only other blocks can fill.
+  // Cycles of an SM for one warp's tile, and those of a block's tile that only other blocks can fill.
   const double staging = cost.staging_per_unit * params.patch_units / layout.warps;
   const double shared = cost.shared_per_step * params.steps + cost.shared_per_slot * layout.slots + staging;
   const double multiply =

@@ -1,11 +1,11 @@
-// See params.hpp. Blocks do not overlap their own loads and products: several share a processor instead.
+// See conv/params/patch.hpp. Blocks do not overlap their own loads and products: several share an SM instead.
 #pragma once
 
-#include "common/epilogue/general.cuh"
-#include "common/epilogue/repair.cuh"
-#include "common/mma/instruction.cuh"
-#include "common/portable/copies.cuh"
-#include "conv/patch/params.hpp"
+#include "common/device/epilogue/general.cuh"
+#include "common/device/epilogue/repair.cuh"
+#include "common/device/multiplier/mma_instruction.cuh"
+#include "common/device/stages/copies.cuh"
+#include "conv/params/patch.hpp"
 
 namespace kreg {
 
@@ -19,7 +19,7 @@ class Patch {
   static KREG_DEVICE void run(const Params& params) {
     const Divisor::Result place = params.sets.divide(blockIdx.x);
     const Divisor::Result set = params.sets_per_group.divide(place.remainder);
-    const Start start{set.quotient * params.groups_per_set, set.remainder * strands * Config.strand_columns};
+    const Start start{set.quotient * params.groups_per_set, set.remainder * panels * Config.panel_columns};
     if (threadIdx.x == 0) shared_at<uint4>(dynamic_shared_address() + params.zeros_offset) = {};
     wait_for_prior_grid();
     load_weights(params, start);
@@ -40,9 +40,9 @@ class Patch {
   }
 
  private:
-  static constexpr int strands = Config.strands;
+  static constexpr int panels = Config.panels;
   using Sum = Accumulator<Config.type>;
-  using Tile = WarpTile<Sum, Config.warp_strips, strands * Config.strand_columns>;
+  using Tile = WarpTile<Sum, Config.warp_strips, panels * Config.panel_columns>;
 
   struct Start {
     int group, column;
@@ -61,19 +61,19 @@ class Patch {
 
   static KREG_DEVICE int slot_bytes(const Params& params) { return 2 * params.slot_columns * unit_bytes; }
 
-  // Each step has a slot for every strand that it meets. A lane copies one column of one strand.
+  // Each step has a slot for every panel that it meets. A lane copies one column of one panel.
   static KREG_DEVICE void load_weights(const Params& params, Start start) {
     const UnitFilters& filters = params.filters;
-    const int number = lane_index() / Config.strand_columns;
-    const int within = lane_index() % Config.strand_columns;
-    const int group = start.group + params.strands[number].group;
-    const int column = start.column + params.strands[number].column + within;
+    const int number = lane_index() / Config.panel_columns;
+    const int within = lane_index() % Config.panel_columns;
+    const int group = start.group + params.panels[number].group;
+    const int column = start.column + params.panels[number].column + within;
     const uint32_t first = group * filters.group_stride + column * filters.column_stride;
     const int warps = blockDim.x / warp_size;
 
     uint32_t slots = dynamic_shared_address() + params.weights_offset + within * unit_bytes;
     for (int step = 0, turn = warp_index(); step < params.steps; ++step, turn = turn == 0 ? warps - 1 : turn - 1) {
-      const uint32_t met = params.units[step][0].strands;
+      const uint32_t met = params.units[step][0].panels;
       if (turn == 0 && (met >> number & 1) != 0 && within < params.slot_columns) {
         const uint32_t slot = slots + __popc(met & ((1 << number) - 1)) * slot_bytes(params);
         for (int half = 0; half < 2; ++half) {
@@ -135,30 +135,30 @@ class Patch {
 
 #pragma unroll 2
     for (int step = 0; step < params.steps; ++step) {
-      const uint32_t met = params.units[step][0].strands;
+      const uint32_t met = params.units[step][0].panels;
       const uint32_t offset = lane < strip_rows ? params.units[step][0].offset : params.units[step][1].offset;
       Words windows[Tile::strips];
-      uint32_t weights[strands][2];
+      uint32_t weights[panels][2];
 #pragma unroll
       for (int strip = 0; strip < Tile::strips; ++strip) {
         windows[strip] =
             load_matrices<false>(offset == PatchUnit::absent ? zeros : corners[strip] + offset * unit_bytes);
       }
 #pragma unroll
-      for (int strand = 0; strand < strands; ++strand) {
-        if ((met >> strand & 1) == 0) continue;
+      for (int panel = 0; panel < panels; ++panel) {
+        if ((met >> panel & 1) == 0) continue;
         asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
-                     : "=r"(weights[strand][0]), "=r"(weights[strand][1])
+                     : "=r"(weights[panel][0]), "=r"(weights[panel][1])
                      : "r"(slot)
                      : "memory");
         slot += slot_bytes(params);
       }
 #pragma unroll
-      for (int strand = 0; strand < strands; ++strand) {
-        if ((met >> strand & 1) == 0) continue;
+      for (int panel = 0; panel < panels; ++panel) {
+        if ((met >> panel & 1) == 0) continue;
 #pragma unroll
         for (int strip = 0; strip < Tile::strips; ++strip) {
-          mma<Config.type, Config.type>(&tile.sums[strip][strand * 4], windows[strip], weights[strand]);
+          mma<Config.type, Config.type>(&tile.accumulators[strip][panel * 4], windows[strip], weights[panel]);
         }
       }
     }
@@ -168,19 +168,19 @@ class Patch {
   static KREG_DEVICE float exact_sum(const Params& params, const RowIndex& origin, int warp, Cell cell) {
     using Unit = Vector<uint16_t, unit_bytes / 2>;
     const RowIndex window = params.box.split_in_four(warp * Config.warp_windows + cell.row);
-    const int strand = cell.column / Config.strand_columns;
-    const int within = cell.column % Config.strand_columns;
+    const int panel = cell.column / Config.panel_columns;
+    const int within = cell.column % Config.panel_columns;
     float sum = 0;
     if (window.digits[3] >= params.box_sizes[3] || within >= params.slot_columns) return sum;
 
     uint32_t slots = dynamic_shared_address() + params.weights_offset + within * unit_bytes;
 #pragma unroll 1
     for (int half = 0; half < 2 * params.steps && !isnan(sum); ++half) {
-      const uint32_t met = params.units[half / 2][0].strands;
-      const uint32_t weights = slots + (2 * __popc(met & ((1 << strand) - 1)) + half % 2) * slot_bytes(params) / 2;
+      const uint32_t met = params.units[half / 2][0].panels;
+      const uint32_t weights = slots + (2 * __popc(met & ((1 << panel) - 1)) + half % 2) * slot_bytes(params) / 2;
       if (half % 2 == 1) slots += __popc(met) * slot_bytes(params);
       const PatchUnit& unit = params.units[half / 2][half % 2];
-      if ((met >> strand & 1) == 0 || unit.offset == PatchUnit::absent) continue;
+      if ((met >> panel & 1) == 0 || unit.offset == PatchUnit::absent) continue;
 
       const int place = params.corner(window) + unit.offset;
       RowIndex pixel = params.patch.split_in_four(place / params.pixel_pitch);
@@ -209,14 +209,14 @@ class Patch {
     replace_nans(tile, extent, [&](Cell cell) { return exact_sum(params, origin, warp, cell); });
   }
 
-  // By way of shared memory, each lane gets whole runs of one strand.
+  // By way of shared memory, each lane gets whole runs of one panel.
   static KREG_DEVICE void finish(const Params& params, Start start, const RowIndex& origin, const Tile& tile) {
     using Path = GeneralPath<Sum>;
     const uint32_t staging = dynamic_shared_address() + warp_index() * staging_buffer_bytes;
-    const Strand& strand = params.strands[lane_index() % strands];
-    const int group = start.group + strand.group;
-    const int column = start.column + strand.column;
-    const int count = group < params.groups ? min(params.epilogue.columns - column, Config.strand_columns) : 0;
+    const Panel& panel = params.panels[lane_index() % panels];
+    const int group = start.group + panel.group;
+    const int column = start.column + panel.column;
+    const int count = group < params.groups ? min(params.epilogue.columns - column, Config.panel_columns) : 0;
 
 #pragma unroll 1
     for (int strip = 0; strip < Tile::strips; ++strip) {
@@ -230,12 +230,12 @@ class Patch {
 #pragma unroll
         for (int digit = max_row_digits - 1; digit >= 0; --digit) {
           const int coordinate = origin.digits[digit] + window.digits[digit];
-          exists = exists && coordinate < (digit < 2 ? strand.rows[digit] : params.rows[digit]);
+          exists = exists && coordinate < (digit < 2 ? panel.rows[digit] : params.rows[digit]);
           row = row * params.rows[digit] + coordinate;
         }
         if (!exists) continue;
         const EpilogueParams& epilogue = params.epilogue;
-        const BatchIndex batch{strand.h_phase, group + strand.w_phase};
+        const BatchIndex batch{panel.h_phase, group + panel.w_phase};
         Path::finish_run(
             epilogue,
             {batch, epilogue.row_radix.split(row), column + batch.inner * epilogue.columns_per_inner_batch, count},

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "conv/padding/padding.cuh"
+#include "conv/params/portable.hpp"
 #include "conv/portable/mainloop.cuh"
-#include "conv/portable/params.hpp"
 
 namespace kreg {
 
@@ -23,7 +23,7 @@ class GatherReader {
         offsets_[pass] = params.images.offset(start.corner, start.image);
       }
     }
-    const Divisor::Result first = params.steps.slabs_per_tap.divide(work.first_step);
+    const Divisor::Result first = params.steps.k_blocks_per_tap.divide(work.first_step);
     tap_ = first.quotient;
     enter_tap(first.remainder);
   }
@@ -58,11 +58,11 @@ class GatherReader {
     return params_.windows.window(min(first_row_ + row_of(pass), params_.images.windows - 1));
   }
 
-  KREG_DEVICE void enter_tap(int slab) {
+  KREG_DEVICE void enter_tap(int k_block) {
     const PhaseTaps taps(params_.windows, batch_);
     const WindowTap tap = taps.step(tap_).tap;
     const int group = params_.windows.group(batch_);
-    channels_left_ = params_.images.channels - slab * Operand.depth;
+    channels_left_ = params_.images.channels - k_block * Operand.depth;
     present_ = 0;
     int64_t units;
     if constexpr (Operand.is_b) {
@@ -80,7 +80,7 @@ class GatherReader {
     }
     if (tap_ >= taps.count() || channels_left_ <= first_unit_.depth) present_ = 0;
     address_ = static_cast<const char*>(Operand.is_b ? params_.filters.data : params_.images.data) +
-               units * unit_bytes + (slab * Operand.depth + first_unit_.depth) * element_bytes;
+               units * unit_bytes + (k_block * Operand.depth + first_unit_.depth) * element_bytes;
   }
 
   const PortableGatherParams& params_;

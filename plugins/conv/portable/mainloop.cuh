@@ -1,7 +1,6 @@
 #pragma once
 
-#include "common/mma/mainloop.cuh"
-#include "common/simt/mainloop.cuh"
+#include "common/device/pipeline/portable.cuh"
 
 namespace kreg {
 

@@ -1,9 +1,9 @@
 #include "conv/portable/portable.hpp"
 
-#include "common/portable/tiling.hpp"
-#include "conv/engine.hpp"
+#include "common/plan/portable_tiling.hpp"
+#include "conv/params/rows.hpp"
+#include "conv/plan/engine.hpp"
 #include "conv/portable/units.hpp"
-#include "conv/rows.hpp"
 
 namespace kreg {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 PortableGatherParams gather_params(const PortableConfig& config, const Lowering& lowering, const Part& part,
                                    const Variant& variant) {
   WindowSteps steps = window_steps(lowering, config.tile.k, variant);
-  steps.slabs_per_tap = Divisor(steps.slabs);
+  steps.k_blocks_per_tap = Divisor(steps.k_blocks);
   return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps,
           lowering.padded_terms(part)};
 }

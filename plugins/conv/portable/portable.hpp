@@ -1,7 +1,7 @@
 // Convolution on the SIMT and mma.sync mainloops: the host's side.
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg {
 

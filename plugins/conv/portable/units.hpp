@@ -2,7 +2,7 @@
 #pragma once
 
 #include "conv/lowering/lowering.hpp"
-#include "conv/portable/params.hpp"
+#include "conv/params/portable.hpp"
 
 namespace kreg {
 

@@ -1,10 +1,10 @@
 // wgrad on the SIMT and mma.sync mainloops. dy is a plain matrix, and each thread reads x under one tap.
 #pragma once
 
-#include "common/portable/matrix_loader.cuh"
+#include "common/device/loader/matrix_loader.cuh"
 #include "conv/padding/padding.cuh"
+#include "conv/params/portable.hpp"
 #include "conv/portable/mainloop.cuh"
-#include "conv/portable/params.hpp"
 
 namespace kreg {
 

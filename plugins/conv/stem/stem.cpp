@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "common/epilogue/output_stage.hpp"
-#include "common/host/candidate.hpp"
-#include "common/host/cost.hpp"
+#include "common/plan/candidate.hpp"
+#include "common/plan/cost.hpp"
+#include "common/plan/output_stage.hpp"
 #include "conv/lowering/geometry.hpp"
-#include "conv/rows.hpp"
+#include "conv/params/rows.hpp"
 
 namespace kreg {
 namespace {
@@ -54,12 +54,12 @@ struct StemLayout {
   StemParams params{};
   OutputShape output;
   LaunchShape launch;
-  int resident_blocks = 0;  // of one processor
+  int resident_blocks = 0;  // of one SM
   double bytes = 0;
 
   // Null if the patch and the weights do not fit a block.
   static std::optional<StemLayout> of(const kreg_problem& problem, const kreg_device& device) {
-    const Geometry geometry(problem);
+    const ConvShape geometry(problem);
     const Stored x = geometry.x(problem.type, problem.layout);
     const Stored y = geometry.y(problem.out_type, problem.out_layout);
     const auto patch_side = [&](int axis, int windows) {
@@ -114,14 +114,14 @@ struct StemLayout {
         static_cast<int>(output.outer_batches * params.tiles_across.value() * params.tiles_down.value());
     launch.threads = Config::warps * warp_size;
     launch.shared_bytes = params.patch_offset + 2 * params.patch_bytes;
-    resident_blocks = blocks_per_processor(device, launch.shared_bytes, Config::blocks_per_processor);
+    resident_blocks = blocks_per_sm(device, launch.shared_bytes, Config::blocks_per_sm);
     const int resident = std::max(device.processors * resident_blocks / params.sets.value(), 1);
     params.tile_stride = ceil_div(params.tile_count, ceil_div(params.tile_count, resident));
     launch.blocks = int64_t{params.tile_stride} * params.sets.value();
   }
 
   [[nodiscard]] double estimated_us(const kreg_problem& problem, const kreg_device& device) const {
-    // Cycles of a processor for one tile.
+    // Cycles of an SM for one tile.
     const double per_step = device.arch == 80 || device.arch == 90 ? cost.step : cost.slow_step;
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
     const double finish = moves_in_units(store)         ? cost.unit_store

@@ -1,10 +1,10 @@
-// See params.hpp. Several blocks share a processor, so that some multiply while others load or store.
+// See conv/params/stem.hpp. Several blocks share an SM, so that some multiply while others load or store.
 #pragma once
 
-#include "common/epilogue/epilogue.cuh"
-#include "common/epilogue/repair.cuh"
-#include "common/mma/instruction.cuh"
-#include "conv/stem/params.hpp"
+#include "common/device/epilogue/epilogue.cuh"
+#include "common/device/epilogue/repair.cuh"
+#include "common/device/multiplier/mma_instruction.cuh"
+#include "conv/params/stem.hpp"
 
 namespace kreg {
 
@@ -13,7 +13,7 @@ class Stem {
  public:
   using Params = StemParams;
   static constexpr int threads = Config.warps * warp_size;
-  static constexpr int min_blocks = Config.blocks_per_processor;
+  static constexpr int min_blocks = Config.blocks_per_sm;
 
   static KREG_DEVICE void run(const Params& params) {
     const Divisor::Result block = params.sets.divide(blockIdx.x);
@@ -161,8 +161,8 @@ class Stem {
         const Words pair = shared_at<Words>(weights + fragment / 2 * warp_size * sizeof(Words));
 #pragma unroll
         for (int strip = 0; strip < Config.warp_strips; ++strip) {
-          mma<Config.type, Config.type>(&strips[strip].sums[0][fragment * 4], windows[strip], &pair[0]);
-          mma<Config.type, Config.type>(&strips[strip].sums[0][fragment * 4 + 4], windows[strip], &pair[2]);
+          mma<Config.type, Config.type>(&strips[strip].accumulators[0][fragment * 4], windows[strip], &pair[0]);
+          mma<Config.type, Config.type>(&strips[strip].accumulators[0][fragment * 4 + 4], windows[strip], &pair[2]);
         }
       }
       offsets += Config.offset_bytes_per_step;

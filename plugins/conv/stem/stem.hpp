@@ -1,7 +1,7 @@
 // The stem kernel: the host's side.
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg {
 

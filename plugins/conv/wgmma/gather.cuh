@@ -1,9 +1,9 @@
 // fprop and dgrad on Hopper. Rows are windows, columns are the output's channels, and each step takes one tap of one
-// slab of the input's channels.
+// block of the input's channels.
 #pragma once
 
-#include "common/wgmma/mainloop.cuh"
-#include "common/wgmma/tiled_loader.cuh"
+#include "common/device/loader/tiled_loader.cuh"
+#include "common/device/pipeline/wgmma.cuh"
 #include "conv/padding/padding.cuh"
 #include "conv/wgmma/window_loader.cuh"
 
@@ -21,48 +21,49 @@ class GatherLoader {
       prefetch_box_maps<Config.a()>(images, params.images.extent);
       prefetch_box_maps<Config.b()>(matrices, params.matrices.extent);
     };
-    if (params.short_slab.number > 0) prefetch(params.images.maps, params.matrices.maps);
-    if (params.short_slab.atoms > 0) prefetch(params.short_slab.images, params.short_slab.matrices);
+    if (params.short_k_block.number > 0) prefetch(params.images.maps, params.matrices.maps);
+    if (params.short_k_block.atoms > 0) prefetch(params.short_k_block.images, params.short_k_block.matrices);
   }
 
   static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
 
   static KREG_DEVICE int first_short_step(const Params& params, BatchIndex batch) {
-    const ShortSlab& slab = params.short_slab;
-    return slab.atoms == 0 ? INT32_MAX : slab.number * PhaseTaps(params.windows, batch).count();
+    const ShortKBlock& k_block = params.short_k_block;
+    return k_block.atoms == 0 ? INT32_MAX : k_block.number * PhaseTaps(params.windows, batch).count();
   }
-  static KREG_DEVICE int short_atoms(const Params& params) { return params.short_slab.atoms; }
+  static KREG_DEVICE int short_atoms(const Params& params) { return params.short_k_block.atoms; }
 
-  KREG_DEVICE GatherLoader(const Params& params, const Work& work, Pairing pairing)
+  KREG_DEVICE GatherLoader(const Params& params, const Work& work, Multicast multicast)
       : params_(params),
         taps_(params.windows, work.batch),
-        filters_(params.matrices, {params.windows.group(work.batch), 0}, work.tile_column, pairing == Pairing::share_b),
-        windows_(params.images.extent, work.tile_row * Config.tile.m, pairing == Pairing::share_a),
+        filters_(params.matrices, {params.windows.group(work.batch), 0}, work.tile_column,
+                 multicast == Multicast::share_b),
+        windows_(params.images.extent, work.tile_row * Config.tile.m, multicast == Multicast::share_a),
         group_(params.windows.group(work.batch)),
         origin_(window_origin(params, work.tile_row * Config.tile.m + first_line())) {}
 
   struct Step {
     Point offset;  // of the tap, within the map's window
-    int tap, slab, depth;
+    int tap, k_block, depth;
   };
 
   KREG_DEVICE Step locate(int step) const {
-    const auto [tap, slab] = params_.steps.step(taps_, step);
-    const ShortSlab& last = params_.short_slab;
-    return {tap.offset - params_.images.lowest, tap.number, slab,
-            slab == last.number ? last.atoms * Config.atom_depth() : Config.tile.k};
+    const auto [tap, k_block] = params_.steps.step(taps_, step);
+    const ShortKBlock& last = params_.short_k_block;
+    return {tap.offset - params_.images.lowest, tap.number, k_block,
+            k_block == last.number ? last.atoms * Config.atom_depth() : Config.tile.k};
   }
 
   KREG_DEVICE int bytes(const Step& step) const { return windows_.bytes(step.depth) + filters_.bytes(step.depth); }
 
   KREG_DEVICE void prefetch(const Step& step) const {
     if (params_.images.tiled && windows_.fetches(0)) prefetch_box(window_map(step), box(step));
-    filters_.prefetch(filter_slab(step));
+    filters_.prefetch(filter_k_block(step));
   }
 
   KREG_DEVICE void load(const Stage& stage, const Step& step) const {
     if (windows_.fetches(0)) load_images(stage.a + first_line() * Config.line_bytes, step, stage.full);
-    filters_.load(stage.b, filter_slab(step), stage.full);
+    filters_.load(stage.b, filter_k_block(step), stage.full);
   }
 
  private:
@@ -70,13 +71,14 @@ class GatherLoader {
   KREG_DEVICE int first_line() const { return windows_.first_line(Config.tile.k); }
 
   KREG_DEVICE const TensorMap& window_map(const Step& step) const {
-    return windows_.map(is_short(step) ? params_.short_slab.images : params_.images.maps, 0);
+    return windows_.map(is_short(step) ? params_.short_k_block.images : params_.images.maps, 0);
   }
-  KREG_DEVICE Slab filter_slab(const Step& step) const {
-    return {is_short(step) ? params_.short_slab.matrices : params_.matrices.maps, step.slab, step.depth, step.tap};
+  KREG_DEVICE KBlock filter_k_block(const Step& step) const {
+    return {is_short(step) ? params_.short_k_block.matrices : params_.matrices.maps, step.k_block, step.depth,
+            step.tap};
   }
   KREG_DEVICE BoxOrigin box(const Step& step) const {
-    return {step.slab * Config.tile.k, origin_.w, step.offset.h, group_ * params_.images.group_step};
+    return {step.k_block * Config.tile.k, origin_.w, step.offset.h, group_ * params_.images.group_step};
   }
 
   KREG_DEVICE void load_images(uint32_t to, const Step& step, Barrier full) const {
@@ -84,7 +86,7 @@ class GatherLoader {
     const TensorMap& map = window_map(step);
     if (!images.tiled) {
       WindowOrigin origin = origin_;
-      origin.channel = group_ * images.group_stride + step.slab * Config.tile.k;
+      origin.channel = group_ * images.group_stride + step.k_block * Config.tile.k;
       load_windows(to, map, images.three_axes, origin, as_tap(step.offset), full, windows_.shared());
     } else if (windows_.shared()) {
       load_box_for_pair(to, map, box(step), full);

@@ -1,9 +1,9 @@
 #include "conv/wgmma/product.hpp"
 
-#include "common/wgmma/boxes.hpp"
-#include "common/wgmma/tiling.hpp"
-#include "conv/engine.hpp"
-#include "conv/wgmma/params.hpp"
+#include "common/plan/boxes.hpp"
+#include "common/plan/wgmma_tiling.hpp"
+#include "conv/params/wgmma.hpp"
+#include "conv/plan/engine.hpp"
 
 namespace kreg {
 namespace {
@@ -82,9 +82,9 @@ class WgmmaProduct {
     TileBoxes images, matrices;
   };
 
-  void set_boxes(const Boxes& whole, const Boxes& short_slab = {}) {
+  void set_boxes(const Boxes& whole, const Boxes& short_k_block = {}) {
     boxes_ = whole;
-    short_boxes_ = short_slab;
+    short_boxes_ = short_k_block;
     params_.loader.images.extent = whole.images.extent();
     params_.loader.matrices.extent = whole.matrices.extent();
   }
@@ -104,8 +104,8 @@ class WgmmaProduct {
       matrices = boxes.matrices.maps(matrices_, inputs.matrices);
     };
     encode_maps(boxes_, loader.images.maps, loader.matrices.maps);
-    if constexpr (requires { loader.short_slab; })
-      encode_maps(short_boxes_, loader.short_slab.images, loader.short_slab.matrices);
+    if constexpr (requires { loader.short_k_block; })
+      encode_maps(short_boxes_, loader.short_k_block.images, loader.short_k_block.matrices);
     launch_(params, stream);
   }
 
@@ -141,17 +141,18 @@ PartProduct gather_product(const WgmmaLaunch& launch, const Lowering& lowering, 
   product.loader().steps = window_steps(lowering, config.tile.k, launch.variant);
 
   const int64_t depth = round_up(images.channels, depth_grain(config, lowering));
-  const auto whole_slabs = static_cast<int>(depth / config.tile.k);
+  const auto whole_k_blocks = static_cast<int>(depth / config.tile.k);
   const auto short_depth = static_cast<int>(depth % config.tile.k);
   if (short_depth > 0)
-    product.loader().short_slab = {
-        .images = {}, .matrices = {}, .number = whole_slabs, .atoms = short_depth / config.atom_depth()};
+    product.loader().short_k_block = {
+        .images = {}, .matrices = {}, .number = whole_k_blocks, .atoms = short_depth / config.atom_depth()};
 
-  const auto boxes = [&](int slab_depth) {
-    return Product::Boxes{{config.a(), part.output.rows, slab_depth, launch.variant.pairing == Pairing::share_a},
-                          {config.b(), part.output.columns, slab_depth, launch.variant.pairing == Pairing::share_b}};
+  const auto boxes = [&](int k_block_depth) {
+    return Product::Boxes{
+        {config.a(), part.output.rows, k_block_depth, launch.variant.multicast == Multicast::share_a},
+        {config.b(), part.output.columns, k_block_depth, launch.variant.multicast == Multicast::share_b}};
   };
-  product.set_boxes(boxes(whole_slabs > 0 ? config.tile.k : 0), boxes(short_depth));
+  product.set_boxes(boxes(whole_k_blocks > 0 ? config.tile.k : 0), boxes(short_depth));
   return product;
 }
 
@@ -161,7 +162,7 @@ PartProduct wgrad_product(const WgmmaLaunch& launch, const Lowering& lowering, c
   const int64_t channels = lowering.images.readable_channels();
   WgmmaProduct<WgradLoaderParams> product(launch, lowering, part, channels);
   product.set_boxes({{config.b(), channels, config.tile.k, false},
-                     {config.a(), part.output.rows, config.tile.k, launch.variant.pairing == Pairing::share_a}});
+                     {config.a(), part.output.rows, config.tile.k, launch.variant.multicast == Multicast::share_a}});
 
   WgradLoaderParams& loader = product.loader();
   loader.columns = lowering.tap_columns(part, config.b().line_elements());

@@ -1,9 +1,9 @@
 #include "conv/wgmma/wgmma.hpp"
 
-#include "common/host/cost.hpp"
-#include "common/wgmma/tiling.hpp"
-#include "conv/engine.hpp"
-#include "conv/rows.hpp"
+#include "common/plan/cost.hpp"
+#include "common/plan/wgmma_tiling.hpp"
+#include "conv/params/rows.hpp"
+#include "conv/plan/engine.hpp"
 #include "conv/wgmma/product.hpp"
 
 namespace kreg {

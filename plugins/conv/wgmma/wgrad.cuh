@@ -2,8 +2,8 @@
 // Neither operand has the depth contiguous, which wgmma allows for 16-bit types alone.
 #pragma once
 
-#include "common/wgmma/mainloop.cuh"
-#include "common/wgmma/tiled_loader.cuh"
+#include "common/device/loader/tiled_loader.cuh"
+#include "common/device/pipeline/wgmma.cuh"
 #include "conv/padding/padding.cuh"
 #include "conv/wgmma/window_loader.cuh"
 
@@ -22,10 +22,10 @@ class WgradLoader {
   }
 
   // Of a shared tile of windows, each block fetches every other panel.
-  KREG_DEVICE WgradLoader(const Params& params, const Work& work, Pairing pairing)
+  KREG_DEVICE WgradLoader(const Params& params, const Work& work, Multicast multicast)
       : params_(params),
-        gradients_(params.matrices, {work.batch.inner, 0}, work.tile_row, pairing == Pairing::share_a),
-        shared_(pairing == Pairing::share_b),
+        gradients_(params.matrices, {work.batch.inner, 0}, work.tile_row, multicast == Multicast::share_a),
+        shared_(multicast == Multicast::share_b),
         bytes_(gradients_.bytes()) {
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
@@ -52,7 +52,7 @@ class WgradLoader {
   KREG_DEVICE int bytes(const Step& /*step*/) const { return bytes_; }
 
   KREG_DEVICE void load(const Stage& stage, const Step& step) const {
-    gradients_.load(stage.a, gradients_.slab(step.number), stage.full);
+    gradients_.load(stage.a, gradients_.k_block(step.number), stage.full);
     const WindowOperand& images = params_.images;
     WindowOrigin origin = step.origin;
     with_constant<4>(images.three_axes * 2 + shared_, [&](int mode) {

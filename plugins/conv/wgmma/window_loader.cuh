@@ -1,8 +1,8 @@
 // Loads windows of an image by TMA's im2col mode, which fills the padding with zeros.
 #pragma once
 
-#include "common/wgmma/ring.cuh"
-#include "conv/wgmma/params.hpp"
+#include "common/device/stages/ring.cuh"
+#include "conv/params/wgmma.hpp"
 
 namespace kreg {
 

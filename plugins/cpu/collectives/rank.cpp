@@ -2,10 +2,10 @@
 
 #include <future>
 
-#include "common/collectives/collective.hpp"
-#include "common/collectives/exchange.hpp"
-#include "common/collectives/handover.hpp"
-#include "common/collectives/schedule.hpp"
+#include "common/exchange/collective.hpp"
+#include "common/exchange/exchange.hpp"
+#include "common/exchange/handover.hpp"
+#include "common/exchange/schedule.hpp"
 #include "cpu/collectives/reducers.hpp"
 #include "cpu/collectives/team.hpp"
 
@@ -41,18 +41,19 @@ void CpuRank::offer(const kreg_problem& problem, const kreg_device& device, Offe
 
 void CpuRank::make_id(kreg_communicator_id& id) { make_handover_id(id); }
 
-CpuRank::CpuRank(const kreg_membership& membership) : board_(membership), transport_(membership.options->transport) {
-  const Geometry geometry{.ranks = board_.ranks(), .lanes = 1, .packets = packets, .slot_bytes = slot_bytes};
+CpuRank::CpuRank(const kreg_membership& membership)
+    : rendezvous_(membership), transport_(membership.options->transport) {
+  const WindowShape geometry{.ranks = rendezvous_.ranks(), .lanes = 1, .packets = packets, .slot_bytes = slot_bytes};
   const size_t window_stride = round_up(geometry.window_bytes(), alignof(Control));
-  board_.on_behalf_of_all([&] { windows_ = board_.map_arena(geometry.ranks * window_stride); });
+  rendezvous_.on_behalf_of_all([&] { windows_ = rendezvous_.map_arena(geometry.ranks * window_stride); });
   for (int peer = 0; peer < geometry.ranks; ++peer) {
     member_.windows[peer] = windows_.get() + peer * window_stride;
   }
   member_.state = &state_;
-  member_.alarm = reinterpret_cast<Alarm*>(board_.mapping().get());
-  member_.timeout_ns = board_.timeout_ns();
+  member_.alarm = reinterpret_cast<Alarm*>(rendezvous_.mapping().get());
+  member_.timeout_ns = rendezvous_.timeout_ns();
   member_.geometry = geometry;
-  member_.rank = board_.rank();
+  member_.rank = rendezvous_.rank();
 }
 
 void CpuRank::register_buffer(std::byte* buffer, size_t bytes) { registered_.push_back({buffer, bytes}); }
@@ -66,7 +67,7 @@ void CpuRank::deregister_buffer(std::byte* buffer) {
 
 // Another process can never reach a host's own memory.
 bool CpuRank::reaches(int peer, const void* buffer, int64_t bytes) const {
-  if (transport_ == KREG_TRANSPORT_HOST || !board_.shares_process(peer)) return false;
+  if (transport_ == KREG_TRANSPORT_HOST || !rendezvous_.shares_process(peer)) return false;
   return transport_ == KREG_TRANSPORT_AUTO ||
          std::any_of(registered_.begin(), registered_.end(),
                      [&](const Range& range) { return lies_within(buffer, bytes, range.start, range.bytes); });
@@ -87,7 +88,7 @@ void CpuRank::run(const std::vector<const kreg_call*>& calls) {
     ExchangeScratch scratch{};
     ExchangeLane<ThreadTeam>(exchange.work, 0, scratch).run();
   }
-  board_.check();
+  rendezvous_.check();
 }
 
 // The ranks of a group wait for each other, so each needs a thread.

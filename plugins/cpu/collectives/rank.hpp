@@ -1,8 +1,8 @@
 // One rank of a communicator over host memory. It runs the protocols of the GPU kernels, in one lane.
 #pragma once
 
-#include "common/collectives/board.hpp"
-#include "common/collectives/interface.hpp"
+#include "common/exchange/interface.hpp"
+#include "common/exchange/rendezvous.hpp"
 
 namespace kreg::collectives {
 
@@ -15,8 +15,8 @@ class CpuRank {
 
   explicit CpuRank(const kreg_membership& membership);
 
-  void check_status() { board_.check(); }
-  void abort() { board_.abort(); }
+  void check_status() { rendezvous_.check(); }
+  void abort() { rendezvous_.abort(); }
   void register_buffer(std::byte* buffer, size_t bytes);
   void deregister_buffer(std::byte* buffer);
 
@@ -29,7 +29,7 @@ class CpuRank {
   void run(const std::vector<const kreg_call*>& calls);
   [[nodiscard]] bool reaches(int peer, const void* buffer, int64_t bytes) const;
 
-  Board board_;
+  Rendezvous rendezvous_;
   kreg_transport transport_;
   Mapping windows_;
   RankState state_{};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/collectives/reduction.hpp"
+#include "common/exchange/reduction.hpp"
 #include "cpu/collectives/team.hpp"
 
 namespace kreg::collectives {

@@ -1,11 +1,11 @@
-// The Combiner of common/collectives/collective.hpp on the CPU, where the reduction is chosen at run time.
+// The Combiner of common/exchange/collective.hpp on the CPU, where the reduction is chosen at run time.
 #pragma once
 
 #include <kreg/communicator.h>
 
 #include <array>
 
-#include "common/collectives/work.hpp"
+#include "common/exchange/work.hpp"
 
 namespace kreg::collectives {
 

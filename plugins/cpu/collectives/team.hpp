@@ -1,12 +1,12 @@
-// The Team of common/collectives/lane.hpp on the CPU: one thread.
+// The Team of common/exchange/lane.hpp on the CPU: one thread.
 #pragma once
 
 #include <atomic>
 #include <cstring>
 #include <thread>
 
-#include "common/collectives/system.hpp"
-#include "common/collectives/work.hpp"
+#include "common/exchange/system.hpp"
+#include "common/exchange/work.hpp"
 
 namespace kreg::collectives {
 

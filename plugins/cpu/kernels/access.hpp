@@ -5,7 +5,7 @@
 #include <span>
 
 #include "cpu/kernels/codec.hpp"
-#include "cpu/rows.hpp"
+#include "cpu/kernels/rows.hpp"
 
 namespace kreg::cpu {
 inline namespace KREG_HOST_LEVEL {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "common/host/workspace.hpp"
+#include "common/plan/workspace.hpp"
 #include "cpu/plan/geometry.hpp"
 
 namespace kreg::cpu {

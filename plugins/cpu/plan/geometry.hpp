@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "cpu/rows.hpp"
+#include "cpu/kernels/rows.hpp"
 
 namespace kreg::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cpu/rows.hpp"
+#include "cpu/kernels/rows.hpp"
 
 namespace kreg::cpu {
 

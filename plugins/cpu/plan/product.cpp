@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "common/host/workspace.hpp"
+#include "common/plan/workspace.hpp"
 
 namespace kreg::cpu {
 namespace {

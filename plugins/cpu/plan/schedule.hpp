@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
+#include "cpu/kernels/rows.hpp"
 #include "cpu/plan/threads.hpp"
-#include "cpu/rows.hpp"
 
 namespace kreg::cpu {
 

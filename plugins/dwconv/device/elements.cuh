@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/device/convert.cuh"
-#include "common/device/ptx.cuh"
-#include "dwconv/params.hpp"
+#include "common/device/ptx/convert.cuh"
+#include "common/device/ptx/ptx.cuh"
+#include "dwconv/device/params.hpp"
 
 namespace kreg::dwconv {
 

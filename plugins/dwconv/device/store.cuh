@@ -2,7 +2,7 @@
 // Anything else leaves as sums, for the finish helper.
 #pragma once
 
-#include "common/epilogue/activation.cuh"
+#include "common/device/epilogue/activation.cuh"
 #include "dwconv/device/elements.cuh"
 
 namespace kreg::dwconv {

@@ -1,8 +1,8 @@
 // A thread sums a run of channels, and hands it to the general epilogue. Padding is skipped, never multiplied.
 #pragma once
 
-#include "common/epilogue/general.cuh"
-#include "common/epilogue/split.cuh"
+#include "common/device/epilogue/general.cuh"
+#include "common/device/epilogue/split.cuh"
 #include "dwconv/device/elements.cuh"
 #include "dwconv/general/params.hpp"
 

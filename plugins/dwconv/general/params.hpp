@@ -1,8 +1,8 @@
 // The general kernels: any stride, dilation, multiplier, layout and number of axes, with no workspace.
 #pragma once
 
-#include "common/epilogue/params.hpp"
-#include "common/host/table.hpp"
+#include "common/device/epilogue/params.hpp"
+#include "common/sdk/table.hpp"
 
 namespace kreg::dwconv {
 

@@ -1,4 +1,4 @@
-#include "common/epilogue/output_stage.hpp"
+#include "common/plan/output_stage.hpp"
 #include "dwconv/general/params.hpp"
 #include "dwconv/host/choice.hpp"
 #include "dwconv/host/kinds.hpp"
@@ -9,7 +9,7 @@ namespace {
 constexpr int warps_per_block = general_threads / warp_size;
 constexpr const auto& cost = costs.dwconv;
 
-GeneralInput input_of(const Geometry& geometry, const Side& side, bool channels_follow_run) {
+GeneralInput input_of(const DepthwiseShape& geometry, const Side& side, bool channels_follow_run) {
   const kreg_problem& problem = geometry.problem;
   const View view = pixel_view(side, problem.layout);
   const bool packed = channels_follow_run && side.channels % run_channels == 0 && view.vectorizable(run_channels) &&
@@ -17,7 +17,7 @@ GeneralInput input_of(const Geometry& geometry, const Side& side, bool channels_
   return {.view = view, .packed = packed, .is_signed = is_signed_integer(problem.type)};
 }
 
-GeneralParams common_params(const Geometry& geometry) {
+GeneralParams common_params(const DepthwiseShape& geometry) {
   const kreg_problem& problem = geometry.problem;
   GeneralParams params{};
   params.a = input_of(geometry, geometry.source(), problem.multiplier == 1);
@@ -26,7 +26,7 @@ GeneralParams common_params(const Geometry& geometry) {
                                                 .is_signed = is_signed_integer(problem.b_type)};
   params.pixels.divisors = KREG_MAX_AXES;
   for (int i = 0; i < KREG_MAX_AXES; ++i) {
-    const Geometry::Axis& axis = geometry.axes.at(i);
+    const DepthwiseShape::Axis& axis = geometry.axes.at(i);
     params.axes[i] = {geometry.x.size.at(i), geometry.y.size.at(i), axis.filter, axis.pad,
                       axis.dilation,         Divisor(axis.stride)};
     params.pixels.sizes[i] = Divisor(geometry.target().size.at(i));
@@ -46,7 +46,7 @@ struct GeneralDesign {
   WorkspaceLayout workspace;
   OutputWorkspace sums;
 
-  GeneralDesign(const Geometry& geometry, int slices)
+  GeneralDesign(const DepthwiseShape& geometry, int slices)
       : variant{.slices = slices},
         output(output_shape(geometry, OutputRows::pixels)),
         sums(geometry.problem, output, variant, 0, workspace) {
@@ -54,7 +54,7 @@ struct GeneralDesign {
   }
 
   // Each product takes a load or two, and these bound the speed.
-  [[nodiscard]] double us(const Geometry& geometry, const kreg_device& device) const {
+  [[nodiscard]] double us(const DepthwiseShape& geometry, const kreg_device& device) const {
     const double products = static_cast<double>(geometry.elements(geometry.y)) * geometry.taps;
     const double busy =
         std::min(static_cast<double>(shape.blocks) / cost.blocks_to_fill, static_cast<double>(device.processors));
@@ -64,7 +64,7 @@ struct GeneralDesign {
   }
 };
 
-GeneralDesign<GeneralDataParams> design_data(const Geometry& geometry) {
+GeneralDesign<GeneralDataParams> design_data(const DepthwiseShape& geometry) {
   GeneralDesign<GeneralDataParams> design(geometry, 1);
   GeneralDataParams& params = design.params;
   params.backward = geometry.is_dgrad();
@@ -76,11 +76,11 @@ GeneralDesign<GeneralDataParams> design_data(const Geometry& geometry) {
   return design;
 }
 
-int64_t warps_per_slice(const Geometry& geometry) {
+int64_t warps_per_slice(const DepthwiseShape& geometry) {
   return int64_t{geometry.taps} * ceil_div(geometry.y.channels, run_channels);
 }
 
-GeneralDesign<GeneralWgradParams> design_wgrad(const Geometry& geometry, int slices) {
+GeneralDesign<GeneralWgradParams> design_wgrad(const DepthwiseShape& geometry, int slices) {
   GeneralDesign<GeneralWgradParams> design(geometry, slices);
   GeneralWgradParams& params = design.params;
   params.tap_radix = {2, {Divisor(geometry.axes[0].filter), Divisor(geometry.axes[1].filter)}};
@@ -94,7 +94,7 @@ GeneralDesign<GeneralWgradParams> design_wgrad(const Geometry& geometry, int sli
 }
 
 // Enough to fill the device twice over, if each lane still has several pixels.
-int filling_slices(const Geometry& geometry, const kreg_device& device) {
+int filling_slices(const DepthwiseShape& geometry, const kreg_device& device) {
   const int64_t wanted = ceil_div(int64_t{device.processors} * 8 * warps_per_block, warps_per_slice(geometry));
   return static_cast<int>(std::clamp<int64_t>(geometry.images * geometry.y.pixels() / (8 * warp_size), 1, wanted));
 }
@@ -118,7 +118,7 @@ std::unique_ptr<Plan> plan_of(const GeneralDesign<Params>& design, const kreg_pr
 
 }  // namespace
 
-void offer_general(const Geometry& geometry, const kreg_device& device, Offers& offers) {
+void offer_general(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers) {
   const kreg_type type = is_integer(geometry.problem.type) ? KREG_TYPE_S8 : geometry.problem.type;
   for (const Row<GeneralConfig>& row : geometry.is_wgrad() ? general_wgrad_rows : general_data_rows) {
     if (row.config.type != type || !row.kernel->serves(device)) continue;
@@ -136,7 +136,7 @@ void offer_general(const Geometry& geometry, const kreg_device& device, Offers& 
   }
 }
 
-std::unique_ptr<Plan> plan_general(const Geometry& geometry, const kreg_device& device,
+std::unique_ptr<Plan> plan_general(const DepthwiseShape& geometry, const kreg_device& device,
                                    const kreg_candidate& candidate) {
   if (const Row<GeneralConfig>* row = find_row(general_data_rows, candidate)) {
     return plan_of(design_data(geometry), geometry.problem, *row->kernel, device);

@@ -1,8 +1,8 @@
 // The kernels that run before and after a plane or sliding kernel.
 #pragma once
 
-#include "common/helpers/rows.hpp"
-#include "dwconv/params.hpp"
+#include "common/device/helpers/rows.hpp"
+#include "dwconv/device/params.hpp"
 
 namespace kreg::dwconv {
 

@@ -4,18 +4,17 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/host/candidate.hpp"
-#include "common/host/cost.hpp"
+#include "common/plan/candidate.hpp"
+#include "common/plan/cost.hpp"
 #include "dwconv/host/route.hpp"
 
 namespace kreg::dwconv {
 
-inline constexpr int schedulers_per_processor = 4;
+inline constexpr int schedulers_per_sm = 4;
 
 // The blocks that one SM holds at once, of a kernel whose launch bounds admit `bound_threads` in all.
 inline int resident_blocks(const kreg_device& device, const LaunchShape& shape, int bound_threads) {
-  return std::max(1,
-                  blocks_per_processor(device, shape.shared_bytes, bound_threads / round_up(shape.threads, warp_size)));
+  return std::max(1, blocks_per_sm(device, shape.shared_bytes, bound_threads / round_up(shape.threads, warp_size)));
 }
 
 // A kernel's variants that are worth trying: the few with the lowest estimates.

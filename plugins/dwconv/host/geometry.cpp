@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t max_count = INT32_MAX - (1 << 20);
 constexpr int64_t max_side = max_count / 2;
 
-OutputShape filter_shape(const Geometry& geometry, OutputRows rows) {
+OutputShape filter_shape(const DepthwiseShape& geometry, OutputRows rows) {
   OutputShape shape;
   shape.transposed = rows == OutputRows::channels;
   shape.rows = shape.transposed ? geometry.y.channels : geometry.taps;
@@ -42,7 +42,7 @@ const char* size_objection(const kreg_problem& problem) {
   return nullptr;
 }
 
-Geometry::Geometry(const kreg_problem& problem)
+DepthwiseShape::DepthwiseShape(const kreg_problem& problem)
     : problem(problem),
       images(static_cast<int>(problem.n)),
       x{static_cast<int>(problem.c)},
@@ -57,14 +57,14 @@ Geometry::Geometry(const kreg_problem& problem)
   }
 }
 
-double Geometry::bytes() const { return static_cast<double>(bytes_of(problem.type, elements(x) + elements(y))); }
+double DepthwiseShape::bytes() const { return static_cast<double>(bytes_of(problem.type, elements(x) + elements(y))); }
 
-bool Geometry::is_flat(int stride) const {
+bool DepthwiseShape::is_flat(int stride) const {
   return problem.axes <= 2 && axes[0].stride == stride && axes[1].stride == stride && axes[0].dilation == 1 &&
          axes[1].dilation == 1;
 }
 
-Filter Geometry::filter(bool as_fprop) const {
+Filter DepthwiseShape::filter(bool as_fprop) const {
   const bool turned = as_fprop && is_dgrad();
   const auto pad = [turned](const Axis& axis) { return turned ? axis.filter - 1 - axis.pad : axis.pad; };
   return {axes[1].filter, axes[0].filter, pad(axes[1]), pad(axes[0]),
@@ -93,7 +93,7 @@ View pixel_view(const Side& side, kreg_layout layout) {
   return view;
 }
 
-OutputShape output_shape(const Geometry& geometry, OutputRows rows) {
+OutputShape output_shape(const DepthwiseShape& geometry, OutputRows rows) {
   if (geometry.is_wgrad()) return filter_shape(geometry, rows);
   const Side& side = geometry.target();
   const kreg_layout layout = geometry.problem.out_layout;

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "common/epilogue/output.hpp"
 #include "common/layouts.hpp"
-#include "dwconv/params.hpp"
+#include "common/plan/output.hpp"
+#include "dwconv/device/params.hpp"
 
 namespace kreg::dwconv {
 
@@ -23,12 +23,12 @@ struct Side {
 };
 
 // Of a problem that size_objection() accepts.
-struct Geometry {
+struct DepthwiseShape {
   struct Axis {
     int filter = 1, stride = 1, pad = 0, dilation = 1;
   };
 
-  explicit Geometry(const kreg_problem& problem);
+  explicit DepthwiseShape(const kreg_problem& problem);
 
   const kreg_problem& problem;
   int images;
@@ -61,6 +61,6 @@ View pixel_view(const Side& side, kreg_layout layout);
 
 // The output as the epilogue's matrix. A filter's pixels are its taps.
 enum class OutputRows { pixels, channels };
-OutputShape output_shape(const Geometry& geometry, OutputRows rows);
+OutputShape output_shape(const DepthwiseShape& geometry, OutputRows rows);
 
 }  // namespace kreg::dwconv

@@ -1,19 +1,20 @@
 // The three kinds of kernel. `plan` gives null for a candidate of another kind.
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 #include "dwconv/host/geometry.hpp"
 
 namespace kreg::dwconv {
 
-void offer_planes(const Geometry& geometry, const kreg_device& device, Offers& offers);
-void offer_sliding(const Geometry& geometry, const kreg_device& device, Offers& offers);
-void offer_general(const Geometry& geometry, const kreg_device& device, Offers& offers);
+void offer_planes(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers);
+void offer_sliding(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers);
+void offer_general(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers);
 
-std::unique_ptr<Plan> plan_planes(const Geometry& geometry, const kreg_device& device, const kreg_candidate& candidate);
-std::unique_ptr<Plan> plan_sliding(const Geometry& geometry, const kreg_device& device,
+std::unique_ptr<Plan> plan_planes(const DepthwiseShape& geometry, const kreg_device& device,
+                                  const kreg_candidate& candidate);
+std::unique_ptr<Plan> plan_sliding(const DepthwiseShape& geometry, const kreg_device& device,
                                    const kreg_candidate& candidate);
-std::unique_ptr<Plan> plan_general(const Geometry& geometry, const kreg_device& device,
+std::unique_ptr<Plan> plan_general(const DepthwiseShape& geometry, const kreg_device& device,
                                    const kreg_candidate& candidate);
 
 // A variant in words; empty for a candidate of another kind.

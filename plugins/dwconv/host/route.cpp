@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/host/cost.hpp"
+#include "common/plan/cost.hpp"
 
 namespace kreg::dwconv {
 namespace {
@@ -58,7 +58,7 @@ struct Transposition {
   int64_t matrices;
   int rows, columns;
 
-  Transposition(const Geometry& geometry, const Side& side, kreg_layout from, kreg_layout to) {
+  Transposition(const DepthwiseShape& geometry, const Side& side, kreg_layout from, kreg_layout to) {
     const bool from_planes = from == KREG_LAYOUT_NCHW;
     const int block = channel_block(from_planes ? to : from, side.channels);
     matrices = int64_t{geometry.images} * (side.channels / block);
@@ -120,7 +120,7 @@ bool Route::exists(const kreg_problem& problem, kreg_layout layout) {
   return problem.layout == layout || transposes(problem.type, problem.layout, layout);
 }
 
-Route::Route(const Geometry& geometry, kreg_layout layout, int slices)
+Route::Route(const DepthwiseShape& geometry, kreg_layout layout, int slices)
     : geometry_(geometry),
       problem_(geometry.problem),
       layout_(layout),

@@ -2,7 +2,7 @@
 // the workspace, and the output goes straight out, through a transposition, or as sums through a helper.
 #pragma once
 
-#include "common/epilogue/output_stage.hpp"
+#include "common/plan/output_stage.hpp"
 #include "dwconv/helpers/params.hpp"
 #include "dwconv/host/geometry.hpp"
 
@@ -16,7 +16,7 @@ class Route {
   static bool exists(const kreg_problem& problem, kreg_layout layout);
 
   // Keeps a reference to `geometry`.
-  Route(const Geometry& geometry, kreg_layout layout, int slices);
+  Route(const DepthwiseShape& geometry, kreg_layout layout, int slices);
 
   // Without `product` they are for an offer. They leave out the product's own time.
   [[nodiscard]] Steps steps(const kreg_device& device, const Product& product = {}) const;
@@ -34,7 +34,7 @@ class Route {
     return !variant_.apart && !geometry_.is_wgrad() && problem_.out_layout != layout_;
   }
 
-  const Geometry& geometry_;
+  const DepthwiseShape& geometry_;
   const kreg_problem& problem_;
   kreg_layout layout_;
   WorkspaceLayout workspace_;  // of the sums, which come first

@@ -3,8 +3,8 @@
 // neighbouring sums.
 #pragma once
 
-#include "common/mma/instruction.cuh"
-#include "dwconv/planes/slabs.cuh"
+#include "common/device/multiplier/mma_instruction.cuh"
+#include "dwconv/planes/patches.cuh"
 
 namespace kreg::dwconv {
 

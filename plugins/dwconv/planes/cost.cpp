@@ -46,8 +46,9 @@ double mean_column_steps(const PlaneConfig& config, const PlaneParams& params, i
 }
 
 // The copies that the block's warps issue.
-double copies(const SlabLayout& slabs, const PlaneTiles& tiles) {
-  return slabs.pieces_per_image.value() * (tiles.images.value() + cost.setup_per_lane * slabs.image_lanes) / warp_size;
+double copies(const PatchLayout& patches, const PlaneTiles& tiles) {
+  return patches.pieces_per_image.value() * (tiles.images.value() + cost.setup_per_lane * patches.image_lanes) /
+         warp_size;
 }
 
 // One row of a band against one filter row, over 16 x 16 columns on tensor cores or 8 x 8 without.
@@ -65,7 +66,7 @@ double launch_us(const TileWork& work, int tiles_per_block, double closing_us, c
   const double clock = device.clock_mhz;
 
   const double issue_us =
-      blocks * tiles_per_block * (work.staging + work.math + work.finishing) / schedulers_per_processor / clock;
+      blocks * tiles_per_block * (work.staging + work.math + work.finishing) / schedulers_per_sm / clock;
   const double longest_share = static_cast<double>(ceil_div(work.items, warps)) / work.items;
   const double alone_us = cost.tile_latency + (cost.lone_slowdown * (work.staging / warps + work.math * longest_share) +
                                                cost.lone_finish_slowdown * work.finishing * longest_share) /

@@ -23,7 +23,7 @@ class PlaneData {
 
     block.input_.load(params.bound.a, params.multiplier.divide(channel).quotient);
     block.fill_table();
-    wait_for_slabs();
+    wait_for_patches();
 
     const int items = params.tiles.groups.value() * params.tiles.column_steps.value();
     for (int item = warp_index(); item < items; item = next_item()) {
@@ -116,7 +116,7 @@ class PlaneData {
 
   // Input row i of the band meets output row o in filter row `filter_row + i - o`, if there is one. An mma that is
   // predicated off still takes its turn on the tensor core, so each way to overhang the filter has code of its own.
-  KREG_DEVICE void add_band(Sums& sums, Window& window, const Math& math, SlabUnits units, int filter_row) const {
+  KREG_DEVICE void add_band(Sums& sums, Window& window, const Math& math, PatchUnits units, int filter_row) const {
     constexpr int reach = band_rows - 1;
     const int above = reach - filter_row;
     const int below = filter_row + band_rows - params_.filter.height;
@@ -135,7 +135,7 @@ class PlaneData {
   }
 
   template <class Exists>
-  static KREG_DEVICE void add_rows(Sums& sums, Window& window, const Math& math, SlabUnits units, Exists exists) {
+  static KREG_DEVICE void add_rows(Sums& sums, Window& window, const Math& math, PatchUnits units, Exists exists) {
 #pragma unroll
     for (int i = 0; i < band_rows; ++i) {
       math.load_taps(window[i], i);
@@ -259,7 +259,7 @@ class PlaneData {
   const Params& params_;
   TilePlace tile_;
   int channel_;
-  Slabs<Config> input_;
+  Patches<Config> input_;
   uint32_t table_;
 };
 

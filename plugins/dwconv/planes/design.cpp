@@ -23,7 +23,7 @@ int take_shared(LaunchShape& shape, int bytes) {
 
 }  // namespace
 
-PlaneDesigner::PlaneDesigner(const PlaneConfig& config, const Geometry& geometry, const kreg_device& device)
+PlaneDesigner::PlaneDesigner(const PlaneConfig& config, const DepthwiseShape& geometry, const kreg_device& device)
     : config_(config),
       geometry_(geometry),
       device_(device),
@@ -82,31 +82,31 @@ int64_t PlaneDesigner::tile_count(const PlaneTiles& tiles) const {
   return int64_t{ceil_div(images_, tiles.images.value())} * tiles.down.value() * tiles.across.value();
 }
 
-SlabLayout PlaneDesigner::slabs(const Images& from, int bands, int columns, Reach down, Reach right) const {
+PatchLayout PlaneDesigner::patches(const Images& from, int bands, int columns, Reach down, Reach right) const {
   const int band_rows = config_.band_rows;
   const int unit = config_.unit_columns();
-  SlabLayout slabs;
-  slabs.from = from;
-  slabs.band_shift = floor_to(down.first, band_rows) / band_rows;
-  slabs.column_shift = floor_to(right.first, unit);
-  slabs.bands = std::min(ceil_div(bands * band_rows + down.last - slabs.band_shift * band_rows, band_rows),
-                         ceil_div(from.height, band_rows));
-  slabs.columns = round_up(std::min(columns + right.last - slabs.column_shift, from.width), unit);
-  slabs.row_bytes = slabs.columns * element_bytes(config_.type);
-  slabs.slab_bytes = (band_rows * slabs.row_bytes) | unit_bytes;
-  return slabs;
+  PatchLayout patches;
+  patches.from = from;
+  patches.band_shift = floor_to(down.first, band_rows) / band_rows;
+  patches.column_shift = floor_to(right.first, unit);
+  patches.bands = std::min(ceil_div(bands * band_rows + down.last - patches.band_shift * band_rows, band_rows),
+                           ceil_div(from.height, band_rows));
+  patches.columns = round_up(std::min(columns + right.last - patches.column_shift, from.width), unit);
+  patches.row_bytes = patches.columns * element_bytes(config_.type);
+  patches.patch_bytes = (band_rows * patches.row_bytes) | unit_bytes;
+  return patches;
 }
 
-void PlaneDesigner::place(SlabLayout& slabs, const PlaneTiles& tiles, int alignment, LaunchShape& shape) const {
+void PlaneDesigner::place(PatchLayout& patches, const PlaneTiles& tiles, int alignment, LaunchShape& shape) const {
   const int bytes = element_bytes(config_.type);
   const int images = tiles.images.value();
-  slabs.piece_bytes = access_width(slabs.from, alignment / bytes, config_.unit_columns()) * bytes;
-  slabs.pieces_per_row = Divisor(slabs.row_bytes / slabs.piece_bytes);
-  slabs.pieces_per_image = Divisor(int64_t{slabs.pieces_per_row.value()} * slabs.bands * config_.band_rows);
-  slabs.image_lanes = std::clamp(shape.threads / slabs.pieces_per_image.value(), 1, images);
+  patches.piece_bytes = access_width(patches.from, alignment / bytes, config_.unit_columns()) * bytes;
+  patches.pieces_per_row = Divisor(patches.row_bytes / patches.piece_bytes);
+  patches.pieces_per_image = Divisor(int64_t{patches.pieces_per_row.value()} * patches.bands * config_.band_rows);
+  patches.image_lanes = std::clamp(shape.threads / patches.pieces_per_image.value(), 1, images);
   // Capped far beyond any device, so that the sum cannot overflow.
-  const int64_t needed = int64_t{slabs.slab_bytes} * slabs.bands * images;
-  slabs.offset = take_shared(shape, static_cast<int>(std::min<int64_t>(needed, 1 << 24)));
+  const int64_t needed = int64_t{patches.patch_bytes} * patches.bands * images;
+  patches.offset = take_shared(shape, static_cast<int>(std::min<int64_t>(needed, 1 << 24)));
 }
 
 PlaneParams PlaneDesigner::common_params(const PlaneVariant& variant, const Route& route, LaunchShape& shape) const {
@@ -116,7 +116,7 @@ PlaneParams PlaneDesigner::common_params(const PlaneVariant& variant, const Rout
   params.channels = Divisor(geometry_.y.channels);
   params.multiplier = Divisor(geometry_.problem.multiplier);
   params.tiles = tiles(variant.images, variant.halvings).value();
-  params.input = slabs(source_, params.tiles.bands, params.tiles.columns, rows_reach(), columns_reach());
+  params.input = patches(source_, params.tiles.bands, params.tiles.columns, rows_reach(), columns_reach());
   shape = {.threads = variant.warps * warp_size, .shared_bytes = header_bytes};
   place(params.input, params.tiles, route.input_alignment(), shape);
   return params;
@@ -163,7 +163,7 @@ Design<PlaneWgradParams> PlaneDesigner::wgrad(const PlaneVariant& variant) const
   static_cast<PlaneParams&>(params) = common_params(variant, route, shape);
   shape.blocks = int64_t{variant.slices} * geometry_.y.channels;
   const PlaneTiles& tiles = params.tiles;
-  params.dy = slabs(target_, tiles.bands, tiles.columns, {}, {});
+  params.dy = patches(target_, tiles.bands, tiles.columns, {}, {});
   place(params.dy, tiles, route.input_alignment(), shape);
   params.tile_count = static_cast<int>(tile_count(tiles));
   params.slices = variant.slices;

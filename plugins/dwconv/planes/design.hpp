@@ -25,7 +25,7 @@ struct PlaneVariant {
 
 class PlaneDesigner {
  public:
-  PlaneDesigner(const PlaneConfig& config, const Geometry& geometry, const kreg_device& device);
+  PlaneDesigner(const PlaneConfig& config, const DepthwiseShape& geometry, const kreg_device& device);
 
   [[nodiscard]] bool serves() const;
   [[nodiscard]] int images() const { return images_; }
@@ -48,13 +48,13 @@ class PlaneDesigner {
   [[nodiscard]] Images folded(Images images) const;
   [[nodiscard]] Reach rows_reach() const { return {-filter_.pad_top, filter_.height - 1 - filter_.pad_top}; }
   [[nodiscard]] Reach columns_reach() const { return {-filter_.pad_left, filter_.width - 1 - filter_.pad_left}; }
-  [[nodiscard]] SlabLayout slabs(const Images& from, int bands, int columns, Reach down, Reach right) const;
-  void place(SlabLayout& slabs, const PlaneTiles& tiles, int alignment, LaunchShape& shape) const;
+  [[nodiscard]] PatchLayout patches(const Images& from, int bands, int columns, Reach down, Reach right) const;
+  void place(PatchLayout& patches, const PlaneTiles& tiles, int alignment, LaunchShape& shape) const;
   [[nodiscard]] TapTable tap_table(LaunchShape& shape) const;
   [[nodiscard]] PlaneParams common_params(const PlaneVariant& variant, const Route& route, LaunchShape& shape) const;
 
   const PlaneConfig& config_;
-  const Geometry& geometry_;
+  const DepthwiseShape& geometry_;
   const kreg_device& device_;
   Filter filter_;
   bool folds_;  // images of one row become the rows of one image

@@ -2,8 +2,8 @@
 // Diagonal d holds the pairs in which x's column, within the square, is d - (columns - 1) past dy's.
 #pragma once
 
-#include "common/mma/instruction.cuh"
-#include "dwconv/planes/slabs.cuh"
+#include "common/device/multiplier/mma_instruction.cuh"
+#include "dwconv/planes/patches.cuh"
 
 namespace kreg::dwconv {
 
@@ -17,7 +17,7 @@ struct DiagonalsMma {
   static KREG_DEVICE Spot x_spot() { return {lane_index() % 8 + lane_index() / 16 * 8, lane_index() & 8}; }
   static KREG_DEVICE Spot dy_spot() { return {lane_index() % 16, lane_index() / 16 * 8}; }
 
-  static KREG_DEVICE Pixels load(const SlabUnits (&from)[units], int row) { return load_matrices<true>(from[0][row]); }
+  static KREG_DEVICE Pixels load(const PatchUnits (&from)[units], int row) { return load_matrices<true>(from[0][row]); }
 
   static KREG_DEVICE void multiply(Sums& sums, const Pixels& x, const Pixels& dy) {
     mma<Config.type, Config.type>(sums, x, &dy[0]);
@@ -60,7 +60,7 @@ struct DiagonalsSimt {
   static KREG_DEVICE Spot x_spot() { return {lane_index(), 0}; }
   static KREG_DEVICE Spot dy_spot() { return x_spot(); }
 
-  static KREG_DEVICE Pixels load(const SlabUnits (&from)[units], int row) {
+  static KREG_DEVICE Pixels load(const PatchUnits (&from)[units], int row) {
     return {{shared_at<Vector<float, 4>>(from[0][row]), shared_at<Vector<float, 4>>(from[1][row])}};
   }
 

@@ -5,8 +5,8 @@
 // the filter rows that meet only padding are skipped; with one image, it is the bands of that image.
 #pragma once
 
-#include "common/host/table.hpp"
-#include "dwconv/params.hpp"
+#include "common/sdk/table.hpp"
+#include "dwconv/device/params.hpp"
 
 namespace kreg::dwconv {
 
@@ -64,14 +64,14 @@ struct PlaneTiles {
   }
 };
 
-// The part of an input that a tile stages. Each strip has a slab: its rows, and padding to an odd number of units, so
+// The part of an input that a tile stages. Each strip has a patch: its rows, and padding to an odd number of units, so
 // that neighbouring strips lie in different banks.
-struct SlabLayout {
+struct PatchLayout {
   Images from;
   int offset = 0;                        // in shared memory
   int band_shift = 0, column_shift = 0;  // from the tile's origin to the first that it needs
   int bands = 0, columns = 0;
-  int row_bytes = 0, slab_bytes = 0;
+  int row_bytes = 0, patch_bytes = 0;
 
   int piece_bytes = 0;  // what one thread copies at once
   Divisor pieces_per_row, pieces_per_image;
@@ -84,7 +84,7 @@ struct PlaneParams {
   Divisor filter_width;
   Divisor channels, multiplier;  // of the output
   PlaneTiles tiles;
-  SlabLayout input;
+  PatchLayout input;
 };
 
 // The filter as the instruction wants it, with `margin` zeros before each row. Rows up to two bands outside the filter
@@ -106,7 +106,7 @@ struct PlaneDataParams : PlaneParams {
 
 // An item is a run of filter rows, a shift of x's columns against dy's, and a share of the tile.
 struct PlaneWgradParams : PlaneParams {
-  SlabLayout dy;
+  PatchLayout dy;
   int tile_count = 0, slices = 1;
   int first_row_shift = 0, first_column_shift = 0;
   Divisor row_runs, column_shifts;

@@ -9,7 +9,8 @@ constexpr int max_tile_images = 128;
 
 class PlaneSearch {
  public:
-  PlaneSearch(const PlaneDesigner& designer, const Geometry& geometry, const Kernel& kernel, const kreg_device& device)
+  PlaneSearch(const PlaneDesigner& designer, const DepthwiseShape& geometry, const Kernel& kernel,
+              const kreg_device& device)
       : designer_(designer), geometry_(geometry), device_(device), shortlist_(kernel, device) {}
 
   void offer(Offers& offers) {
@@ -52,14 +53,14 @@ class PlaneSearch {
   [[nodiscard]] int64_t filling_blocks() const { return int64_t{4} * device_.processors; }
 
   const PlaneDesigner& designer_;
-  const Geometry& geometry_;
+  const DepthwiseShape& geometry_;
   const kreg_device& device_;
   Shortlist shortlist_;
 };
 
 }  // namespace
 
-void offer_planes(const Geometry& geometry, const kreg_device& device, Offers& offers) {
+void offer_planes(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers) {
   for (const Row<PlaneConfig>& row : geometry.is_wgrad() ? plane_wgrad_rows : plane_data_rows) {
     const PlaneDesigner designer(row.config, geometry, device);
     if (row.kernel->serves(device) && designer.serves()) {
@@ -68,7 +69,7 @@ void offer_planes(const Geometry& geometry, const kreg_device& device, Offers& o
   }
 }
 
-std::unique_ptr<Plan> plan_planes(const Geometry& geometry, const kreg_device& device,
+std::unique_ptr<Plan> plan_planes(const DepthwiseShape& geometry, const kreg_device& device,
                                   const kreg_candidate& candidate) {
   const PlaneVariant variant = PlaneVariant::of(candidate.variant);
   if (const Row<PlaneConfig>* row = find_row(plane_data_rows, candidate)) {

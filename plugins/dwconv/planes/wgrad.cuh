@@ -25,7 +25,7 @@ class PlaneWgrad {
       const PlaneWgrad tile(params, params.tiles.place(index));
       tile.x_.load(params.bound.a, params.multiplier.divide(channel).quotient);
       tile.dy_.load(params.bound.b, channel);
-      wait_for_slabs();
+      wait_for_patches();
       for (int item = warp_index(); item < params.items(); item = next_item()) tile.run_item(item);
       __syncthreads();
     }
@@ -85,9 +85,10 @@ class PlaneWgrad {
     }
   }
 
-  static KREG_DEVICE void locate(SlabUnits (&units)[Math::units], const Slabs<Config>& slabs, int strip, int column) {
+  static KREG_DEVICE void locate(PatchUnits (&units)[Math::units], const Patches<Config>& patches, int strip,
+                                 int column) {
 #pragma unroll
-    for (int i = 0; i < Math::units; ++i) units[i] = slabs.units(strip, column + i * Config.unit_columns());
+    for (int i = 0; i < Math::units; ++i) units[i] = patches.units(strip, column + i * Config.unit_columns());
   }
 
   // x lies `down` rows and `right` columns from dy, for the item's first filter row and middle diagonal.
@@ -105,7 +106,7 @@ class PlaneWgrad {
     }
     if (!any_in_image) return;
 
-    SlabUnits units[Math::units];
+    PatchUnits units[Math::units];
     typename Math::Pixels dy[band_rows];
     locate(units, dy_, first_strip + Math::dy_spot().strip, column + Math::dy_spot().column);
 #pragma unroll
@@ -171,7 +172,7 @@ class PlaneWgrad {
 
   const Params& params_;
   TilePlace tile_;
-  Slabs<Config> x_, dy_;
+  Patches<Config> x_, dy_;
 };
 
 }  // namespace kreg::dwconv

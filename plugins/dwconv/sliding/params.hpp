@@ -2,8 +2,8 @@
 // columns, keeps their filters in registers, and walks down the image, reading each row once.
 #pragma once
 
-#include "common/host/table.hpp"
-#include "dwconv/params.hpp"
+#include "common/sdk/table.hpp"
+#include "dwconv/device/params.hpp"
 
 namespace kreg::dwconv {
 

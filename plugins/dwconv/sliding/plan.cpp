@@ -21,7 +21,7 @@ struct SlidingVariant {
 
 class Sliding {
  public:
-  Sliding(const SlidingConfig& config, const Geometry& geometry, const kreg_device& device)
+  Sliding(const SlidingConfig& config, const DepthwiseShape& geometry, const kreg_device& device)
       : config_(config),
         geometry_(geometry),
         device_(device),
@@ -145,8 +145,8 @@ class Sliding {
     const double instructions = fixed + steps * (products + accesses * (cost.access + config_.channels) + cost.step);
     const auto blocks = static_cast<double>(ceil_div(shape.blocks, device_.processors));
     const double warps = blocks * ceil_div(shape.threads, warp_size);
-    const double issue_us = std::max(warps / schedulers_per_processor, cost.fewest_warps) * instructions /
-                            (cost.issue_rate * device_.clock_mhz);
+    const double issue_us =
+        std::max(warps / schedulers_per_sm, cost.fewest_warps) * instructions / (cost.issue_rate * device_.clock_mhz);
 
     // SMs do not get equal shares of the bus, which only further waves of blocks even out.
     const double waves = std::ceil(blocks / resident(shape));
@@ -157,7 +157,7 @@ class Sliding {
   }
 
   const SlidingConfig& config_;
-  const Geometry& geometry_;
+  const DepthwiseShape& geometry_;
   const kreg_device& device_;
   kreg_layout layout_;
   int vectors_;
@@ -170,14 +170,14 @@ const Row<SlidingConfig>* sliding_row(const kreg_candidate& candidate) {
 
 }  // namespace
 
-void offer_sliding(const Geometry& geometry, const kreg_device& device, Offers& offers) {
+void offer_sliding(const DepthwiseShape& geometry, const kreg_device& device, Offers& offers) {
   for (const Row<SlidingConfig>& row : geometry.is_wgrad() ? sliding_wgrad_rows : sliding_data_rows) {
     const Sliding sliding(row.config, geometry, device);
     if (row.kernel->serves(device) && sliding.serves()) sliding.offer(*row.kernel, offers);
   }
 }
 
-std::unique_ptr<Plan> plan_sliding(const Geometry& geometry, const kreg_device& device,
+std::unique_ptr<Plan> plan_sliding(const DepthwiseShape& geometry, const kreg_device& device,
                                    const kreg_candidate& candidate) {
   const Row<SlidingConfig>* row = sliding_row(candidate);
   if (row == nullptr) return nullptr;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/host/compute.hpp"
+#include "common/sdk/compute.hpp"
 
 namespace kreg::reference {
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "common/host/launch.hpp"
+#include "common/sdk/launch.hpp"
 #include "reference/device/device.hpp"
 #include "reference/device/schedule.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "common/host/table.hpp"
+#include "common/sdk/table.hpp"
 #include "reference/definition/conv.hpp"
 #include "reference/definition/gemm.hpp"
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "common/host/launch.hpp"
+#include "common/sdk/launch.hpp"
 #include "reference/device/device.hpp"
 
 namespace kreg::reference {
 namespace {
 
-constexpr int64_t blocks_to_fill_a_processor = 16;
+constexpr int64_t blocks_to_fill_an_sm = 16;
 constexpr int64_t shortest_slice = 1024;
 constexpr int64_t most_columns_taken_singly = 4;
 // A rough rate, which only has to rank the slicings.
@@ -45,7 +45,7 @@ void offer_on_device(const kreg_problem& problem, const kreg_device& device, Off
   const Kernel& kernel = *schedule.row->kernel;
   if (!kernel.serves(device)) return offers.decline("the GPU is older than sm_75");
 
-  const int64_t full_grid = blocks_to_fill_a_processor * device.processors;
+  const int64_t full_grid = blocks_to_fill_an_sm * device.processors;
   const auto offer = [&] {
     const int64_t blocks = schedule.tiles() * schedule.slices;
     const double steps = static_cast<double>(pieces(blocks, full_grid)) *

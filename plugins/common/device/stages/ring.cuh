@@ -1,0 +1,100 @@
+// The stages between a wgmma kernel's producers and its consumers. Each thread tracks its own position in them.
+#pragma once
+
+#include "common/device/ptx/hopper.cuh"
+#include "common/device/stages/wgmma_config.hpp"
+
+namespace kreg {
+
+struct Stage {
+  uint32_t a, b;
+  Barrier full;
+};
+
+template <WgmmaConfig Config>
+class Ring {
+ public:
+  static_assert(Config.producers <= Config.stages);
+
+  // Paired blocks write into each other's stages, so a stage is free only once both have released it.
+  KREG_DEVICE explicit Ring(bool paired) : base_(dynamic_shared_address()), paired_(paired) {
+    // Lane r releases stages in block r of a pair.
+    first_release_ = paired ? in_block(empty(0).address, lane_index() % 2) : empty(0).address;
+  }
+
+  // By one thread.
+  KREG_DEVICE void init() const {
+#pragma unroll
+    for (int stage = 0; stage < Config.stages; ++stage) {
+      full(stage).init(1);
+      empty(stage).init(Config.consumer_warps() * (paired_ ? 2 : 1));
+    }
+#pragma unroll
+    for (int warp = 0; warp < Config.consumer_warps(); ++warp) inbox_filled(warp).init(1);
+    publish_barriers();
+  }
+
+  // For join_in_cluster().
+  KREG_DEVICE Barrier inbox_filled(int warp) const { return barrier(2 * Config.stages + warp); }
+
+  // ---- The producers, each of which fills every so many stages ----
+
+  // By at most a whole ring.
+  KREG_DEVICE void skip(int stages) {
+    next_ += stages;
+    if (next_ >= Config.stages) next_ -= Config.stages, parity_ ^= 1;
+  }
+
+  // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
+  KREG_DEVICE Stage fill_next(int bytes) {
+    const Stage stage = next_stage();
+    empty(next_).wait(parity_ ^ 1);
+    stage.full.arrive_expecting(bytes);
+    skip(Config.producers);
+    return stage;
+  }
+
+  // The partner's last releases must find this block's barriers still there. This producer stands `beyond` stages past
+  // the first that was not filled.
+  KREG_DEVICE void outlive_partner(int beyond) {
+    if (!paired_) return;
+#pragma unroll 1
+    for (; beyond < Config.stages; beyond += Config.producers) {
+      empty(next_).wait(parity_ ^ 1);
+      skip(Config.producers);
+    }
+  }
+
+  // ---- The consumers, warp by warp ----
+
+  KREG_DEVICE Stage await_next() {
+    const Stage stage = next_stage();
+    stage.full.wait(parity_);
+    if (++next_ == Config.stages) next_ = 0, parity_ ^= 1;
+    return stage;
+  }
+
+  KREG_DEVICE void release_oldest() {
+    if (lane_index() < (paired_ ? 2 : 1)) Barrier{first_release_ + oldest_ * Barrier::bytes}.arrive();
+    oldest_ = oldest_ == Config.stages - 1 ? 0 : oldest_ + 1;
+  }
+
+ private:
+  KREG_DEVICE Barrier barrier(int index) const { return {base_ + Config.barrier_offset() + index * Barrier::bytes}; }
+  KREG_DEVICE Barrier full(int stage) const { return barrier(stage); }
+  KREG_DEVICE Barrier empty(int stage) const { return barrier(Config.stages + stage); }
+
+  KREG_DEVICE Stage next_stage() const {
+    const uint32_t a = base_ + next_ * Config.stage_bytes();
+    return {a, a + Config.a().bytes(), full(next_)};
+  }
+
+  uint32_t base_;
+  bool paired_;
+  uint32_t first_release_;
+  int next_ = 0;
+  int oldest_ = 0;
+  uint32_t parity_ = 0;
+};
+
+}  // namespace kreg

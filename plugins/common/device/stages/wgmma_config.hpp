@@ -1,0 +1,145 @@
+// A wgmma kernel's parameters, and all that host and device derive from them.
+#pragma once
+
+#include "common/device/epilogue/params.hpp"
+#include "common/device/scheduler/schedule.hpp"
+
+namespace kreg {
+
+// An operand's tile in shared memory: `extent` rows of A or columns of B, by `depth`, as a row of swizzled panels.
+// One panel is one TMA box, and the wgmma descriptor follows from the same figures.
+struct OperandTile {
+  kreg_type type;
+  bool k_major;
+  int extent, depth;
+  int line_bytes;  // along the contiguous side of a panel: the swizzle's width
+
+  [[nodiscard]] constexpr int bytes() const { return static_cast<int>(bytes_of(type, int64_t{extent} * depth)); }
+  [[nodiscard]] constexpr int line_elements() const { return line_bytes * 8 / kreg_type_bits(type); }
+  // Boxes end on whole units of 16 bytes.
+  [[nodiscard]] constexpr int unit_elements() const { return 128 / kreg_type_bits(type); }
+  [[nodiscard]] constexpr int lines() const { return k_major ? extent : depth; }
+  [[nodiscard]] constexpr int panel_bytes() const { return lines() * line_bytes; }
+  [[nodiscard]] constexpr int panels() const { return bytes() / panel_bytes(); }
+  [[nodiscard]] constexpr int box_extent() const { return k_major ? extent : line_elements(); }
+
+  [[nodiscard]] constexpr bool valid() const {
+    return (k_major || kreg_type_bits(type) == 16) && bytes() % panel_bytes() == 0 && lines() <= 256 &&
+           bytes() % 1024 == 0;
+  }
+};
+
+struct WgmmaConfig {
+  kreg_type a_type, b_type;
+  kreg_type out_type;  // of the epilogue's fast path
+  bool a_k_major, b_k_major;
+  Tile tile;
+  int stages;
+  bool promote = false;  // adds each step's products to the sums outside the tensor cores, whose fp8 sums are short
+  int line_bytes = 128;
+  bool scatters = false;  // the rows of its output are often not evenly spaced, which TMA needs
+
+  // Warps that take turns to load the steps. One needs 400 to 700 cycles for a step of a convolution, which is longer
+  // than a small tile's products take. Four are no faster than two.
+  static constexpr int producers = 2;
+  static constexpr int atom_rows = 64;  // of one instruction
+  static constexpr int atom_depth_bytes = 32;
+  static constexpr int warpgroup_size = 128;
+  static constexpr int shared_bytes_per_sm = 228 * 1024;
+  static constexpr int reserved_bytes_per_block = 1024;
+
+  [[nodiscard]] constexpr OperandTile a() const { return {a_type, a_k_major, tile.m, tile.k, line_bytes}; }
+  [[nodiscard]] constexpr OperandTile b() const { return {b_type, b_k_major, tile.n, tile.k, line_bytes}; }
+
+  [[nodiscard]] constexpr int atom_depth() const { return atom_depth_bytes * 8 / kreg_type_bits(a_type); }
+
+  // Warpgroups that multiply, stacked along m.
+  [[nodiscard]] constexpr int consumers() const { return tile.m == 64 ? 1 : tile.m == 192 ? 3 : 2; }
+  [[nodiscard]] constexpr int consumer_warps() const { return consumers() * 4; }
+  [[nodiscard]] constexpr int atoms() const { return tile.m / atom_rows / consumers(); }
+  // Registers move only between whole warpgroups. A lone consumer needs none moved, so its producers need not be one.
+  [[nodiscard]] constexpr int threads() const {
+    return consumers() * warpgroup_size + (consumers() == 1 ? producers * warp_size : warpgroup_size);
+  }
+
+  // Shared memory holds the stages, then the epilogue's staging, then the barriers: two for each stage, and one
+  // for each consumer warp's inbox.
+  [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
+  [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
+  static constexpr int staging_bytes_per_warp = 2 * staging_buffer_bytes;
+  [[nodiscard]] constexpr int barrier_offset() const {
+    return staging_offset() + consumer_warps() * staging_bytes_per_warp;
+  }
+  [[nodiscard]] constexpr int barriers() const { return 2 * stages + consumer_warps(); }
+  [[nodiscard]] constexpr int shared_bytes() const { return barrier_offset() + barriers() * 8; }
+
+  [[nodiscard]] constexpr int blocks_per_sm() const {
+    return consumers() == 1 && 2 * (shared_bytes() + reserved_bytes_per_block) <= shared_bytes_per_sm ? 2 : 1;
+  }
+
+  // Whether the epilogue has unrolled stores beside TMA's. The blocked layouts need them for bytes.
+  [[nodiscard]] constexpr bool unrolls_units() const { return scatters || kreg_type_bits(out_type) == 8; }
+
+  [[nodiscard]] constexpr int producer_registers() const { return consumers() == 3 ? 32 : 40; }
+  [[nodiscard]] constexpr int consumer_registers() const { return consumers() == 3 ? 160 : 232; }
+  [[nodiscard]] constexpr int sum_registers() const { return tile.m * tile.n / (consumers() * warpgroup_size); }
+
+  // The epilogue gets what the sums and the loop leave of a consumer's registers.
+  [[nodiscard]] constexpr StoreConfig store() const {
+    constexpr int loop_registers = 40;
+    const int spare = consumers() == 1 || promote ? 0 : consumer_registers() - sum_registers() - loop_registers;
+    return {.type = out_type,
+            .tma = true,
+            .spare_registers = spare,
+            .unrolls_units = unrolls_units(),
+            .reads_ahead = !promote};
+  }
+
+  // Smaller blocks come in pairs to an SM, and their last wave evens out by itself.
+  [[nodiscard]] constexpr bool may_share_tail() const { return consumers() > 1; }
+
+  // By how many steps the other warpgroups trail the first between tiles, so that the tensor cores have work while each
+  // turns round. A tile needs room for the lag at both ends and for its side tasks. It must also be longer than the
+  // ring, which keeps the first warpgroup from getting a whole tile ahead.
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int lag(int steps) const {
+    constexpr int wanted = 2;
+    constexpr int side_task_steps = 2;
+    return consumers() > 1 && !promote && steps > 2 * wanted + side_task_steps && steps > stages ? wanted : 0;
+  }
+
+  // What join_in_cluster() needs of the stages.
+  [[nodiscard]] constexpr int cluster_inbox_bytes(int slices) const {
+    return ceil_div(consumer_warps(), slices) * (slices - 1) * (tile.m / consumer_warps()) * tile.n * 4;
+  }
+};
+
+// Memory that the blocks share out and ask L2 for as they start, so that a small product does not wait for each step.
+struct ByteSpan {
+  const void* data = nullptr;
+  int bytes = 0;
+};
+
+// `Loader` is the operation's own part: what its loader needs to fill a stage.
+template <class Loader>
+struct WgmmaParams {
+  Loader loader;
+  EpilogueParams epilogue;
+  Schedule schedule;
+  ByteSpan wanted[2] = {};
+};
+
+// TMA takes far longer to fill a box with zeros than to fetch it. So an operand that ends within a box has a second
+// map, whose box ends with it. The rest of that tile holds whatever was there, and its products are never stored.
+struct BoxMaps {
+  TensorMap whole, edge;
+};
+
+// A batch of matrices. Its maps' axes are the contiguous side, the other side and the two batch axes.
+struct TiledOperand {
+  BoxMaps maps;
+  int extent;             // TileBoxes::extent()
+  BatchIndex batch_step;  // 0 along an axis that is broadcast, which a tensor map cannot express; else 1
+  bool streamed = false;  // each element is loaded once
+};
+
+}  // namespace kreg

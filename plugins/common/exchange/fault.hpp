@@ -1,0 +1,18 @@
+// What a lane has reported, in words.
+#pragma once
+
+#include <string>
+
+#include "common/exchange/window.hpp"
+#include "common/sdk/error.hpp"
+
+namespace kreg::collectives {
+
+// "rank 3".
+std::string rank_text(int rank);
+// "1.5 s".
+std::string seconds_text(double seconds);
+
+PluginError error_of(const Fault& fault, int reporter, double timeout_seconds);
+
+}  // namespace kreg::collectives

@@ -1,0 +1,206 @@
+#include "common/exchange/rendezvous.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <span>
+#include <thread>
+
+#include "common/exchange/fault.hpp"
+#include "common/exchange/handover.hpp"
+
+namespace kreg::collectives {
+namespace {
+
+// Changes with any change to the rendezvous, the windows or the protocols.
+constexpr uint64_t protocol_version = 1;
+
+// The pid alone may repeat in another container, and the random part alone in a forked child.
+uint64_t process_identity() {
+  static const uint64_t random = [] {
+    uint64_t word = 0;
+    fill_randomly(&word, sizeof word);
+    return word;
+  }();
+  return random + static_cast<uint64_t>(getpid());
+}
+
+uint64_t acquire(const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
+
+double seconds_of(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+}  // namespace
+
+struct Rendezvous::Seat {
+  // A rank is at most one meeting ahead of another, so two of these do.
+  struct Note {
+    char purpose[64];
+    std::byte card[card_bytes];
+  };
+
+  std::atomic<bool> taken, left;
+  std::atomic<uint64_t> meetings;
+  uint64_t process;
+  pid_t pid;
+  double timeout_seconds;
+  Note notes[2];
+  kreg_status failure;
+  char reason[512];
+};
+
+struct Rendezvous::Contents {
+  Alarm alarm;
+  int ranks;
+  std::atomic<int> failed_seat;  // plus one
+  Seat seats[max_ranks];
+  // Where any version finds it.
+  static constexpr size_t version_offset = bytes - sizeof(uint64_t);
+};
+
+Rendezvous::Contents& Rendezvous::contents() const {
+  static_assert(sizeof(Contents) <= Contents::version_offset);
+  return *reinterpret_cast<Contents*>(mapping_.get());
+}
+
+Rendezvous::Rendezvous(const kreg_membership& membership)
+    : rank_(membership.rank),
+      ranks_(membership.size),
+      timeout_(std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(membership.options->timeout_seconds))) {
+  if (ranks_ > max_ranks) {
+    throw PluginError(KREG_UNSUPPORTED,
+                      "serves at most " + std::to_string(max_ranks) + " ranks, not " + std::to_string(ranks_));
+  }
+  const Clock::time_point deadline = Clock::now() + timeout_;
+  memory_ = rank_ == 0 ? make_shared_memory() : take_handout(*membership.id, deadline);
+  if (!memory_) {
+    throw PluginError(KREG_TIMEOUT, "waited " + seconds_text(seconds_of(timeout_)) + " for rank 0 to join");
+  }
+  mapping_ = map_shared_memory(memory_, 0, bytes);
+  auto& version = *reinterpret_cast<uint64_t*>(mapping_.get() + Contents::version_offset);
+  if (rank_ == 0) {
+    version = protocol_version;
+    contents().ranks = ranks_;
+  }
+  if (version != protocol_version) throw PluginError(KREG_MISMATCH, "rank 0 runs a release with another protocol");
+  take_seat();
+  if (rank_ == 0) hand_out(*membership.id, memory_, ranks_ - 1, deadline);
+  wait_for_all("join", deadline);
+}
+
+void Rendezvous::take_seat() {
+  Seat& seat = contents().seats[rank_];
+  if (seat.taken.exchange(true)) fail({KREG_MISMATCH, "two callers claim to be " + rank_text(rank_)});
+  if (contents().ranks != ranks_) {
+    fail({KREG_MISMATCH, "the ranks disagree: rank 0 passed size=" + std::to_string(contents().ranks) + ", but " +
+                             rank_text(rank_) + " passed size=" + std::to_string(ranks_)});
+  }
+  seat.process = process_identity();
+  seat.pid = getpid();
+  seat.timeout_seconds = seconds_of(timeout_);
+  seat.meetings = meetings_;
+}
+
+bool Rendezvous::shares_process(int peer) const {
+  return contents().seats[peer].process == contents().seats[rank_].process;
+}
+
+bool Rendezvous::is_one_process() const {
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (!shares_process(peer)) return false;
+  }
+  return true;
+}
+
+void Rendezvous::meet(const void* card, size_t size, const char* purpose) {
+  check();
+  Seat& seat = contents().seats[rank_];
+  Seat::Note& note = seat.notes[++meetings_ % 2];
+  std::snprintf(note.purpose, sizeof note.purpose, "%s", purpose);
+  std::memcpy(note.card, card, size);
+  seat.meetings = meetings_;
+  wait_for_all(purpose, Clock::now() + timeout_);
+  for (int peer = 0; peer < ranks_; ++peer) {
+    const std::string theirs = contents().seats[peer].notes[meetings_ % 2].purpose;
+    if (theirs == note.purpose) continue;
+    fail({KREG_MISMATCH, "the ranks disagree: " + rank_text(rank_) + " came to " + purpose + ", but " +
+                             rank_text(peer) + " to " + theirs});
+  }
+}
+
+void Rendezvous::wait_for_all(const char* purpose, Clock::time_point deadline) {
+  while (true) {
+    const bool late = Clock::now() >= deadline;
+    std::string missing;
+    for (int peer = 0; peer < ranks_; ++peer) {
+      if (contents().seats[peer].meetings < meetings_) missing += (missing.empty() ? "" : ", ") + rank_text(peer);
+    }
+    if (missing.empty()) return;
+    check();
+    if (late)
+      fail({KREG_TIMEOUT, "waited " + seconds_text(seconds_of(timeout_)) + " for " + missing + " to " + purpose});
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+const std::byte* Rendezvous::card_of(int peer) const { return contents().seats[peer].notes[meetings_ % 2].card; }
+
+void Rendezvous::check() {
+  if (acquire(contents().alarm.raised) == 0) return;
+  adopt_lane_fault();
+  const Seat& seat = contents().seats[contents().failed_seat - 1];
+  throw PluginError(seat.failure, seat.reason);
+}
+
+// Lanes cannot write words. Whichever host looks first does it for them.
+void Rendezvous::adopt_lane_fault() {
+  for (int reporter = 0; reporter < ranks_; ++reporter) {
+    const Fault& fault = contents().alarm.faults[reporter];
+    if (acquire(fault.kind) == Fault::none) continue;
+    return post(error_of(fault, reporter, contents().seats[reporter].timeout_seconds));
+  }
+}
+
+// The text is complete before its seat is elected, so a rank that dies here leaves nothing half written.
+void Rendezvous::post(const PluginError& error) {
+  const std::scoped_lock lock(posting_);
+  if (contents().failed_seat != 0) return;
+  Seat& seat = contents().seats[rank_];
+  seat.failure = error.status();
+  std::snprintf(seat.reason, sizeof seat.reason, "%s", error.what());
+  int nobody = 0;
+  contents().failed_seat.compare_exchange_strong(nobody, rank_ + 1);
+}
+
+void Rendezvous::announce(const PluginError& error) {
+  adopt_lane_fault();
+  post(error);
+  __atomic_store_n(&contents().alarm.raised, 1, __ATOMIC_RELEASE);
+}
+
+void Rendezvous::fail(const PluginError& error) {
+  announce(error);
+  check();
+  throw error;
+}
+
+void Rendezvous::abort() { announce({KREG_ABORTED, rank_text(rank_) + " aborted the communicator"}); }
+
+std::function<bool()> Rendezvous::leave() {
+  Seat& ours = contents().seats[rank_];
+  ours.left = true;
+  return [kept = mapping_, seats = std::span(contents().seats, ranks_), process = ours.process] {
+    return std::all_of(seats.begin(), seats.end(), [&](const Seat& seat) {
+      return seat.process == process || seat.left || (kill(seat.pid, 0) != 0 && errno == ESRCH);
+    });
+  };
+}
+
+void Rendezvous::blame_self(const PluginError& error) {
+  fail({error.status(), rank_text(rank_) + " failed: " + error.what()});
+}
+
+}  // namespace kreg::collectives

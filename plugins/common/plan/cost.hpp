@@ -1,0 +1,33 @@
+// What the cost models share. Their constants are in configs/costs, and reach them as `costs`.
+#pragma once
+
+#include <kreg/kreg.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/costs.hpp"
+
+namespace kreg {
+
+// The blocks that one SM holds at once, of a kernel whose registers admit `most`. 0 if its shared memory does not fit.
+inline int blocks_per_sm(const kreg_device& device, int shared_bytes, int most) {
+  const int reserved_bytes = device.shared_bytes_per_processor - device.shared_bytes_per_block;
+  return std::min(most, device.shared_bytes_per_processor / std::max(shared_bytes + reserved_bytes, 1));
+}
+
+inline double memory_bytes_per_us(const kreg_device& device) {
+  return costs.common.bus_share * static_cast<double>(device.memory_bytes_per_us);
+}
+
+// A launch before or after the main one, which reads and writes `bytes` in all.
+inline double helper_us(const kreg_device& device, double bytes) {
+  return costs.common.helper_launch + bytes / memory_bytes_per_us(device);
+}
+
+// The time of two things that overlap, but never perfectly: a little over the longer one.
+inline double overlapped(double first, double second) {
+  return std::sqrt(std::sqrt(first * first * first * first + second * second * second * second));
+}
+
+}  // namespace kreg

@@ -1,0 +1,66 @@
+// All that a plan does for its output around the main launch: the workspace of a split and of the column sums, and
+// the launches that finish them.
+#pragma once
+
+#include "common/device/helpers/rows.hpp"
+#include "common/plan/output.hpp"
+#include "common/plan/steps.hpp"
+#include "common/plan/variant.hpp"
+#include "common/sdk/launch.hpp"
+
+namespace kreg {
+
+const Kernel& finish_kernel(kreg_type sum_type);
+
+// The output's slices of the workspace. Cheap enough to work out for every candidate.
+struct OutputWorkspace {
+  Partials partials, sums;  // without their addresses
+  Handover handover;
+  size_t partials_offset = 0, turns_offset = 0, sums_offset = 0, counts_offset = 0;
+  int64_t turn_counters = 0;
+  int64_t sum_pieces = 0;
+
+  OutputWorkspace() = default;
+  // `warp_tiles` bounds WarpPlace::number.
+  OutputWorkspace(const kreg_problem& problem, const OutputShape& shape, const Variant& variant, int64_t warp_tiles,
+                  WorkspaceLayout& layout);
+  // For tiles of `tile_sums` sums, which `warps` warps finish.
+  void add_tail(const Tail::Shape& tail, int warps, int tile_sums, WorkspaceLayout& layout);
+};
+
+// The microseconds of the launches before and after the main one.
+double output_stage_us(const kreg_problem& problem, const OutputShape& shape, const Variant& variant,
+                       const kreg_device& device);
+
+class OutputStage {
+ public:
+  OutputStage(const kreg_problem& problem, const kreg_device& device, const OutputShape& shape, const FastPath& fast,
+              const Variant& variant, const OutputWorkspace& workspace);
+
+  // The step in which `product(run, epilogue)` enqueues the main launch.
+  template <class Product>
+  [[nodiscard]] Step around(const Product& product) && {
+    return [output = std::move(*this), product](const Run& run) {
+      const EpilogueParams epilogue = output.begin(run.operands, run.correction, run.workspace, run.stream);
+      product(run, epilogue);
+      output.end(epilogue, run.operands, run.stream);
+    };
+  }
+
+  // Returns the main launch's parameters, after enqueueing what must precede it.
+  EpilogueParams begin(const kreg_operands& operands, const Correction& correction, std::byte* workspace,
+                       void* stream) const;
+  void end(const EpilogueParams& params, const kreg_operands& operands, void* stream) const;
+
+ private:
+  kreg_problem problem_;
+  OutputShape shape_;
+  FastPath fast_;
+  Variant variant_;
+  OutputWorkspace workspace_;
+  StoreMode mode_;
+  std::function<void(const EpilogueParams&, void* stream)> finish_slices_;
+  std::function<void(const Partials&, void* column_sums, void* stream)> finish_sums_;
+};
+
+}  // namespace kreg

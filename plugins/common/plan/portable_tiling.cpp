@@ -1,0 +1,113 @@
+#include "common/plan/portable_tiling.hpp"
+
+#include <algorithm>
+
+#include "common/plan/cost.hpp"
+
+namespace kreg {
+namespace {
+
+constexpr const auto& cost = costs.portable;
+
+// Real multiply-adds of one SM in one cycle.
+struct Rates {
+  double f32, f64, f64_mma, f16_mma;
+};
+
+Rates rates_of(int arch) {
+  switch (arch) {
+    case 75: return {cost.f32_sm75, cost.f64_sm75, cost.f64_mma_sm75, cost.f16_mma_sm75};
+    case 80: return {cost.f32_sm80, cost.f64_sm80, cost.f64_mma_sm80, cost.f16_mma_sm80};
+    case 90: return {cost.f32_sm90, cost.f64_sm90, cost.f64_mma_sm90, cost.f16_mma_sm90};
+    case 100: return {cost.f32_sm100, cost.f64_sm100, cost.f64_mma_sm100, cost.f16_mma_sm100};
+    default: return {cost.f32_other, cost.f64_other, cost.f64_mma_other, cost.f16_mma_other};
+  }
+}
+
+double peak_rate(const PortableConfig& config, int arch) {
+  const Rates rates = rates_of(arch);
+  const bool wide = config.sum_bytes() == 8;
+  if (config.instruction != Instruction::mma) {
+    return is_integer(config.a_type) ? cost.integer_rate * config.substep_depth() : wide ? rates.f64 : rates.f32;
+  }
+  if (wide) return rates.f64_mma;
+  const bool converts = is_fp8(config.a_type) && (arch < 89 || arch == 90);
+  return rates.f16_mma * (converts ? cost.converted_fp8_rate : 16.0 / config.a().bits());
+}
+
+}  // namespace
+
+PortableTiling::PortableTiling(const PortableConfig& config, const kreg_problem& problem, const OutputShape& output,
+                               const kreg_device& device, const Load& load)
+    : Tiling({config.tile.m, config.columns(), config.finishing_warps(),
+              blocks_per_sm(device, config.shared_bytes(device.arch), config.max_blocks_per_sm()),
+              FastPath{config.out_type, false, config.warp_columns()}},
+             problem, output, device, load),
+      config_(config) {}
+
+// A dependent launch puts its blocks wherever the previous kernel leaves room first, so a grid that does not fill the
+// device may crowd some SMs and leave others idle. Long blocks prevent that by asking for more shared memory.
+LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
+  constexpr int first_dependent_arch = 90;
+  constexpr double long_cycles = 20000;
+  const int64_t fair_share = ceil_div(turns(variant), device_.processors);
+  int bytes = config_.shared_bytes(device_.arch);
+  if (device_.arch >= first_dependent_arch && fair_share < blocks_per_sm_ &&
+      sm_cycles(fair_share, variant) > long_cycles) {
+    bytes = std::max(bytes, device_.shared_bytes_per_processor / static_cast<int>(fair_share + 1));
+  }
+  return {.blocks = turns(variant), .threads = config_.threads(), .shared_bytes = bytes};
+}
+
+void PortableTiling::add_variants(Variants& variants) const {
+  // Widening narrow types is a fallback where tensor cores take them all, and not worth more planning time.
+  constexpr int first_arch_with_bf16 = 80;
+  const bool widens = config_.instruction == Instruction::fma && kreg_type_bits(config_.a_type) <= 16;
+  if (widens && device_.arch >= first_arch_with_bf16 && problem_.kernel == nullptr && problem_.plugin == nullptr)
+    return;
+
+  const int64_t most = most_slices();
+  if (most > 1) variants.add({static_cast<int>(most), asked_split_mode()});
+  if (most > 3) variants.add({static_cast<int>(most / 2), asked_split_mode()});
+
+  // Where a few long tiles leave the last wave thin, slices even it out.
+  constexpr int few_waves = 3;
+  constexpr int long_slice_steps = 16;
+  if (problem_.split_k != KREG_AUTO || tiles_ > int64_t{few_waves} * resident_blocks({})) return;
+  for (const int slices : {2, 3, 4}) {
+    if (slices > most && slices * long_slice_steps <= load_.steps) variants.add({slices, asked_split_mode()});
+  }
+}
+
+// For `blocks` that share an SM from start to end. Small tiles are bound by shared memory, whose loads and
+// copies are counted a warp at a time.
+double PortableTiling::sm_cycles(int64_t blocks, const Variant& variant) const {
+  if (blocks == 0) return 0;
+  const StagedOperand a = config_.a();
+  const StagedOperand b = config_.b();
+  const double products = 1.0 * config_.tile.m * config_.columns() * config_.tile.k * config_.parts();
+  const double multiply = products / peak_rate(config_, device_.arch) *
+                          (config_.sum_bytes() == 8 ? cost.f64_multiply_slowdown : cost.multiply_slowdown);
+  const double loads = (1.0 * a.bytes() * config_.warps.n + b.bytes() * config_.warps.m) / StagedOperand::bank_bytes;
+  const double copies = 1.0 * (a.passes() + b.passes()) * config_.threads() / warp_size;
+  const double step =
+      overlapped(multiply, loads * (config_.gathered() ? cost.gathered_load : cost.shared_load) + copies * cost.copy);
+  const double latency = cost.load_latency / std::max(config_.stages_on(device_.arch) - 1, 1);
+  const bool by_vectors = store_ == StoreMode::vectors || config_.sum_bytes() == 8;
+  const double per_sum = variant.slices > 1 ? cost.partial_store : by_vectors ? cost.vector_store : cost.general_store;
+  const double finish = config_.warp_rows() * config_.warp_columns() * per_sum;
+  const double start = blocks_per_sm_ == 1 ? cost.lone_start : cost.start;
+  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
+  return steps * overlapped(step * static_cast<double>(blocks), latency) + finish + start;
+}
+
+double PortableTiling::estimated_us(const Variant& variant) const {
+  const int64_t blocks = ceil_div(turns(variant), device_.processors);
+  const int64_t full_waves = blocks / blocks_per_sm_;
+  const double cycles = static_cast<double>(full_waves) * sm_cycles(blocks_per_sm_, variant) +
+                        sm_cycles(blocks % blocks_per_sm_, variant);
+  return cost.launch + overlapped(cycles / device_.clock_mhz, cost.bus_slowdown * memory_us()) +
+         output_stage_us(problem_, output_, variant, device_);
+}
+
+}  // namespace kreg

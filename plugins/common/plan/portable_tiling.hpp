@@ -1,0 +1,25 @@
+// A SIMT or mma.sync kernel laid over one product. It offers nothing if the device lacks the shared memory.
+#pragma once
+
+#include "common/device/stages/portable_config.hpp"
+#include "common/plan/tiling.hpp"
+
+namespace kreg {
+
+class PortableTiling final : public Tiling {
+ public:
+  // Keeps references to all but `load`.
+  PortableTiling(const PortableConfig& config, const kreg_problem& problem, const OutputShape& output,
+                 const kreg_device& device, const Load& load);
+
+  [[nodiscard]] LaunchShape launch_shape(const Variant& variant) const override;
+
+ private:
+  void add_variants(Variants& variants) const override;
+  [[nodiscard]] double estimated_us(const Variant& variant) const override;
+  [[nodiscard]] double sm_cycles(int64_t blocks, const Variant& variant) const;
+
+  const PortableConfig& config_;
+};
+
+}  // namespace kreg

@@ -1,0 +1,93 @@
+// One tiled kernel laid over one product, whatever the operation: its variants, their launches and their times.
+// Each mainloop derives its own.
+#pragma once
+
+#include <array>
+
+#include "common/plan/output_stage.hpp"
+#include "common/sdk/compute.hpp"
+
+namespace kreg {
+
+struct Variants {
+  std::array<Variant, 16> items;
+  size_t count = 0;
+
+  void add(const Variant& variant) { items.at(count++) = variant; }
+  [[nodiscard]] const Variant* begin() const { return items.data(); }
+  [[nodiscard]] const Variant* end() const { return items.data() + count; }
+};
+
+class Tiling {
+ public:
+  // What makes the lines of an operand's tile slower for TMA than usual.
+  struct Lines {
+    double extra_cycles = 0;
+    double straddling_share = 0;  // that lie in two cache lines
+    double cut_share = 0;         // that end early, and are filled with zeros
+  };
+
+  struct Load {
+    int64_t steps;              // of the mainloop, for one tile
+    double operand_bytes;       // that must come from memory, once
+    bool even = true;           // every tile takes exactly `steps`
+    int64_t longest_steps = 0;  // of any tile, where they differ
+    double depth_share = 1;     // of a whole step's depth, in an average one
+    double step_cycles = 0;     // the least that a step takes, for the loader's own arithmetic
+    double tile_cycles = 0;     // what that arithmetic adds to each tile
+    Lines a_lines = {}, b_lines = {};
+    double clipped_b_share = 0;  // of the steps, in which a box of B with k across its lines reaches past the edge
+  };
+
+  Tiling(const Tiling&) = delete;
+  Tiling& operator=(const Tiling&) = delete;
+  virtual ~Tiling() = default;
+
+  // Offers the kernel's variants. `helpers` are the steps that all of them need.
+  void offer(const Kernel& kernel, const Steps& helpers, Offers& offers) const;
+
+  [[nodiscard]] OutputStage output_stage(const Variant& variant, WorkspaceLayout layout) const;
+  [[nodiscard]] Schedule schedule(const Variant& variant) const;
+  [[nodiscard]] virtual LaunchShape launch_shape(const Variant& variant) const = 0;
+
+ protected:
+  struct Block {
+    int rows, columns;  // of its tile
+    int finishing_warps;
+    int per_sm;
+    FastPath fast_path;
+  };
+
+  // Keeps references to `problem`, `output` and `device`.
+  Tiling(const Block& block, const kreg_problem& problem, const OutputShape& output, const kreg_device& device,
+         const Load& load);
+
+  // Adds the variants worth estimating beside the plain one. The problem asks for no split, and may forbid one.
+  virtual void add_variants(Variants& variants) const = 0;
+  [[nodiscard]] virtual double estimated_us(const Variant& variant) const = 0;
+  [[nodiscard]] virtual int resident_blocks(const Variant& variant) const;
+  [[nodiscard]] virtual Tail::Shape tail(const Variant& /*variant*/) const { return {}; }
+
+  [[nodiscard]] int64_t turns(const Variant& variant) const;
+  // The most slices that all run at once and are worth their start; 1 if the problem forbids a split.
+  [[nodiscard]] int64_t most_slices() const;
+  [[nodiscard]] SplitMode asked_split_mode() const;
+  // Of the operands and the output, once.
+  [[nodiscard]] double memory_us() const { return memory_us_; }
+
+  const kreg_problem& problem_;
+  const OutputShape& output_;
+  const kreg_device& device_;
+  Load load_;
+  int64_t tile_rows_, tile_columns_, tiles_;
+  int blocks_per_sm_;
+  StoreMode store_;
+
+ private:
+  [[nodiscard]] OutputWorkspace output_workspace(const Variant& variant, WorkspaceLayout& layout) const;
+
+  double memory_us_;
+  Block block_;
+};
+
+}  // namespace kreg

@@ -1,0 +1,194 @@
+// How long a wgmma kernel takes, in cycles. The error mostly moves all of a problem's candidates alike.
+#include "common/plan/cost.hpp"
+
+#include <algorithm>
+
+#include "common/plan/wgmma_tiling.hpp"
+
+namespace kreg {
+namespace {
+
+constexpr const auto& cost = costs.wgmma;
+
+// An element of one byte counts as two.
+double finish_per_byte(StoreMode store, const WgmmaConfig& config) {
+  if (config.unrolls_units() && moves_in_units(store))
+    return width_of(config.out_type) == 8 ? cost.unrolled_8bit_store_per_byte : cost.unrolled_store_per_byte;
+  switch (store) {
+    case StoreMode::boxes: return cost.box_store_per_byte;
+    case StoreMode::vectors: return cost.vector_store_per_byte;
+    case StoreMode::general: return cost.general_store_per_byte;
+    default: return cost.other_store_per_byte;
+  }
+}
+
+// How much longer than at full speed the operands take over the bus. That is reached by the same load on every
+// SM, with many bytes in flight, where each element of the larger input has one reader.
+double bus_waste(double blocks_per_sm, bool doubled, double bytes_in_flight, bool reread) {
+  return cost.idle_waste * std::max(1 - blocks_per_sm, 0.0) +
+         (doubled ? cost.uneven_waste * std::clamp(2 - blocks_per_sm, 0.0, 1.0) : 0) +
+         cost.bytes_in_flight_waste / bytes_in_flight + (reread ? cost.reread_waste : 0);
+}
+
+double product_cycles(const WgmmaConfig& config, const Tiling::Load& load) {
+  const double bytes = load.depth_share * config.tile.m * config.tile.n * config.tile.k * width_of(config.a_type) / 8;
+  return bytes / cost.product_bytes_per_cycle * (config.promote ? cost.promotion_slowdown : 1);
+}
+
+// A short step has fewer lines of an operand that lies across the depth, but only shorter ones of a k-major operand.
+double cycles_per_byte(const OperandTile& tile, const Tiling::Lines& lines, double depth_share) {
+  const double cycles = cost.cycles_per_line + lines.extra_cycles + lines.straddling_share * cost.cycles_per_straddle +
+                        lines.cut_share * cost.cycles_per_cut;
+  return cycles / (tile.line_bytes * (tile.k_major ? depth_share : 1));
+}
+
+// What L2 sends for each byte fetched of an operand that `tiles` tiles need, where the other operand has `other_tiles`.
+// Only one block in every `apart` asks for the same lines.
+double l2_load(const Tiling::Lines& lines, int64_t tiles, int64_t other_tiles, double sms, int apart) {
+  const double at_once = std::max(sms / static_cast<double>(other_tiles), cost.side_of_wave);
+  const double readers = std::min(static_cast<double>(tiles), at_once);
+  const double halving = cost.readers_that_halve_l2_load * apart;
+  return (1 + lines.straddling_share * cost.l2_load_of_straddle) * halving / (halving + readers);
+}
+
+// The longest of three, and a little more where another comes close.
+double slowest(double first, double second, double third) {
+  const double longest = std::max(first, std::max(second, third));
+  const auto near = [inverse = 1 / longest](double time) {
+    const double squared = time * inverse * time * inverse;
+    return squared * squared * (squared * squared);
+  };
+  // Within 1% of the eighth root of the sum of eighth powers, without its three square roots in a row.
+  const double others = near(first) + near(second) + near(third) - 1;
+  return longest * (1 + others * (0.112 - 0.02 * others));
+}
+
+}  // namespace
+
+WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
+  constexpr int most_shares = 7;
+  const int blocks = device_.processors / 2 * 2;
+  const int64_t all_turns = turns(variant);
+  const auto tiles = static_cast<int>(all_turns % blocks);
+  if (!variant.shares_tail() || tiles == 0) return {};
+
+  const Tile& tile = config_.tile;
+  const double sum_bytes = tile.m * tile.n * 4;
+  const double step = std::max(product_cycles(config_, load_),
+                               load_.depth_share * config_.stage_bytes() / cost.bytes_into_sm_per_cycle);
+  const double giving = (cost.give + sum_bytes * cost.give_per_byte) / step;
+  const double taking = sum_bytes * cost.take_per_byte / step;
+  const auto steps = static_cast<int>(load_.steps);
+
+  SharedTail best;
+  for (Tail::Shape shape{all_turns - tiles, tiles, blocks - tiles, 1}; shape.shares <= std::min(most_shares, steps - 1);
+       ++shape.shares) {
+    const int helper_turns = shape.helper_turns();
+    const double even_steps = (steps - helper_turns * giving) / (helper_turns + shape.shares);
+    shape.share_steps = std::clamp(static_cast<int>(even_steps + 0.3), 1, (steps - 1) / shape.shares);
+    const double length = shape.shares * taking + std::max(helper_turns * (shape.share_steps + giving),
+                                                           1.0 * (steps - shape.shares * shape.share_steps));
+    if (best.shape.shares > 0 && length >= best.steps) break;
+    best = {shape, length};
+  }
+  return best;
+}
+
+WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, double per_sm) const {
+  const Tile& tile = config_.tile;
+  const double line_bytes = load_.depth_share * tile.k * width_of(config_.a_type) / 8;
+  const auto rows = static_cast<double>(std::min<int64_t>(tile.m, output_.rows));
+  const auto columns = static_cast<double>(std::min<int64_t>(tile.n, output_.columns));
+  const int a_sharers = variant.multicast == Multicast::share_a ? 2 : 1;
+  const int b_sharers = variant.multicast == Multicast::share_b ? 2 : 1;
+  const double a_bytes = rows * line_bytes / a_sharers;
+  const double b_bytes = columns * line_bytes / b_sharers;
+  const double stage_bytes = (rows + columns) * line_bytes;
+
+  const double requests = a_bytes * cycles_per_byte(config_.a(), load_.a_lines, load_.depth_share) +
+                          b_bytes * cycles_per_byte(config_.b(), load_.b_lines, load_.depth_share);
+  const int depths = variant.splits(SplitMode::cluster) ? variant.slices : 1;
+  const double l2_bytes =
+      a_bytes * l2_load(load_.a_lines, tile_columns_, tile_rows_, device_.processors, depths * a_sharers) +
+      b_bytes * l2_load(load_.b_lines, tile_rows_, tile_columns_, device_.processors, depths * b_sharers);
+  const double loading = std::max(per_sm * std::max(stage_bytes / cost.bytes_into_sm_per_cycle, requests),
+                                  running * l2_bytes / cost.bytes_from_l2_per_cycle);
+
+  const bool prefetched = blocks_per_sm_ > 1 && worth_prefetching(config_, static_cast<int64_t>(load_.operand_bytes));
+  const double latency = (prefetched ? cost.latency_of_prefetched : cost.load_latency) +
+                         (variant.multicast != Multicast::none ? cost.multicast_latency : 0);
+  const double waiting = std::max(latency / (config_.stages - 1) + cost.step_overhead, load_.step_cycles);
+  double cycles = slowest(per_sm * product_cycles(config_, load_), loading, waiting);
+  if (load_.clipped_b_share > 0) {
+    const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
+    cycles += load_.clipped_b_share * std::max(readers * tile.k * cost.cycles_per_clipped_line - cycles, 0.0);
+  }
+  return {cycles, stage_bytes, a_bytes + b_bytes};
+}
+
+double WgmmaTiling::busiest_steps(const Variant& variant, double waves, double steps) const {
+  if (variant.shares_tail()) return (waves - 1) * steps + shared_tail(variant).steps;
+  const int64_t batches = output_.batches();
+  if (load_.longest_steps <= load_.steps || batches == 1) return waves * steps;
+
+  // One batch has the long tiles, and the others share the remaining steps.
+  const auto longest = static_cast<double>(ceil_div(load_.longest_steps, variant.slices));
+  const auto long_waves = static_cast<double>(ceil_div(turns(variant) / batches, resident_blocks(variant)));
+  const double shorter = std::max(steps - (longest - steps) / static_cast<double>(batches - 1), 0.0);
+  return long_waves * longest + (waves - long_waves) * shorter;
+}
+
+double WgmmaTiling::finish_cycles(const Variant& variant) const {
+  const double elements = config_.tile.m * config_.tile.n;
+  const bool finishes = store_ != StoreMode::general && !variant.splits(SplitMode::parallel);
+  const int out_bytes = std::max(width_of(finishes ? part_type(problem_.out_type) : config_.out_type) / 8, 2);
+  const double storing = out_bytes * finish_per_byte(store_, config_);
+  if (!finishes) return elements * storing;
+  return elements * (storing + (problem_.activation > KREG_ACTIVATION_RELU ? cost.curve_per_element : 0) +
+                     (problem_.beta != 0 ? out_bytes * cost.residual_per_byte : 0));
+}
+
+double WgmmaTiling::estimated_us(const Variant& variant) const {
+  const Tile& tile = config_.tile;
+  const bool paired = variant.multicast != Multicast::none;
+  const int64_t whole_turns = turns(variant);
+  const auto all_turns = static_cast<double>(whole_turns);
+  const auto waves = static_cast<double>(ceil_div(whole_turns, resident_blocks(variant)));
+  const double sms = device_.processors;
+  const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
+  const double all_steps = busiest_steps(variant, waves, steps);
+  const double running = all_turns * steps / all_steps;
+  const int usable = resident_blocks(variant) / blocks_per_sm_;
+  const bool doubled = blocks_per_sm_ > 1 && running > usable;
+  const double per_sm = doubled ? 2 : 1 + (blocks_per_sm_ - 1) * cost.doubled_by_chance * running / usable;
+  const auto [step, stage_bytes, fetched_bytes] = step_of(variant, running, per_sm);
+  const double products = product_cycles(config_, load_);
+
+  const double hidden = config_.lag(static_cast<int>(steps)) * products * cost.hidden_per_lagged_cycle;
+  const double busy = all_steps * step + waves * (cost.finish + load_.tile_cycles + finish_cycles(variant) - hidden);
+  const double power =
+      all_turns * steps * (products * cost.power_per_product_cycle + fetched_bytes * cost.power_per_fetched_byte) / sms;
+
+  const double cycles_per_us = cost.busy_clock * device_.clock_mhz;
+  const double waste =
+      bus_waste(running / sms, doubled, per_sm * config_.stages * stage_bytes, std::min(tile_rows_, tile_columns_) > 1);
+  const double memory =
+      cost.bus_slowdown * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
+
+  const bool starts_early = blocks_per_sm_ > 1 && all_turns <= usable;
+  const double late_start = config_.consumers() == 1 ? cost.small_start : cost.start;
+  double once = (starts_early ? cost.early_start : late_start) + (paired ? cost.multicast_start : 0) +
+                stage_bytes * cost.first_fill_per_byte;
+  const double sum_bytes = round_up(static_cast<int>(std::min<int64_t>(tile.m, output_.rows)), strip_rows) * tile.n * 4;
+  if (variant.splits(SplitMode::cluster)) {
+    once += variant.slices * cost.cluster_join_per_slice + sum_bytes * cost.cluster_join_per_byte;
+  } else if (variant.slices > 1) {
+    once += sum_bytes *
+            (variant.mode == SplitMode::serial ? cost.serial_join_per_byte * variant.slices : cost.partials_per_byte);
+  }
+  double cycles = once + slowest(busy, power, memory);
+  if (variant.shares_tail()) cycles = (cycles + cost.tail_start) * cost.tail_margin;
+  return cycles / cycles_per_us + output_stage_us(problem_, output_, variant, device_);
+}
+
+}  // namespace kreg

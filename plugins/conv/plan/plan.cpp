@@ -1,0 +1,249 @@
+#include "conv/plan/plan.hpp"
+
+#include "common/plan/cost.hpp"
+#include "conv/params/rows.hpp"
+
+namespace kreg {
+namespace {
+
+constexpr kreg_scalars plain_scalars;
+constexpr int word_bytes = 4;
+
+Launch helper_launch(Rows<NoConfig> rows, const kreg_device& device, int64_t blocks) {
+  return {*rows.front().kernel, device, {.blocks = blocks, .threads = helper_threads}};
+}
+
+// An operand's sums are multiplied by the other one's zero point.
+int64_t window_sum_count(const kreg_problem& problem, const Part& part) {
+  return problem.b_zero == 0 ? 0 : part.output.rows * part.output.inner_batches;
+}
+
+int64_t filter_sum_count(const kreg_problem& problem, const Part& part) {
+  return problem.a_zero == 0 ? 0 : part.output.columns * part.output.inner_batches;
+}
+
+SumWindowsParams sums_of(const kreg_problem& problem, const Lowering& lowering, const Part& part) {
+  const Images& images = lowering.images;
+  const Matrices& filters = lowering.matrices;
+  SumWindowsParams params{{.is_signed = is_signed_integer(images.type),
+                           .count = static_cast<int>(window_sum_count(problem, part)),
+                           .per_group = Divisor(part.output.rows),
+                           .group_stride = images.group_stride},
+                          {.is_signed = is_signed_integer(filters.type),
+                           .count = static_cast<int>(filter_sum_count(problem, part)),
+                           .per_group = Divisor(part.output.columns),
+                           .group_stride = filters.group_stride,
+                           .strides = {filters.tap_stride, filters.line_stride}},
+                          part.windows,
+                          Divisor(ceil_div(images.channels, word_bytes))};
+  std::copy(images.strides.begin(), images.strides.end(), params.images.strides);
+  return params;
+}
+
+// A packed vector for each group, with an element for each row.
+View row_sums_view(const OutputShape& shape) {
+  View view{.inner_stride = shape.rows, .row_strides = {1}};
+  for (int digit = 0; digit < shape.row_radix.divisors; ++digit) {
+    view.row_strides[digit + 1] = view.row_strides[digit] * shape.row_radix.sizes[digit].value();
+  }
+  return view;
+}
+
+template <class Pointer>
+Pointer* advanced(Pointer* pointer, kreg_type type, int64_t elements) {
+  using Byte = std::conditional_t<std::is_const_v<Pointer>, const std::byte, std::byte>;
+  return pointer == nullptr ? nullptr : static_cast<Byte*>(pointer) + bytes_of(part_type(type), elements);
+}
+
+// Where the helpers' results lie in the workspace.
+struct Offsets {
+  size_t images = 0, matrices = 0, window_sums = 0, filter_sums = 0;
+  size_t output = 0;  // that is still to be unpacked or copied
+};
+
+InputOperand images_operand(const Lowering& lowering) {
+  return lowering.images_are_b ? &kreg_operands::b : &kreg_operands::a;
+}
+InputOperand matrices_operand(const Lowering& lowering) {
+  return lowering.images_are_b ? &kreg_operands::a : &kreg_operands::b;
+}
+
+Step rearranging_step(const Lowering& lowering, const Offsets& offsets, const kreg_device& device) {
+  // The images go last, so that most of what L2 still holds is theirs.
+  const RearrangeParams planned{{lowering.matrices.copy.value_or(CopyJob{}), lowering.images.copy.value_or(CopyJob{})}};
+  const Launch launch = helper_launch(rearrange_rows, device, int64_t{planned.jobs[0].blocks} + planned.jobs[1].blocks);
+  return [=, images = images_operand(lowering), matrices = matrices_operand(lowering)](Run& run) {
+    RearrangeParams params = planned;
+    const auto redirect = [&](CopyJob& job, InputOperand input, size_t offset) {
+      if (job.blocks == 0) return;
+      job.from = run.operands.*input;
+      run.operands.*input = job.to = run.workspace + offset;
+    };
+    redirect(params.jobs[0], matrices, offsets.matrices);
+    redirect(params.jobs[1], images, offsets.images);
+    params.jobs[1].gathering.padding_word = (static_cast<uint32_t>(run.operands.scalars->a_zero) & 0xffU) * 0x01010101U;
+    launch(params, run.stream);
+  };
+}
+
+// sum((a - x)(b - y)) = sum(ab) - y sum(a) - x sum(b) + kxy, where the padding of a holds x.
+Step correction_step(const kreg_problem& problem, const Lowering& lowering, const Part& part, const Offsets& offsets,
+                     const kreg_device& device) {
+  const SumWindowsParams planned = sums_of(problem, lowering, part);
+  const int64_t warps = int64_t{planned.images.count} + planned.filters.count;
+  const Launch launch = helper_launch(sum_windows_rows, device, ceil_div(warps, helper_threads / warp_size));
+  const int64_t terms = part.taps * lowering.terms_per_tap;
+  const View rows = row_sums_view(part.output);
+  return [=, images = images_operand(lowering), matrices = matrices_operand(lowering)](Run& run) {
+    SumWindowsParams params = planned;
+    params.images.from = run.operands.*images;
+    params.filters.from = run.operands.*matrices;
+    if (params.images.count > 0) params.images.sums = reinterpret_cast<int32_t*>(run.workspace + offsets.window_sums);
+    if (params.filters.count > 0) params.filters.sums = reinterpret_cast<int32_t*>(run.workspace + offsets.filter_sums);
+    launch(params, run.stream);
+
+    const kreg_scalars& scalars = *run.operands.scalars;
+    const auto term = [](int32_t* sums, const View& view, int32_t zero) {
+      return Term{.tensor = {sums, view, KREG_TYPE_S32}, .factor = {.s32 = -zero}};
+    };
+    run.correction = {.offset = wrapped(terms * scalars.a_zero * scalars.b_zero),
+                      .row_term = term(params.images.sums, rows, scalars.b_zero),
+                      .column_term = term(params.filters.sums, {.column_stride = 1}, scalars.a_zero)};
+  };
+}
+
+// Where one part's product is written.
+struct Destination {
+  bool unpacked, copied;
+  size_t offset;
+  kreg_type out_type, c_type;
+  int64_t first_element, first_pixel;
+
+  [[nodiscard]] kreg_operands outputs_of(kreg_operands operands, std::byte* workspace) const {
+    if (unpacked) return {.out = workspace + offset, .scalars = &plain_scalars};
+    if (copied) operands.out = workspace + offset;
+    operands.out = advanced(operands.out, out_type, first_element);
+    operands.c = advanced(operands.c, c_type, first_element);
+    operands.mask = advanced(operands.mask, out_type, first_element);
+    operands.pre_activation = advanced(operands.pre_activation, out_type, first_element);
+    if (operands.row_scale != nullptr) operands.row_scale += first_pixel;
+    return operands;
+  }
+};
+
+Step product_step(const kreg_problem& problem, const Lowering& lowering, const Part& part, size_t offset,
+                  PlannedPart&& planned) {
+  const Destination destination{lowering.unpacking.has_value(),
+                                lowering.output_copy.has_value(),
+                                offset,
+                                problem.out_type,
+                                problem.c_type,
+                                part.first_element,
+                                part.first_pixel};
+  return [destination, planned = std::move(planned), images = images_operand(lowering),
+          matrices = matrices_operand(lowering)](const Run& run) {
+    const kreg_operands outputs = destination.outputs_of(run.operands, run.workspace);
+    const EpilogueParams epilogue = planned.output.begin(outputs, run.correction, run.workspace, run.stream);
+    planned.product({run.operands.*images, run.operands.*matrices}, epilogue, run.stream);
+    planned.output.end(epilogue, outputs, run.stream);
+  };
+}
+
+Step unpacking_step(const kreg_problem& problem, const Lowering& lowering, const Part& part, size_t offset,
+                    const kreg_device& device) {
+  const OutputShape filter = whole_output(problem);
+  const int64_t runs_per_row = ceil_div(bytes_of(KREG_TYPE_F32, filter.columns), run_bytes);
+  const int64_t runs = runs_per_row * filter.rows;
+  if (runs > max_blocks - helper_threads) throw PluginError(KREG_UNSUPPORTED, "the filter is too large to unpack");
+  UnpackFilterParams planned{};
+  planned.row_stride = part.output.columns;
+  planned.places = lowering.unpacking.value();
+  planned.complex = is_complex(problem.type);
+  planned.runs = static_cast<int>(runs);
+  planned.runs_per_row = Divisor(runs_per_row);
+  const Launch launch = helper_launch(unpack_filter_rows, device, ceil_div(runs, helper_threads));
+  return [=](const Run& run) {
+    UnpackFilterParams params = planned;
+    params.epilogue = bind_output(problem, filter, {}, StoreMode::general, run.operands, {});
+    params.sums = reinterpret_cast<const float*>(run.workspace + offset);
+    launch(params, run.stream);
+  };
+}
+
+// Gives a function of the copy's source, its target and a stream.
+auto copier(const CopyJob& job, const kreg_device& device) {
+  return [job, launch = helper_launch(rearrange_rows, device, job.blocks)](const void* from, void* to, void* stream) {
+    RearrangeParams params{{job, {}}};
+    params.jobs[0].from = from;
+    params.jobs[0].to = to;
+    launch(params, stream);
+  };
+}
+
+}  // namespace
+
+void announce_weights(const kreg_problem& problem, const Lowering& lowering, Offers& offers) {
+  const Lowering::Weights weights =
+      lowering.weights_copy() || problem.w_format != 0 ? lowering.weights : Lowering::Weights{};
+  offers.set_weights(weights.format, weights.bytes);
+}
+
+double operand_bytes(const Lowering& lowering, const Part& part) {
+  const Images& images = lowering.images;
+  const Matrices& matrices = lowering.matrices;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double pixels = std::min(real(images.pixels()), real(volume(part.rows) * images.sizes[3]) * real(part.taps));
+  // The pixels of a folded row overlap.
+  const double channels =
+      std::min(real(images.channels * (images.group_stride == 0 ? 1 : lowering.groups)), real(images.strides[0]));
+  return real(bytes_of(images.type, 1)) *
+         (pixels * channels + real(matrices.extent * matrices.depth) * real(matrices.taps * lowering.groups));
+}
+
+Steps lowered_steps(const kreg_problem& problem, const Lowering& lowering, const Part& largest,
+                    const kreg_device& device, const PartPlanner& plan_part) {
+  Steps steps = plan_part ? Steps::for_plan() : Steps{};
+  WorkspaceLayout& workspace = steps.workspace;
+  const auto copy_us = [&](auto bytes) { return helper_us(device, 2.0 * static_cast<double>(bytes)); };
+  Offsets offsets;
+  if (lowering.images.copy) offsets.images = workspace.take(copy_bytes(*lowering.images.copy));
+  if (lowering.matrices.copy) offsets.matrices = workspace.take(copy_bytes(*lowering.matrices.copy));
+  if (workspace.bytes() > 0)
+    steps.add(copy_us(workspace.bytes()), [&] { return rearranging_step(lowering, offsets, device); });
+
+  const bool corrected = needs_correction(problem);
+  if (corrected) {
+    if (window_sum_count(problem, largest) > INT32_MAX / 2)
+      throw std::length_error("there are too many windows to sum");
+    offsets.window_sums = workspace.take(bytes_of(KREG_TYPE_S32, window_sum_count(problem, largest)));
+    offsets.filter_sums = workspace.take(bytes_of(KREG_TYPE_S32, filter_sum_count(problem, largest)));
+    steps.us += static_cast<double>(lowering.parts()) * helper_us(device, operand_bytes(lowering, largest));
+  }
+  int64_t output_bytes = lowering.output_copy ? copy_bytes(*lowering.output_copy) : 0;
+  if (lowering.unpacking)
+    output_bytes = bytes_of(KREG_TYPE_F32, largest.output.rows * largest.output.columns * lowering.groups);
+  offsets.output = workspace.take(output_bytes);
+
+  // Parts can be thousands, so an offer counts them without listing them.
+  steps.us += static_cast<double>(lowering.parts() - 1) * helper_us(device, 0);
+  for (int64_t number = 0; steps.plan && number < lowering.parts(); ++number) {
+    const Part part = number == 0 ? largest : lowering.part(number);
+    if (corrected) steps.add(correction_step(problem, lowering, part, offsets, device));
+    steps.add(product_step(problem, lowering, part, offsets.output, plan_part(part, workspace)));
+  }
+
+  if (lowering.unpacking) {
+    steps.add(copy_us(output_bytes),
+              [&] { return unpacking_step(problem, lowering, largest, offsets.output, device); });
+  } else if (const auto& job = lowering.output_copy) {
+    steps.add(copy_us(output_bytes), [&] {
+      return [copy = copier(*job, device), offset = offsets.output](const Run& run) {
+        copy(run.workspace + offset, run.operands.out, run.stream);
+      };
+    });
+  }
+  if (const auto& job = lowering.weights_copy(); job && steps.plan) steps.plan->weights_step = copier(*job, device);
+  return steps;
+}
+
+}  // namespace kreg

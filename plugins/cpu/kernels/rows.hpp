@@ -1,0 +1,200 @@
+// What a plan tells the kernels. A job is cut into tasks, which are independent and may run on any thread.
+#pragma once
+
+#include "common/sdk/host_rows.hpp"
+#include "common/types.hpp"
+#include "cpu/kernels/index.hpp"
+
+namespace kreg::cpu {
+
+inline constexpr int line_bytes = 64;
+
+// Storage types are run-time values: a kernel is compiled only for the type of its sums.
+struct Formats {
+  kreg_type a, b, out, c, bias;
+  kreg_activation activation, derivative;
+  double slope;
+  bool has_c, has_bias, has_scales, residual_last;
+
+  static constexpr Formats of(const kreg_problem& problem) {
+    return {.a = problem.type,
+            .b = problem.b_type,
+            .out = problem.out_type,
+            .c = problem.c_type,
+            .bias = problem.bias,
+            .activation = problem.activation,
+            .derivative = problem.derivative,
+            .slope = problem.slope,
+            .has_c = problem.beta != 0,
+            .has_bias = problem.bias != KREG_TYPE_NONE,
+            .has_scales = problem.row_scale != 0 || problem.col_scale != 0,
+            .residual_last = problem.residual_last != 0};
+  }
+};
+
+template <class Job>
+struct Task {
+  const Job& job;
+  const kreg_operands& operands;
+  std::byte* workspace;
+  std::byte* scratch;  // this thread's own, aligned to a cache line
+  int64_t index;
+};
+
+// ---- Products: a gemm, or a convolution as one ----
+
+inline constexpr Position unpadded{{0, 1, 1, 1}};
+
+// One input of a product, as a matrix whose elements outside `bounds` are zeros.
+struct Factor {
+  kreg_operand operand;
+  Position origin;
+  Position bounds;  // of the coordinates; `unpadded` if it has none
+  Index batch;
+  Index side;  // the product's rows or columns
+  Index depth;
+  bool is_padded = false;
+  bool along_depth = true;  // whether its longer runs in memory follow the depth
+};
+
+struct Result {
+  Position origin;
+  Index batch;
+  Index rows;
+  Index columns;
+};
+
+// Vectors run along the columns.
+struct Product {
+  Factor left;
+  Factor right;
+  Result result;
+  int64_t batches = 0, rows = 0, columns = 0, depth = 0;
+};
+
+// Byte offsets into a thread's scratch.
+struct ProductScratch {
+  size_t left, right, staging, strip, partial, upcoming;
+  size_t bytes;
+};
+
+struct ProductJob {
+  Product product;
+  Formats formats;
+  int64_t row_blocks = 1;
+  int64_t column_blocks = 1;
+  int64_t slices = 1;  // of the depth. With several, sums go to the workspace, and a second job joins them
+  bool joins = false;
+  ProductScratch scratch{};
+
+  [[nodiscard]] constexpr int64_t tasks() const {
+    return product.batches * row_blocks * column_blocks * (joins ? 1 : slices);
+  }
+};
+
+struct ProductConfig {
+  using Params = Task<ProductJob>;
+
+  kreg_op op;
+  kreg_type sum;
+  int vector_bytes;
+  Tile tile;
+
+  [[nodiscard]] constexpr int number_bytes() const { return kreg_type_bits(sum) / 8; }
+  [[nodiscard]] constexpr int lanes() const { return vector_bytes / number_bytes(); }
+  // An odd count of cache lines keeps rows from meeting in one set of the cache.
+  [[nodiscard]] constexpr int64_t pitch(int64_t numbers) const {
+    return (ceil_div(numbers * number_bytes(), line_bytes) | 1) * line_bytes / number_bytes();
+  }
+  // Rows of the left factor that are packed at once where they lie across memory: whole tiles and whole lines.
+  [[nodiscard]] constexpr int group_rows() const { return 8 * tile.m; }
+};
+
+// Lines of the right factor that pass through the staging buffer at once.
+inline constexpr int staged_lines = 8;
+
+// How many lines a task may ask for ahead of their use.
+inline constexpr int most_upcoming = 1024;
+
+// ---- Depthwise convolutions ----
+
+// One spatial axis of a convolution, in which output o meets tap t at input `origin + o * stride + t * dilation`.
+// A strided dgrad is several of these, one for each remainder of its outputs.
+struct Window {
+  int64_t inputs, outputs, taps;
+  int64_t origin, stride, dilation;
+  int64_t first_output, output_step;  // where the outputs and the taps lie in their tensors
+  int64_t first_tap, tap_step;
+
+  [[nodiscard]] constexpr int64_t reach() const { return taps == 0 ? 0 : (taps - 1) * dilation + 1; }
+  [[nodiscard]] constexpr int64_t span(int64_t count) const { return (count - 1) * stride + reach(); }
+  [[nodiscard]] constexpr bool is_padded() const { return origin < 0 || origin + span(outputs) > inputs; }
+};
+
+struct ImageStrides {
+  Position image, channel, row, column;
+};
+
+// Offsets of one tap, for the direct kernel.
+struct DirectTap {
+  int64_t input, filter;
+};
+
+struct DepthwiseScratch {
+  size_t ring, filter, row, staging, lines, upcoming;
+  size_t bytes;
+};
+
+// In wgrad the windows are fprop's, the filter is written and `output` describes dy.
+struct DepthwiseJob {
+  Formats formats;
+  bool writes_filter;
+  int64_t images, channels;
+  Window rows, columns;
+  int64_t filter_width, filter_area;
+  ImageStrides input, output;
+
+  int64_t vectors = 1;  // of channels, in one task
+  int64_t channel_groups = 1;
+  int64_t bands = 1;         // of the rows of all images
+  int64_t tile_columns = 1;  // outputs of one row that are summed at once
+  int64_t ring_rows = 1;
+  int64_t ring_pitch = 1;  // pixels
+  DepthwiseScratch scratch{};
+
+  [[nodiscard]] constexpr int64_t tasks() const { return channel_groups * bands; }
+  [[nodiscard]] constexpr Range channels_of(int64_t task, int lanes) const {
+    return Range::share(channels, lanes, channel_groups, task % channel_groups);
+  }
+  [[nodiscard]] constexpr Range band_of(int64_t task) const {
+    return Range::share(images * rows.outputs, 1, bands, task / channel_groups);
+  }
+  [[nodiscard]] constexpr Position output_at(int64_t image, int64_t row, int64_t column) const {
+    return output.image * image + output.row * (rows.first_output + row * rows.output_step) +
+           output.column * (columns.first_output + column * columns.output_step);
+  }
+};
+
+struct DepthwiseConfig {
+  using Params = Task<DepthwiseJob>;
+
+  bool is_direct;
+  kreg_type sum;
+  int vector_bytes;
+  int widest;  // outputs held in registers
+
+  [[nodiscard]] constexpr int lanes() const { return vector_bytes * 8 / kreg_type_bits(sum); }
+};
+
+// Pixels that pass through the staging buffer at once, where channels lie across memory.
+inline constexpr int staged_pixels = 64;
+
+}  // namespace kreg::cpu
+
+namespace kreg {
+
+extern const HostRows<cpu::ProductConfig> packed_rows;
+extern const HostRows<cpu::ProductConfig> streamed_rows;
+extern const HostRows<cpu::DepthwiseConfig> depthwise_rows;
+
+}  // namespace kreg
