@@ -1,4 +1,4 @@
-// The kernels: each block runs one lane of a protocol from common/collectives.
+// The kernels: each block runs one lane of a protocol from common/exchange.
 #pragma once
 
 #include "collectives/team.cuh"

@@ -1,4 +1,4 @@
-// See params.hpp. Each thread sums one run of one pixel of dx, and finishes it.
+// See conv/params/overlap_add.hpp. Each thread sums one run of one pixel of dx, and finishes it.
 #pragma once
 
 #include "common/device/epilogue/general.cuh"

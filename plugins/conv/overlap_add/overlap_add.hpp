@@ -1,4 +1,5 @@
-// A dgrad whose phases would take many launches, as a pointwise product and an overlap-add: see params.hpp.
+// A dgrad whose phases would take many launches, as a pointwise product and an overlap-add: see
+// conv/params/overlap_add.hpp.
 #pragma once
 
 #include "common/sdk/compute.hpp"

@@ -1,4 +1,7 @@
 // One warpgroup's products: takes a tile's steps from the ring as they arrive, and keeps the tensor cores busy.
+//
+// It awaits and releases each of the tile's stages once, in order, and returns with the whole sums in the Tile. Nothing
+// may touch the Tile before that, not even the side tasks that it runs meanwhile.
 #pragma once
 
 #include "common/device/epilogue/thread_map.hpp"

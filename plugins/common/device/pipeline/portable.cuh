@@ -42,8 +42,14 @@ inline constexpr int compiled_arch = __CUDA_ARCH__ / 10;
 inline constexpr int compiled_arch = 0;
 #endif
 
-// `Math` has the type Fragments, a constructor from a WarpShare, load(a_tile, b_tile, substep, fragments) and
-// multiply(fragments, tile).
+// `Math` is the multiplier, of which every thread has its own. It touches only shared memory and registers:
+//
+//   struct Math {
+//     struct Fragments;                    // what one substep multiplies
+//     explicit Math(const WarpShare&);
+//     void load(uint32_t a_tile, uint32_t b_tile, int substep, Fragments&) const;  // from a stage
+//     void multiply(const Fragments&, Tile&) const;                                // adds, in accumulator order
+//   };
 template <PortableConfig Config, class Math, class Loader>
 class Pipeline {
  public:

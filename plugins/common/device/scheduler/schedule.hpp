@@ -1,4 +1,8 @@
-// Deals out the tiles of a batched, possibly split product.
+// The scheduler of both pipelines: deals out the tiles of a batched, possibly split product, as numbered turns.
+//
+// Each step of each tile belongs to exactly one turn. work() is pure arithmetic on the turn, so that producers,
+// consumers and the host's tests all find the same Work without talking. A block of a persistent grid takes every
+// gridDim.x-th turn, and two blocks that multicast take neighbouring turns of equal length.
 #pragma once
 
 #include "common/device/scheduler/tail.hpp"
