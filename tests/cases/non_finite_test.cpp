@@ -130,26 +130,36 @@ ON_EACH_DEVICE("every NaN stays one in a tf32 product") {
   });
 }
 
-ON_EACH_DEVICE("every activation keeps a NaN and an Inf, and a curve makes a NaN of -Inf") {
-  for_each_trial(rig, "m=3 n=16 k=16 type=f16,f32 activation=relu,hswish,gelu,gelu_tanh,silu", [](Trial& trial) {
-    const double of_lowest = trial.problem().activation == KREG_ACTIVATION_RELU ? 0 : NAN;
+// The three rows of A hold NaN, Inf and -Inf.
+void check_rows(Rig& rig, const std::string& words, const std::array<double, 3>& results) {
+  for_each_trial(rig, "m=3 n=16 k=16 " + words, [&](Trial& trial) {
     trial.set(KREG_OPERAND_A, [](At at) { return std::array<double, 3>{NAN, INFINITY, -INFINITY}.at(at[0]); });
-    trial.expect_exactly([&](At at) { return std::array<double, 3>{NAN, INFINITY, of_lowest}.at(at[0]); });
+    trial.expect_exactly([&](At at) { return results.at(at[0]); });
+  });
+}
+
+ON_EACH_DEVICE("every activation keeps a NaN, and a self-gated one makes a NaN of -Inf") {
+  const std::string each_type = "type=f16,f32 activation=";
+  check_rows(rig, each_type + "relu", {NAN, INFINITY, 0});
+  check_rows(rig, each_type + "hswish,gelu,gelu_tanh,silu", {NAN, INFINITY, NAN});
+  check_rows(rig, each_type + "relu6", {NAN, 6, 0});
+  check_rows(rig, each_type + "sigmoid,hardsigmoid", {NAN, 1, 0});
+  check_rows(rig, each_type + "leaky_relu slope=0.25", {NAN, INFINITY, -INFINITY});
+}
+
+ON_EACH_DEVICE("factors whose product leaves f32's range still apply in turn") {
+  for_each_trial(rig, "m=16 n=16 k=16 type=bf16 alpha=1e20 out_scale=1e20", [](Trial& trial) {
+    trial.set(KREG_OPERAND_A, [](At) { return 0.0; });
+    trial.expect_exactly([](At) { return 0.0; });
   });
 }
 
 ON_EACH_DEVICE("an Inf saturates an integer or fp8 output, and a NaN becomes an integer's zero point") {
-  const auto check = [&](const std::string& words, const std::array<double, 3>& results) {
-    for_each_trial(rig, "m=3 n=16 k=16 type=f16 " + words, [&](Trial& trial) {
-      trial.set(KREG_OPERAND_A, [](At at) { return std::array<double, 3>{NAN, INFINITY, -INFINITY}.at(at[0]); });
-      trial.expect_exactly([&](At at) { return results.at(at[0]); });
-    });
-  };
-  check("out_type=s8", {0, 127, -128});
-  check("out_type=u8 out_zero=9", {9, 255, 0});
-  check("out_type=s32", {0, INT32_MAX, INT32_MIN});
-  check("out_type=e4m3", {NAN, 448, -448});
-  check("out_type=e5m2", {NAN, 57344, -57344});
+  check_rows(rig, "type=f16 out_type=s8", {0, 127, -128});
+  check_rows(rig, "type=f16 out_type=u8 out_zero=9", {9, 255, 0});
+  check_rows(rig, "type=f16 out_type=s32", {0, INT32_MAX, INT32_MIN});
+  check_rows(rig, "type=f16 out_type=e4m3", {NAN, 448, -448});
+  check_rows(rig, "type=f16 out_type=e5m2", {NAN, 57344, -57344});
 }
 
 }  // namespace

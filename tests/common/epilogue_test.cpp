@@ -1,4 +1,5 @@
 // The one epilogue, behind each mainloop, against `reference`.
+#include <functional>
 #include <string>
 
 #include "harness/checker.hpp"
@@ -31,6 +32,25 @@ void check_on_each_mainloop(const std::string& words) {
   }
 }
 
+// Returns how many candidates were `wanted`.
+size_t check_all_kernels(const std::string& words, bool (*wanted)(const Contender&)) {
+  Rig& rig = test::gpu_rig();
+  Checker checker(rig);
+  size_t checked = 0;
+  for (const Workload::Entry& entry : Workload::open({words})) {
+    std::vector<Contender> contenders =
+        line_up(rig.registry, *entry.problem, rig.device, Field::all_kernels).contenders;
+    std::erase_if(contenders, std::not_fn(wanted));
+    checked += contenders.size();
+    INFO(to_words(*entry.problem));
+    if (!contenders.empty()) checker.check(*entry.problem, contenders);
+    for (const Contender& contender : contenders) {
+      CHECK_MESSAGE(contender.failure.empty(), contender.name.kernel, ": ", contender.failure);
+    }
+  }
+  return checked;
+}
+
 TEST_SUITE("gpu") {
   TEST_CASE("ragged tiles are stored in every mode") {
     // Whole 16-byte units, pairs, and single elements.
@@ -49,10 +69,17 @@ TEST_SUITE("gpu") {
     check_on_each_mainloop("type=bf16 m=4200 n=2280 k=64,320 b_layout=col bias=f32 activation=relu");
   }
 
-  TEST_CASE("a fused epilogue is finished under the next tile's products, however few its steps") {
+  TEST_CASE("a block's tiles each get their own residual, however few their steps") {
     const std::string many_tiles = "m=2300 n=4304 k=64,320,832 b_layout=col ";
     check_on_each_mainloop(many_tiles + "type=bf16 bias=bf16 beta=1 activation=gelu_tanh");
     check_on_each_mainloop(many_tiles + "type=f16 out_type=f32 beta=0.5");
+  }
+
+  TEST_CASE("every width of tile takes its residual, and leaves in every width of element") {
+    const size_t checked = check_all_kernels(
+        "type=bf16 m=2200 n=2128 k=64 b_layout=col out_type=bf16,f32,e4m3 beta=0,1 kernel=gemm_sm90_wgmma_bf16_tn_*",
+        [](const Contender& one) { return one.name.variant_words.empty(); });
+    CHECK((checked > 0 || test::gpu_rig().device.arch != 90));
   }
 
   TEST_CASE("scaled sums leave in every type, with a residual of that type") {
@@ -68,22 +95,11 @@ TEST_SUITE("gpu") {
   }
 
   TEST_CASE("a shared tail is right whatever its share of the blocks, and through every way out") {
-    Rig& rig = test::gpu_rig();
-    Checker checker(rig);
-    size_t shared = 0;
-    for (const Workload::Entry& entry :
-         Workload::open({"type=bf16 m=130,1500,2300 n=2100 k=1600 b_layout=col out_type=bf16,f32 bias=none,f32 "
-                         "kernel=gemm_sm90_wgmma_bf16_tn_128x256x64_st4"})) {
-      std::vector<Contender> contenders =
-          line_up(rig.registry, *entry.problem, rig.device, Field::all_kernels).contenders;
-      std::erase_if(contenders,
-                    [](const Contender& one) { return !one.name.variant_words.starts_with("shared tail"); });
-      shared += contenders.size();
-      INFO(to_words(*entry.problem));
-      if (!contenders.empty()) checker.check(*entry.problem, contenders);
-      for (const Contender& contender : contenders) CHECK_MESSAGE(contender.failure.empty(), contender.failure);
-    }
-    CHECK((shared > 0 || rig.device.arch != 90));
+    const size_t checked = check_all_kernels(
+        "type=bf16 m=130,1500,2300 n=2100 k=1600 b_layout=col out_type=bf16,f32 bias=none,f32 "
+        "kernel=gemm_sm90_wgmma_bf16_tn_128x256x64_st4",
+        [](const Contender& one) { return one.name.variant_words.starts_with("shared tail"); });
+    CHECK((checked > 0 || test::gpu_rig().device.arch != 90));
   }
 
   TEST_CASE("whole scalars keep an s32 output exact") {

@@ -169,8 +169,9 @@ TEST_CASE("edge cases hold every type, layout, stride and activation") {
   };
   const std::string types = "=f16,bf16,tf32,f32,f64,e4m3,e5m2,s8,u8,s4,u4,s32 ";
   const std::string layouts = "=row32,col32,row64,col64 ";
-  const std::string epilogue = "out_type" + types + "c_type" + types + "bias" + types +
-                               "c_zero out_zero row_scale activation=relu,hswish,gelu,gelu_tanh,silu ";
+  const std::string epilogue =
+      "out_type" + types + "c_type" + types + "bias" + types +
+      "c_zero out_zero row_scale activation=relu,hswish,gelu,gelu_tanh,silu,relu6,leaky_relu,sigmoid,hardsigmoid ";
   holds("op=gemm type=s8 a_layout=row,col b_layout=row,col",
         epilogue + "a_layout" + layouts + "b_layout" + layouts + "out_layout" + layouts +
             "out_layout=col b_type=u8 a_batch_stride b_batch_stride c_batch_stride out_batch_stride a_head_stride "

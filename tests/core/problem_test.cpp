@@ -156,6 +156,7 @@ TEST_CASE("types and epilogues that mean nothing are refused, naming the key") {
                                   {"conj_b=true", "conj_b"},
                                   {"planar=true", "planar"},
                                   {"type=cf32 activation=relu", "activation"},
+                                  {"type=f16 out_type=s32 alpha=1e39", "alpha"},
                                   {"type=cf32 out_scale=2", "out_scale"},
                                   {"a_zero=1", "a_zero"},
                                   {"type=b1 a_zero=1", "a_zero"},

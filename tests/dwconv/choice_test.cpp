@@ -62,6 +62,14 @@ TEST_CASE("a conv with one channel a group reaches the same kernels") {
   check_choice({"op=conv n=8 c=96 k=192 groups=96 size=32,32 filter=13 pad=6"}, "sm_90", "_mma_f16_nchw_");
 }
 
+TEST_CASE("a large filter on one channel prefers them to every other plugin's") {
+  const Problem problem = *Workload::open({"op=conv n=1 c=1 k=1 size=352,352 filter=33"})[0].problem;
+  const double estimate = candidates(problem, "sm_90").at(0).estimated_us;
+  for (const Verdict& verdict : built_plugins().explain(problem, Device::find("sm_90")).verdicts) {
+    if (verdict.candidate) CHECK_MESSAGE(estimate <= verdict.candidate->estimated_us, verdict.candidate->kernel);
+  }
+}
+
 TEST_CASE("more pixels than a kernel can count are declined, with the reason") {
   Problem problem = *Workload::open({"op=dwconv n=70000 c=1 size=200,200 filter=3"})[0].problem;
   problem.plugin = "dwconv";

@@ -54,9 +54,19 @@ void check_term(const kreg_problem& planned, std::string_view name, double plann
   }
 }
 
+bool is_exact(const kreg_problem& resolved, const kreg_scalars& scalars) {
+  const bool whole_bias =
+      resolved.bias == KREG_TYPE_NONE || (resolved.bias == KREG_TYPE_S32 && scalars.bias_scale == 1);
+  const bool whole_c = scalars.beta == 0 || (contains(integer_types, resolved.c_type) && is_whole(scalars.beta));
+  const bool scaled = scalars.out_scale != 1 || resolved.row_scale || resolved.col_scale;
+  return (contains(integer_types, resolved.type) || resolved.type == KREG_TYPE_B1) &&
+         resolved.out_type == KREG_TYPE_S32 && is_whole(scalars.alpha) && whole_bias && whole_c && !scaled &&
+         resolved.activation <= KREG_ACTIVATION_RELU;
+}
+
 // A factor that is Inf in f32 would turn sums of 0 into NaN. The whole factors of an exact s32 output wrap instead.
 void check_factors(const kreg_problem& resolved, const kreg_scalars& scalars) {
-  if (resolved.type == KREG_TYPE_F64 || resolved.type == KREG_TYPE_CF64 || resolved.out_type == KREG_TYPE_S32) return;
+  if (resolved.type == KREG_TYPE_F64 || resolved.type == KREG_TYPE_CF64 || is_exact(resolved, scalars)) return;
   for (const Factor& factor : factors) {
     const double value = scalars.*factor.in_scalars;
     if (std::abs(value) > std::numeric_limits<float>::max()) {

@@ -26,8 +26,11 @@ bool is_exact(const kreg_problem& problem, const auto& scalars) {
 bool scalars_suit_fast_path(const kreg_problem& problem, const auto& scalars) {
   if (problem.out_type == KREG_TYPE_S32) return is_exact(problem, scalars) && scalars.out_zero == 0;
   // The fast path folds out_scale into the other factors, ahead of relu.
-  return scalars.out_scale > 0 && scalars.alpha_imag == 0 && scalars.beta_imag == 0 &&
-         (scalars.c_zero == 0 || is_integer(problem.out_type));
+  const auto folds = [&](double factor) {
+    return factor == 0 || scalars.out_scale == 1 || std::isnormal(static_cast<float>(factor * scalars.out_scale));
+  };
+  return scalars.out_scale > 0 && folds(scalars.alpha) && folds(scalars.beta) && folds(scalars.bias_scale) &&
+         scalars.alpha_imag == 0 && scalars.beta_imag == 0 && (scalars.c_zero == 0 || is_integer(problem.out_type));
 }
 
 bool moves_in_groups(const kreg_problem& problem, const OutputShape& shape, const View& view, int count) {

@@ -35,7 +35,7 @@ struct Variant {
     }
     if (multicast != Multicast::none) {
       text += std::string(text.empty() ? "" : ", ") +
-              (multicast == Multicast::share_b ? "paired along m" : "paired along n");
+              (multicast == Multicast::share_b ? "multicast along m" : "multicast along n");
     }
     return text;
   }

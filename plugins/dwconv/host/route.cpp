@@ -112,7 +112,7 @@ Step slice_adding_step(const kreg_problem& problem, int slices, int64_t taps, co
   };
 }
 
-Output sums_at(void* data) { return {.data = data, .mode = OutputMode::sums, .quantizer = {}}; }
+Output sums_at(void* data) { return {.data = data, .mode = OutputMode::sums, .quantizer = {}, .on_device = {}}; }
 
 }  // namespace
 

@@ -88,11 +88,12 @@ struct WgmmaConfig {
   [[nodiscard]] constexpr StoreConfig store() const {
     constexpr int loop_registers = 40;
     const int spare = consumers() == 1 || promote ? 0 : consumer_registers() - sum_registers() - loop_registers;
+    const bool reads_ahead = !promote && (kreg_type_bits(out_type) < 32 || sum_registers() < 128);
     return {.type = out_type,
             .tma = true,
             .spare_registers = spare,
             .unrolls_units = unrolls_units(),
-            .reads_ahead = !promote};
+            .reads_ahead = reads_ahead};
   }
 
   // Smaller blocks come in pairs to an SM, and their last wave evens out by itself.
