@@ -131,7 +131,7 @@ ON_EACH_DEVICE("every NaN stays one in a tf32 product") {
 }
 
 // The three rows of A hold NaN, Inf and -Inf.
-void check_rows(Rig& rig, const std::string& words, const std::array<double, 3>& results) {
+void check_rows(harness::Rig& rig, const std::string& words, const std::array<double, 3>& results) {
   for_each_trial(rig, "m=3 n=16 k=16 " + words, [&](Trial& trial) {
     trial.set(KREG_OPERAND_A, [](At at) { return std::array<double, 3>{NAN, INFINITY, -INFINITY}.at(at[0]); });
     trial.expect_exactly([&](At at) { return results.at(at[0]); });

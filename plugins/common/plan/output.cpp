@@ -187,10 +187,12 @@ void choose_passes(EpilogueParams& params, kreg_type own_type) {
   fast.by_rows = fast.row_scale != FastTerms::absent || fast.row_add != FastTerms::absent || params.integer_offset != 0;
   fast.by_columns = fast.column_add != FastTerms::absent || (scales && !fast.by_rows);
   fast.scales_last = params.out_scale.f32 != 1 || params.on_device.out_scale.exist();
-  fast.rectifies = params.activation == KREG_ACTIVATION_RELU && params.out.type == own_type &&
-                   kreg_type_bits(own_type) == 16 && !fast.residual_last && !fast.scales_last;
+  fast.rectifies = params.store != StoreMode::general && params.activation == KREG_ACTIVATION_RELU &&
+                   params.out.type == own_type && kreg_type_bits(own_type) == 16 && !fast.residual_last &&
+                   !fast.scales_last;
   fast.activates = params.activation != KREG_ACTIVATION_NONE && !fast.rectifies;
-  fast.plain = params.term_count == 0 && !fast.by_rows && !fast.by_columns && !fast.activates && !fast.scales_last;
+  fast.plain = params.term_count == 0 && params.pre_activation == nullptr && !fast.by_rows && !fast.by_columns &&
+               !fast.activates && !fast.scales_last;
 
   const bool bytes = kreg_type_bits(own_type) == 8;
   const bool converts_plainly = params.out.type == own_type && (!bytes || params.quantizer.fit == Quantizer::Fit::same);

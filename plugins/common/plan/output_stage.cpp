@@ -18,9 +18,9 @@ bool takes_plain_sums(const EpilogueParams& params, int count) {
   const int64_t group_bytes = std::min<int64_t>(bytes_of(params.out.type, count), 16);
   const bool unchanged = params.fast.plain && !params.fast.rectifies && params.alpha.f64 == 1 &&
                          params.out_scale.f64 == 1 && params.alpha_imag.f64 == 0 && params.quantizer.zero == 0;
-  return unchanged && params.pre_activation == nullptr && params.row_radix.divisors == 0 &&
-         params.columns_per_inner_batch == 0 && view.block_shift == View::unblocked && view.vectorizable(count) &&
-         params.columns % count == 0 && reinterpret_cast<uintptr_t>(params.out.data) % group_bytes == 0;
+  return unchanged && params.row_radix.divisors == 0 && params.columns_per_inner_batch == 0 &&
+         view.block_shift == View::unblocked && view.vectorizable(count) && params.columns % count == 0 &&
+         reinterpret_cast<uintptr_t>(params.out.data) % group_bytes == 0;
 }
 
 // Whether the output is laid out as partials are, for a kernel whose fast path is for another type.

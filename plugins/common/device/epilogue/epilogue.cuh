@@ -2,11 +2,11 @@
 //
 //   resume()    with stores by TMA, once the tile's first products are in flight
 //   prepare()   best while further ones are
-//   finish()    with the tile's whole sums, or skip() if they were left to another warp
+//   finish()    with the tile's finished accumulators, or skip() if they were left to another warp
 //
 // and, with stores by TMA, drain() before it exits. No call waits for another warp of the block.
 //
-// The fast path is a row of passes over the sums in their registers: scaling, the residual, the activation, conversion
+// The fast path is a row of passes over the accumulators: scaling, the residual, the activation, conversion
 // and the store. Each is straight code that a launch takes or skips whole, because with two warps to a scheduler
 // nothing hides a taken branch. What it does not serve takes the general path.
 #pragma once
@@ -70,14 +70,18 @@ class Epilogue {
       if (params_.fast.direct) return finish_directly(place, prepared, tile);
     }
     if (!has_output(params_, place)) return skip();
-    if constexpr (has_fast_path) {
-      if (params_.store != StoreMode::general) {
-        compute(place, prepared, tile);
-        return store(place, prepared, tile);
+    if constexpr (Config.shares_general_loop) {
+      finish_by_pieces(place, prepared, tile);
+    } else {
+      if constexpr (has_fast_path) {
+        if (params_.store != StoreMode::general) {
+          compute(place, prepared, tile);
+          return store(place, prepared, tile);
+        }
       }
+      GeneralPath<typename Tile::Sum>::finish_tile(params_, place, tile, staging_);
+      skip();
     }
-    GeneralPath<typename Tile::Sum>::finish_tile(params_, place, tile, staging_);
-    skip();
   }
 
   KREG_DEVICE void skip() {
@@ -115,6 +119,18 @@ class Epilogue {
       }
     }
     backlog_.store(params_, place, Conversion<Tile, Config, Config.type>::to_own_type(params_, tile));
+  }
+
+  // A staged piece of f32 is also a staged chunk.
+  KREG_DEVICE void finish_by_pieces(const WarpPlace& place, Prepared& prepared, Tile& tile) const {
+    using General = GeneralPath<float>;
+    const bool general = params_.store == StoreMode::general;
+    if (!general) compute(place, prepared, tile);
+    General::for_each_piece(params_, place, tile, staging_, [&](Cell origin) {
+      if (general) return General::finish_staged(params_, place.batch, origin, staging_);
+      const int64_t row_offset = lane_row_offset(params_, place.batch, origin.row);
+      ChunkWriter<Chunks<Tile, KREG_TYPE_F32>>(params_, place.batch, origin, row_offset, staging_).copy();
+    });
   }
 
   KREG_DEVICE void compute(const WarpPlace& place, Prepared& prepared, Tile& tile) const {

@@ -18,8 +18,19 @@ class GeneralPath {
   template <class Tile>
   static KREG_DEVICE void finish_tile(const EpilogueParams& params, const WarpPlace& place, const Tile& tile,
                                       uint32_t staging) {
-    constexpr int pieces_per_strip = Tile::columns / piece_columns;
+    for_each_piece(params, place, tile, staging,
+                   [&](Cell origin) { finish_staged(params, place.batch, origin, staging); });
+  }
 
+  static KREG_DEVICE void finish_staged(const EpilogueParams& params, BatchIndex batch, Cell origin, uint32_t staging) {
+    finish_piece(params, batch, origin, [staging](Cell cell) { return staged_run(staging, cell); });
+  }
+
+  // Stages each piece that has output, and calls `visit` with its origin.
+  template <class Tile, class Visit>
+  static KREG_DEVICE void for_each_piece(const EpilogueParams& params, const WarpPlace& place, const Tile& tile,
+                                         uint32_t staging, Visit visit) {
+    constexpr int pieces_per_strip = Tile::columns / piece_columns;
 #pragma unroll 1
     for (int piece = 0; piece < Tile::strips * pieces_per_strip; ++piece) {
       const Cell origin{place.row + piece / pieces_per_strip * Tile::pitch,
@@ -27,7 +38,7 @@ class GeneralPath {
       if (origin.row >= params.rows || origin.column >= params.columns) continue;
 
       stage_piece(tile, piece, staging);
-      finish_piece(params, place.batch, origin, [staging](Cell cell) { return staged_run(staging, cell); });
+      visit(origin);
     }
   }
 
@@ -110,7 +121,7 @@ class GeneralPath {
     // their code that way.
     const int last_step = params.term_count + 1;
 #pragma unroll 1
-    for (int step = exact ? last_step : params.integer_terms;; ++step) {
+    for (int step = exact || params.fast.plain ? last_step : params.integer_terms;; ++step) {
       if (!exact && step == params.early_terms + 1)
         values = activate(params.activation, params.slope.as<Real>(), values);
       const bool last = step == last_step;

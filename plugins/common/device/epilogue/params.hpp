@@ -196,6 +196,8 @@ struct StoreConfig {
   // May keep the end of a tile until the tensor cores are busy with the next one.
   int spare_registers = 0;
   bool unrolls_units = true;
+  // For f32. Given a second way for such accumulators to leave, ptxas ignores their banks in a loop of FFMAs.
+  bool shares_general_loop = false;
   bool reads_ahead = false;  // has registers for the start of a residual while the products run
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int staging_bytes() const { return (tma ? 2 : 1) * staging_buffer_bytes; }

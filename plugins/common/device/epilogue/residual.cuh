@@ -39,13 +39,23 @@ class Residual {
       if (__any_sync(all_lanes, beta == 0)) return;
     }
     with_chunks(params, [&]<class Chunk> {
-      if constexpr (!Config.reads_ahead) request_first<Chunk>(params, place);
+      if constexpr (Config.reads_ahead) {
 #pragma unroll
-      for (int chunk = 0; chunk < Chunk::count; ++chunk) {
-        add_chunk<Chunk>(params, beta, elements_of<Chunk>(chunk, staging), Chunk::sums(tile, chunk));
-        if (chunk + depth<Chunk> < Chunk::count) request<Chunk>(params, place, chunk + depth<Chunk>);
+        for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+          add_chunk<Chunk>(params, beta, elements_of<Chunk>(chunk, staging), Chunk::sums(tile, chunk));
+          if (chunk + depth<Chunk> < Chunk::count) request<Chunk>(params, place, chunk + depth<Chunk>);
+        }
+        clear();
+      } else {
+        // Unrolled, its loads would start early and take the registers that ptxas needs to spare the mainloop's banks.
+#pragma unroll 1
+        for (int chunk = 0; chunk < Chunk::count; ++chunk) {
+          request<Chunk>(params, place, chunk);
+          const auto elements = elements_of<Chunk>(chunk, staging);
+          with_constant<Chunk::count>(
+              chunk, [&](int known) { add_chunk<Chunk>(params, beta, elements, Chunk::sums(tile, known)); });
+        }
       }
-      clear();
     });
   }
 
@@ -57,7 +67,7 @@ class Residual {
   static constexpr int units_per_lane = Chunk::bytes / (warp_size * sizeof(uint4));
   // How many chunks are on their way at once.
   template <class Chunk>
-  static constexpr int depth = std::min(held_units / units_per_lane<Chunk>, Chunk::count);
+  static constexpr int depth = Config.reads_ahead ? std::min(held_units / units_per_lane<Chunk>, Chunk::count) : 1;
 
   template <class Body>
   static KREG_DEVICE void with_chunks(const EpilogueParams& params, Body body) {
@@ -105,7 +115,9 @@ class Residual {
 
   template <class Chunk>
   KREG_DEVICE void request(const EpilogueParams& params, const WarpPlace& place, int chunk) {
-    const auto own_row = reinterpret_cast<uintptr_t>(rows_[chunk / Chunk::per_strip]);
+    const int strip = chunk / Chunk::per_strip;
+    const auto own_row =
+        reinterpret_cast<uintptr_t>(Config.reads_ahead ? rows_[strip] : lane_row(params, place, strip));
     const int first = chunk % Chunk::per_strip * Chunk::columns;
     if constexpr (Chunk::element_bytes == 4) {
       const Cell cell = accumulator_cell(lane_index(), 0);

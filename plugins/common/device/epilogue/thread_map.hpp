@@ -50,7 +50,7 @@ KREG_HOST_DEVICE constexpr int64_t row_offset(const EpilogueParams& params, cons
   return row < params.rows && !params.missing_rows.include(batch, index) ? view.row_offset(batch, index) : no_row;
 }
 
-// The sums of one warp, in every mainloop: `Strips` strips, `Pitch` rows apart, of `Columns` columns.
+// The accumulators of one warp, in every mainloop: `Strips` strips, `Pitch` rows apart, of `Columns` columns.
 template <class Sum_, int Strips, int Columns, int Pitch = strip_rows>
 struct WarpTile {
   using Sum = Sum_;
