@@ -8,8 +8,9 @@
 #include "costs/fit.hpp"
 
 // NOLINTBEGIN: the library's macro
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(kreg_device, kind, arch, sms, shared_bytes_per_block, shared_bytes_per_sm,
-                                   threads_per_sm, clock_mhz, l2_bytes, memory_bytes_per_us)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(kreg_device, kind, arch, processors, shared_bytes_per_block,
+                                   shared_bytes_per_processor, threads_per_processor, clock_mhz, l2_bytes,
+                                   memory_bytes_per_us)
 // NOLINTEND
 
 namespace kreg::fitting {

@@ -87,8 +87,9 @@ class Pipeline {
                           .number = done.tile_number * config.finishing_warps() + warp};
     repair_padding<Loader>(params.loader, params.epilogue, place, tile, same_work);
     if (params.epilogue.split.joins && !join_in_workspace(params.epilogue, place, tile)) return;
-    constexpr StoreConfig store{.type = config.out_type,
-                                .shares_general_loop = config.gathered() && config.out_type == KREG_TYPE_F32};
+    constexpr bool large_f32 =
+        config.gathered() && config.out_type == KREG_TYPE_F32 && Tile::strips * Tile::per_strip > 64;
+    constexpr StoreConfig store{.type = config.out_type, .shares_general_loop = large_f32};
     Epilogue<Tile, store> epilogue(params.epilogue, dynamic_shared_address() + warp * staging_buffer_bytes);
     epilogue.finish(place, epilogue.prepare(place), tile);
   }
