@@ -119,8 +119,8 @@ void set_marked_inputs(Trial& trial) {
 }
 
 void check_marked_output(Trial& trial) {
-  trial.check_output(
-      [&](At at) { return static_cast<double>(trial.problem().k / 64 * (at[0] % 3) * (at[1] % 5 - 2)); });
+  const int64_t terms = trial.problem().k / 64;
+  trial.check_output([&](At at) { return static_cast<double>(terms * (at[0] % 3) * (at[1] % 5 - 2)); });
 }
 
 TEST_SUITE("gpu") {
