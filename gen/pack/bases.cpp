@@ -14,7 +14,7 @@ namespace {
 
 // The first plan that needs an image decompresses its whole chain of bases. This is how much longer that may take than
 // the image alone would. PTX has no limit, since the driver takes far longer to compile it.
-constexpr int64_t max_delay_ns = 300'000;
+constexpr int64_t max_delay_ns = 800'000;
 // Decompression on a server's core: for each KiB of output, and each hash of the fingerprint that the base lacks.
 constexpr int64_t ns_per_kib = 400;
 constexpr int64_t ns_per_new_hash = 24;
