@@ -96,6 +96,7 @@ custom_target(output: 'cuda_archs.confirmed', build_by_default: true,
 plugin_install_dir = get_option('libdir') / 'kreg'
 exports = meson.current_source_dir() / 'exports.map'
 plugin_targets = []
+plugin_libraries = {}
 plugin_archives = {}  # each with the fatbins in it
 foreach name, spec : plugins
   summary(name, records[f'summary @name@'] + records.get(f'chosen @name@', []), section: 'Plugins')
@@ -152,11 +153,13 @@ foreach name, spec : plugins
       override_options: ['optimization=' + ('address' in get_option('b_sanitize') ? '1' : '2')])
   endforeach
 
-  plugin_targets += [generated, shared_library(f'kreg_@name@', spec['sources'], generated[1], images,
+  library = shared_library(f'kreg_@name@', spec['sources'], generated[1], images,
     dependencies: [plugin_host_dep, spec.get('dependencies', [])],
     cpp_args: spec.get('cpp_args', []), link_whole: host_kernels,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + exports, link_depends: exports,
     install: true, install_dir: plugin_install_dir, install_rpath: spec.get('install_rpath', ''), install_tag: name,
-  )]
+  )
+  plugin_targets += [generated, library]
+  plugin_libraries += {name: library}
 endforeach

@@ -1,13 +1,11 @@
 # The families' own objects, linked once more so that their costs can be set from outside.
 cost_models = []
-foreach target : plugin_targets
-  foreach name : ['gemm_simt', 'gemm_tensorop', 'conv', 'dwconv']
-    if target.full_path().endswith(f'libkreg_@name@.so')
-      cost_models += shared_module(name, name_prefix: '', objects: target.extract_all_objects(recursive: false),
-        dependencies: plugin_host_dep, link_depends: 'exports.map',
-        link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map')
-    endif
-  endforeach
+foreach name, library : plugin_libraries
+  if name in ['gemm_simt', 'gemm_tensorop', 'conv', 'dwconv']
+    cost_models += shared_module(name, name_prefix: '', objects: library.extract_all_objects(recursive: false),
+      dependencies: plugin_host_dep, link_depends: 'exports.map',
+      link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map')
+  endif
 endforeach
 
 kreg_fit = executable('kreg-fit', 'fit.cpp', 'main.cpp', 'models.cpp',
