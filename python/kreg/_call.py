@@ -219,7 +219,9 @@ def _numeric_keys(operands: Operands, given: Keys, op: Value) -> Keys:
     if operands.residual:
         keys["c_type"] = operands.residual.type
         given.setdefault("beta", 1)
-    elif given.get("beta") or given.get("beta_imag") or "device_beta" in operands.extras:
+    elif "device_beta" in operands.extras:
+        raise ValueError("device_beta: scales a residual, but none was given")
+    elif given.get("beta") or given.get("beta_imag"):
         raise ValueError("beta: scales a residual, but none was given")
     return keys
 

@@ -93,6 +93,11 @@ def test_a_layer_keeps_its_pre_activation_for_the_backward_pass() -> None:
     assert_array_equal(gradient, np.where(before > 0, -before, -before / 4) + residual)
 
 
+def test_the_slope_of_gelu_is_flat_far_from_zero() -> None:
+    ones, mask = np.ones((1, 1), np.float32), np.array([[1e20, -1e30]], np.float32)
+    assert_array_equal(kreg.matmul(ones, np.ones_like(mask), mask=mask, derivative="gelu_tanh"), [[1, 0]])
+
+
 def test_a_convolution_takes_a_mask_and_a_pre_activation() -> None:
     x, w, mask = whole(2, 3, 6, 6), whole(4, 3, 3, 3), channels_last(whole(2, 4, 4, 4))
     before = np.empty_like(mask)

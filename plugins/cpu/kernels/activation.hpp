@@ -94,8 +94,9 @@ KREG_ALWAYS_INLINE Vector<Real> derivative_at(kreg_activation activation, Real s
   const V upper = 1 / (1 + small);
   const V rise = small * upper * upper;
   if (activation == KREG_ACTIVATION_SIGMOID) return rise;
-  return (gate < 0 ? small * upper : upper) +
-         v * rise * (is_gelu ? gelu_linear<Real> * (1 + 3 * gelu_cubic<Real> * v * v) : one);
+  // From the left, so that a rise of 0 comes in before the square of a huge v can overflow.
+  const V linear = v * rise * (is_gelu ? gelu_linear<Real> : 1);
+  return (gate < 0 ? small * upper : upper) + linear + (is_gelu ? linear * v * v * (3 * gelu_cubic<Real>) : V{});
 }
 
 }  // namespace KREG_HOST_LEVEL
