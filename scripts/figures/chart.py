@@ -58,4 +58,4 @@ def draw_chart(results: Results, path: Path) -> None:
         )
         means.set_ylabel("geometric mean (capped mean)")
         axes.set_title("The peer's time over ours: a dot for each row, and a bar at the geometric mean")
-        figure.savefig(path, metadata={"Date": None})
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
