@@ -58,7 +58,11 @@ typedef enum kreg_type KREG_INT32 {
   KREG_TYPE_S32,
   KREG_TYPE_U32,
   KREG_TYPE_S64,
-  KREG_TYPE_U64
+  KREG_TYPE_U64,
+  /* Only for quantised weights: two kinds of 4-bit code, and a scale that is a power of two. */
+  KREG_TYPE_E2M1,
+  KREG_TYPE_NF4,
+  KREG_TYPE_E8M0
 } kreg_type;
 
 /* The tensor layouts serve one to three spatial axes: NCHW is also ncw and ncdhw. */
@@ -74,7 +78,8 @@ typedef enum kreg_layout KREG_INT32 {
   KREG_LAYOUT_NHWC,
   KREG_LAYOUT_NCHW4,
   KREG_LAYOUT_NCHW32,
-  KREG_LAYOUT_NCHW64
+  KREG_LAYOUT_NCHW64,
+  KREG_LAYOUT_TILED /* of quantised weights: see quantized.h */
 } kreg_layout;
 
 typedef enum kreg_activation KREG_INT32 {
@@ -103,6 +108,19 @@ typedef enum kreg_bit_op KREG_INT32 { KREG_BIT_OP_XOR, KREG_BIT_OP_AND } kreg_bi
 typedef enum kreg_split_mode KREG_INT32 { KREG_SPLIT_MODE_PARALLEL, KREG_SPLIT_MODE_SERIAL } kreg_split_mode;
 typedef enum kreg_pass KREG_INT32 { KREG_PASS_FPROP, KREG_PASS_DGRAD, KREG_PASS_WGRAD } kreg_pass;
 typedef enum kreg_mode KREG_INT32 { KREG_MODE_CROSS, KREG_MODE_CONVOLUTION } kreg_mode;
+
+/* What each group of quantised weights has beside its scale. */
+typedef enum kreg_group_offset KREG_INT32 {
+  KREG_GROUP_OFFSET_NONE,
+  KREG_GROUP_OFFSET_ZERO, /* a u8 that is taken from each code */
+  KREG_GROUP_OFFSET_MIN   /* a number of the scale's type that is added to each weight */
+} kreg_group_offset;
+
+/* The side of a grouped product that `ends` cuts into a range for each batch. */
+typedef enum kreg_ragged KREG_INT32 { KREG_RAGGED_NONE, KREG_RAGGED_M, KREG_RAGGED_K } kreg_ragged;
+
+/* Which columns of a gated product are the gates: the first half, or the first of each pair. */
+typedef enum kreg_gate KREG_INT32 { KREG_GATE_NONE, KREG_GATE_HALVES, KREG_GATE_PAIRS } kreg_gate;
 
 typedef int32_t kreg_bool; /* 0 or 1 */
 
@@ -219,6 +237,20 @@ typedef struct kreg_problem {
   /* gemm: a, b, c and out are each an array of `batch` pointers, on the plan's device. `align` applies neither to the
      arrays nor to their pointers. */
   kreg_bool pointer_arrays KREG_DEFAULT(0);
+
+  /* gemm with a `scale_type`: each `group_size` of k by `group_columns` of n in b has a scale. With an 8-bit a, so has
+     each `group_size` of k in each of its rows. */
+  kreg_type scale_type KREG_DEFAULT(KREG_TYPE_NONE);
+  int64_t group_size KREG_DEFAULT(KREG_AUTO);
+  int64_t group_columns KREG_DEFAULT(1);
+  kreg_group_offset group_offset KREG_DEFAULT(KREG_GROUP_OFFSET_NONE);
+
+  /* gemm: the output has n / 2 columns, each an activated gate times its partner. */
+  kreg_gate gate KREG_DEFAULT(KREG_GATE_NONE);
+
+  /* gemm: the batches are experts, each with its own range of m or of k. */
+  kreg_ragged ragged KREG_DEFAULT(KREG_RAGGED_NONE);
+  int64_t a_rows KREG_DEFAULT(0); /* not 0: a has this many rows, from which `row_index` picks the m */
 } kreg_problem;
 
 /* The numbers of one run, in place of all the problem's. One that was planned as 0 or 1 must keep that value. */
@@ -267,6 +299,14 @@ typedef struct kreg_operands {
   const void* device_beta KREG_DEFAULT(nullptr);
   const void* c_scale KREG_DEFAULT(nullptr);
   const void* d_scale KREG_DEFAULT(nullptr);
+
+  /* With a `scale_type`. Each is packed, and has a line for each group of k. b's are given for each batch. */
+  const void* a_group_scales KREG_DEFAULT(nullptr);
+  const void* b_group_scales KREG_DEFAULT(nullptr);
+  const void* b_group_offsets KREG_DEFAULT(nullptr);
+
+  const int32_t* ends KREG_DEFAULT(nullptr);      /* with `ragged`: where each batch's range ends */
+  const int32_t* row_index KREG_DEFAULT(nullptr); /* with `a_rows` */
 } kreg_operands;
 
 /* The pointers of kreg_operands, in order, but for `scalars`. */
@@ -286,7 +326,12 @@ typedef enum kreg_operand KREG_INT32 {
   KREG_OPERAND_B_SCALE,
   KREG_OPERAND_DEVICE_BETA,
   KREG_OPERAND_C_SCALE,
-  KREG_OPERAND_D_SCALE
+  KREG_OPERAND_D_SCALE,
+  KREG_OPERAND_A_GROUP_SCALES,
+  KREG_OPERAND_B_GROUP_SCALES,
+  KREG_OPERAND_B_GROUP_OFFSETS,
+  KREG_OPERAND_ENDS,
+  KREG_OPERAND_ROW_INDEX
 } kreg_operand;
 
 #if defined(__CUDACC__)
@@ -302,7 +347,10 @@ KREG_INLINE int kreg_type_bits(kreg_type type) {
   switch (type) {
     case KREG_TYPE_B1: return 1;
     case KREG_TYPE_S4:
-    case KREG_TYPE_U4: return 4;
+    case KREG_TYPE_U4:
+    case KREG_TYPE_E2M1:
+    case KREG_TYPE_NF4: return 4;
+    case KREG_TYPE_E8M0:
     case KREG_TYPE_E4M3:
     case KREG_TYPE_E5M2:
     case KREG_TYPE_S8:

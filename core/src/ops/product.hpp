@@ -53,6 +53,7 @@ inline constexpr auto has_alpha = any_of<&kreg_problem::alpha, &kreg_problem::al
 inline constexpr auto has_beta = any_of<&kreg_problem::beta, &kreg_problem::beta_imag>;
 
 inline constexpr auto type_of_out = type_in<&kreg_problem::out_type>;
+inline constexpr auto type_of_scales = type_in<&kreg_problem::scale_type>;
 
 // The type in which the epilogue computes.
 constexpr kreg_type real_type(const kreg_problem& problem) {
@@ -103,6 +104,11 @@ inline constexpr std::array<Operand, operand_count> operands{{
     device_factor(KREG_OPERAND_DEVICE_BETA, KREG_POINTER(device_beta)),
     device_scale(KREG_OPERAND_C_SCALE, KREG_POINTER(c_scale)),
     device_scale(KREG_OPERAND_D_SCALE, KREG_POINTER(d_scale)),
+    {KREG_OPERAND_A_GROUP_SCALES, KREG_POINTER(a_group_scales), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
+    {KREG_OPERAND_B_GROUP_SCALES, KREG_POINTER(b_group_scales), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
+    {KREG_OPERAND_B_GROUP_OFFSETS, KREG_POINTER(b_group_offsets), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
+    {KREG_OPERAND_ENDS, KREG_POINTER(ends), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, always<false>},
+    {KREG_OPERAND_ROW_INDEX, KREG_POINTER(row_index), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, always<false>},
 }};
 static_assert(std::is_sorted(operands.begin(), operands.end(),
                              [](const Operand& left, const Operand& right) { return left.id < right.id; }),
