@@ -212,7 +212,7 @@ def _extra_keys(operands: Operands, given: Keys, op: Value) -> Keys:
     keys: Keys = {
         name: name in operands.extras
         for name, row in OPERANDS.items()
-        if row.position > _OUT and row.holds != Holds.SCALAR
+        if row.position > _OUT and row.holds not in (Holds.SCALAR, Holds.OWN)
     }
     keys["device_scalars"] = bool(operands.holding(Holds.SCALAR))
     keys["bias"] = operands.extras["bias"].type if keys["bias"] else "none"

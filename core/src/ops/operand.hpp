@@ -44,6 +44,10 @@ struct Operand {
   bool (*is_used)(const kreg_problem& problem);
 
   [[nodiscard]] bool is_scalar() const { return shape == KREG_SHAPE_SCALAR; }
+  // Whether the problem's `align` applies to it. Indices are often a slice of a longer array.
+  [[nodiscard]] bool keeps_align() const {
+    return !is_scalar() && id != KREG_OPERAND_ENDS && id != KREG_OPERAND_ROW_INDEX;
+  }
 };
 
 namespace operand_table {

@@ -31,12 +31,27 @@ kreg_type output_of(kreg_type type) {
   return type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : type;
 }
 
-void resolve_types(Resolver& resolver) {
+void resolve_input_types(Resolver& resolver) {
   const kreg_problem& problem = resolver.problem();
   const kreg_type type = problem.type;
+  const kreg_type b_type = resolver.derive(&kreg_problem::b_type, type);
+  if (problem.b_layout == KREG_LAYOUT_TILED) {
+    constexpr std::string_view with = " with b_layout=tiled";
+    resolver.require_one_of(layer_types, type, "type", with);
+    resolver.require_one_of(code_types, b_type, "b_type", with);
+    return;
+  }
   resolver.require_one_of(float_types | complex_types | counted_types, type, "type", {});
-  resolver.require_one_of(partners_of(type), resolver.derive(&kreg_problem::b_type, type), "b_type", for_this_type);
+  const bool could_be_quantized =
+      problem.op == KREG_OP_GEMM && contains(layer_types, type) && contains(code_types, b_type);
+  resolver.require_one_of(partners_of(type), b_type, "b_type",
+                          could_be_quantized ? " for this type unless b_layout is tiled" : for_this_type);
+}
 
+void resolve_types(Resolver& resolver) {
+  resolve_input_types(resolver);
+  const kreg_problem& problem = resolver.problem();
+  const kreg_type type = problem.type;
   const ValueSet outputs = contains(complex_types, type) ? complex_types : real_types;
   const kreg_type out_type = resolver.derive(&kreg_problem::out_type, output_of(type));
   resolver.require_one_of(outputs, out_type, "out_type", for_this_type);

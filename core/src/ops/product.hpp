@@ -72,6 +72,20 @@ constexpr bool has_device_scales(const kreg_problem& problem) {
   return problem.device_scalars != 0 && factor_type(problem) == real_type(problem);
 }
 
+constexpr bool has_b_scales(const kreg_problem& problem) {
+  return has_alpha(problem) && problem.scale_type != KREG_TYPE_NONE;
+}
+constexpr bool has_a_scales(const kreg_problem& problem) {
+  return has_b_scales(problem) && contains(fp8_types, problem.type);
+}
+constexpr bool has_b_offsets(const kreg_problem& problem) {
+  return has_alpha(problem) && problem.group_offset != KREG_GROUP_OFFSET_NONE;
+}
+constexpr kreg_type type_of_offsets(const kreg_problem& problem) {
+  return problem.group_offset == KREG_GROUP_OFFSET_ZERO ? KREG_TYPE_U8 : problem.scale_type;
+}
+constexpr bool has_row_index(const kreg_problem& problem) { return has_alpha(problem) && problem.a_rows != 0; }
+
 constexpr Operand device_factor(kreg_operand id, Operand::Pointer pointer) {
   return {id, pointer, input, KREG_SHAPE_SCALAR, factor_type, any_of<&kreg_problem::device_scalars>};
 }
@@ -104,11 +118,11 @@ inline constexpr std::array<Operand, operand_count> operands{{
     device_factor(KREG_OPERAND_DEVICE_BETA, KREG_POINTER(device_beta)),
     device_scale(KREG_OPERAND_C_SCALE, KREG_POINTER(c_scale)),
     device_scale(KREG_OPERAND_D_SCALE, KREG_POINTER(d_scale)),
-    {KREG_OPERAND_A_GROUP_SCALES, KREG_POINTER(a_group_scales), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
-    {KREG_OPERAND_B_GROUP_SCALES, KREG_POINTER(b_group_scales), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
-    {KREG_OPERAND_B_GROUP_OFFSETS, KREG_POINTER(b_group_offsets), input, KREG_SHAPE_OWN, type_of_scales, always<false>},
-    {KREG_OPERAND_ENDS, KREG_POINTER(ends), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, always<false>},
-    {KREG_OPERAND_ROW_INDEX, KREG_POINTER(row_index), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, always<false>},
+    {KREG_OPERAND_A_GROUP_SCALES, KREG_POINTER(a_group_scales), input, KREG_SHAPE_OWN, type_of_scales, has_a_scales},
+    {KREG_OPERAND_B_GROUP_SCALES, KREG_POINTER(b_group_scales), input, KREG_SHAPE_OWN, type_of_scales, has_b_scales},
+    {KREG_OPERAND_B_GROUP_OFFSETS, KREG_POINTER(b_group_offsets), input, KREG_SHAPE_OWN, type_of_offsets, has_b_offsets},
+    {KREG_OPERAND_ENDS, KREG_POINTER(ends), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, any_of<&kreg_problem::ragged>},
+    {KREG_OPERAND_ROW_INDEX, KREG_POINTER(row_index), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, has_row_index},
 }};
 static_assert(std::is_sorted(operands.begin(), operands.end(),
                              [](const Operand& left, const Operand& right) { return left.id < right.id; }),

@@ -47,6 +47,7 @@ class Resolver {
   // Records that an operand spans `extent` elements, with or without gaps.
   void place(kreg_operand id, int64_t extent, const Placement& placement, std::string_view key);
   void place(kreg_operand id, int64_t extent, std::string_view key) { place(id, extent, {.line_length = extent}, key); }
+  void raise_alignment(kreg_operand id, size_t bytes) { result_.footprints[id].alignment = bytes; }
   // Records that it is an array of pointers to its elements.
   void place_pointers(kreg_operand id, int64_t count);
 

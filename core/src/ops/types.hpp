@@ -11,6 +11,11 @@ inline constexpr ValueSet float_types =
 inline constexpr ValueSet complex_types = set_of(KREG_TYPE_CF16, KREG_TYPE_CF32, KREG_TYPE_CF64);
 inline constexpr ValueSet narrow_integer_types = set_of(KREG_TYPE_S8, KREG_TYPE_U8, KREG_TYPE_S4, KREG_TYPE_U4);
 inline constexpr ValueSet integer_types = narrow_integer_types | set_of(KREG_TYPE_S32);
+// Those in which a network's activations are kept.
+inline constexpr ValueSet layer_types = set_of(KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32);
+// Of quantised weights.
+inline constexpr ValueSet code_types = set_of(KREG_TYPE_U4, KREG_TYPE_S8, KREG_TYPE_E4M3, KREG_TYPE_E2M1, KREG_TYPE_NF4);
+inline constexpr ValueSet scale_types = layer_types | set_of(KREG_TYPE_E4M3, KREG_TYPE_E8M0);
 inline constexpr ValueSet reducible_types =
     set_of(KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32, KREG_TYPE_F64, KREG_TYPE_S8, KREG_TYPE_U8, KREG_TYPE_S32,
            KREG_TYPE_U32, KREG_TYPE_S64, KREG_TYPE_U64);

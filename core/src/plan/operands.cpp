@@ -49,7 +49,7 @@ OperandRules::OperandRules(const Resolved& resolved, const kreg_candidate& candi
     : weights_(footprint_of(KREG_OPERAND_B, resolved, candidate)), workspace_bytes_(candidate.workspace_bytes) {
   for (const Operand& operand : resolved.operation->operands) {
     const Footprint footprint =
-        operand.is_scalar() ? resolved.footprints[operand.id] : footprint_of(operand.id, resolved, candidate);
+        operand.keeps_align() ? footprint_of(operand.id, resolved, candidate) : resolved.footprints[operand.id];
     if (footprint.bytes != 0) regions_.push_back({&operand, footprint});
   }
   if (workspace_bytes_ != 0) regions_.push_back({nullptr, Footprint::solid(workspace_bytes_, workspace_alignment)});
@@ -108,7 +108,7 @@ int32_t common_alignment(const kreg_problem& problem, const kreg_operands& opera
   for (const Operand& operand : operation_of(problem.op).operands) {
     const uintptr_t address = operand.pointer.get(operands);
     const bool is_array = problem.pointer_arrays != 0 && operand.id <= KREG_OPERAND_OUT;
-    if (address % most != 0 && !operand.is_scalar() && !is_array && operand.is_used(problem)) bits |= address;
+    if (address % most != 0 && operand.keeps_align() && !is_array && operand.is_used(problem)) bits |= address;
   }
   return int32_t{1} << std::countr_zero(bits);
 }

@@ -2,13 +2,17 @@
 // the epilogue.
 #pragma once
 
-#include "reference/definition/storage.hpp"
+#include "reference/definition/scales.hpp"
 
 namespace kreg::reference {
 
-enum class SumKind { real, complex, integer, hamming };
+enum class SumKind { real, complex, integer, hamming, special, gated };
+
+constexpr bool is_special(SumKind kind) { return kind == SumKind::special || kind == SumKind::gated; }
 
 inline SumKind sum_kind(const kreg_problem& problem) {
+  if (problem.gate != KREG_GATE_NONE) return SumKind::gated;
+  if (problem.scale_type != KREG_TYPE_NONE || problem.ragged != KREG_RAGGED_NONE) return SumKind::special;
   if (part_type(problem.type) != problem.type) return SumKind::complex;
   if (problem.type == KREG_TYPE_B1 && problem.bit_op == KREG_BIT_OP_XOR) return SumKind::hamming;
   return is_integer(problem.type) && is_integer(problem.b_type) ? SumKind::integer : SumKind::real;
@@ -19,6 +23,7 @@ struct Input {
   Format format;
   int32_t zero;
   bool conjugate;
+  GroupScales groups;
 };
 
 template <SumKind kind, class Float = double>
@@ -61,6 +66,41 @@ struct Arithmetic<SumKind::integer> {
 template <>
 struct Arithmetic<SumKind::hamming> : Arithmetic<SumKind::integer> {
   KREG_PLAIN static Value product(Value a, Value b) { return a ^ b; }
+};
+
+template <>
+struct Arithmetic<SumKind::special> : Arithmetic<SumKind::real> {
+  KREG_PLAIN static Value load(const Input& input, const Place& at) {
+    return input.groups.apply(load_code(input.data, input.format.part, at.element) - input.zero, at.group);
+  }
+  KREG_PLAIN static Value load(const Input& input, const GatedPlaces& at) { return load(input, at.gate); }
+};
+
+// The two sums of one gated result.
+struct Gated {
+  double gate;
+  double partner;
+
+  KREG_PLAIN Gated& operator+=(const Gated& other) {
+    gate += other.gate;
+    partner += other.partner;
+    return *this;
+  }
+};
+
+template <>
+struct Arithmetic<SumKind::gated> {
+  using Value = Gated;
+  using Single = Arithmetic<SumKind::special>;
+  KREG_PLAIN static Value load(const Input& input, const Place& at) {
+    const double value = Single::load(input, at);
+    return {value, value};
+  }
+  KREG_PLAIN static Value load(const Input& input, const GatedPlaces& at) {
+    return {Single::load(input, at.gate), Single::load(input, at.partner)};
+  }
+  KREG_PLAIN static Value product(const Value& a, const Value& b) { return {a.gate * b.gate, a.partner * b.partner}; }
+  KREG_PLAIN static Value result(const Value& sum) { return sum; }
 };
 
 }  // namespace kreg::reference

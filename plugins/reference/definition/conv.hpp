@@ -47,6 +47,8 @@ class Tensor {
 class Conv {
  public:
   static constexpr bool has_padding = true;
+  static constexpr bool is_routed = false;
+  using Column = int64_t;
 
   // Half of a place in a: a pixel's or a tap's. Two halves name an element if their phases agree and their
   // coordinates add up to a point inside the image.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reference/definition/activation.hpp"
+#include "reference/definition/arithmetic.hpp"
 
 namespace kreg::reference {
 
@@ -12,6 +13,7 @@ struct Target {
   int64_t row;
   int64_t column;
   int64_t entry = no_entry;  // of the arrays of pointers
+  int64_t partner = 0;       // with a gate: the column by which the activated one is multiplied
 
   static constexpr int64_t no_entry = -1;
 };
@@ -39,13 +41,7 @@ class Epilogue {
         exact_(stays_whole()) {}
 
   KREG_PLAIN double write(const Target& target, double sum) const {
-    const double alpha =
-        scalars_.alpha * scalar(operands_.device_alpha) * scalar(operands_.a_scale) * scalar(operands_.b_scale);
-    double v = alpha;
-    if (operands_.row_scale != nullptr) v *= operands_.row_scale[target.row];
-    if (operands_.col_scale != nullptr) v *= operands_.col_scale[target.column];
-    v *= alpha == 0 ? 0 : sum;
-    if (operands_.bias != nullptr) v += scalars_.bias_scale * load_real(operands_.bias, bias_type_, target.column);
+    double v = scaled_and_biased(target.row, target.column, sum);
     if (!residual_last_) v = with_residual(target, v);
     if (operands_.pre_activation != nullptr) store_float(operands_.pre_activation, out_format_.part, target.out, v);
     v = activate(activation_, slope_, v);
@@ -61,6 +57,13 @@ class Epilogue {
     } else {
       store_float(out(target), out_format_.part, target.out, scaled);
     }
+    return v;
+  }
+
+  KREG_PLAIN double write(const Target& target, const Gated& sums) const {
+    const double v = activate(activation_, slope_, scaled_and_biased(target.row, target.column, sums.gate)) *
+                     scaled_and_biased(target.row, target.partner, sums.partner);
+    store_float(out(target), out_format_.part, target.out, v * scalar(operands_.d_scale));
     return v;
   }
 
@@ -99,6 +102,16 @@ class Epilogue {
            (operands_.bias == nullptr || (bias_type_ == KREG_TYPE_S32 && scalars_.bias_scale == 1)) &&
            (operands_.c == nullptr || (is_integer(c_format_.part) && whole(scalars_.beta))) &&
            (activation_ == KREG_ACTIVATION_NONE || activation_ == KREG_ACTIVATION_RELU);
+  }
+
+  [[nodiscard]] KREG_PLAIN double scaled_and_biased(int64_t row, int64_t column, double sum) const {
+    const double alpha =
+        scalars_.alpha * scalar(operands_.device_alpha) * scalar(operands_.a_scale) * scalar(operands_.b_scale);
+    double v = alpha;
+    if (operands_.row_scale != nullptr) v *= operands_.row_scale[row];
+    if (operands_.col_scale != nullptr) v *= operands_.col_scale[column];
+    v *= alpha == 0 ? 0 : sum;
+    return operands_.bias != nullptr ? v + scalars_.bias_scale * load_real(operands_.bias, bias_type_, column) : v;
   }
 
   [[nodiscard]] KREG_PLAIN double scalar(const void* on_device) const {

@@ -46,7 +46,9 @@ class Matrices {
 class Gemm {
  public:
   static constexpr bool has_padding = false;
+  static constexpr bool is_routed = false;
   using Row = int64_t;
+  using Column = int64_t;
   struct Step {
     int64_t a;
     int64_t b;

@@ -12,6 +12,7 @@ __device__ inline int64_t grid_threads() { return int64_t{gridDim.x} * block_thr
 struct Task {
   int64_t batch;
   int64_t first_i;
+  int64_t end_i;  // of the batch's rows
   int64_t first_j;
   int64_t slice;
   int64_t begin;
@@ -20,19 +21,18 @@ struct Task {
 
 template <Config config>
 struct KernelBase {
-  using Operation = OperationOf<config.op>;
+  using Operation = OperationOf<config>;
   using Sum = Arithmetic<config.sum>;
   using Value = typename Sum::Value;
   using Step = typename Operation::Step;
   using Params = SlicedContraction<Operation>;
   static constexpr int threads = block_threads;
-  static constexpr int min_blocks = config.sum == SumKind::complex ? 1 : 2;
+  static constexpr int min_blocks = sizeof(Value) > sizeof(double) ? 1 : 2;
 
   template <class Body>
   __device__ static void for_each_task(const Params& params, const Body& body) {
     const Extents& extents = params.job.extents;
     const int64_t count = count_tiles(extents, config.rows, config.columns) * params.slices;
-    const int64_t length = pieces(extents.depth, params.slices);
     for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
       int64_t rest = index;
       Task task;
@@ -40,8 +40,14 @@ struct KernelBase {
       task.first_i = take_digit(rest, pieces(extents.rows, config.rows)) * config.rows;
       task.batch = take_digit(rest, extents.batches);
       task.slice = rest;
-      task.begin = task.slice * length;
-      task.end = lesser(task.begin + length, extents.depth);
+      const Range rows = params.job.rows_of(task.batch);
+      task.first_i += rows.begin;
+      task.end_i = rows.end;
+      if (Operation::is_routed && task.first_i >= task.end_i) continue;
+      const Range depth = params.job.depth_of(task.batch);
+      const int64_t length = pieces(depth.end - depth.begin, params.slices);
+      task.begin = depth.begin + task.slice * length;
+      task.end = lesser(task.begin + length, depth.end);
       body(task);
     }
   }
@@ -91,10 +97,10 @@ struct Square : KernelBase<config> {
   __device__ static void accumulate(const Contraction<Operation>& job, const Task& task, Shared& shared,
                                     Value (&sums)[each][each]) {
     const int line = threadIdx.x / loaders;
-    const bool has_row = task.first_i + line < job.extents.rows;
+    const bool has_row = task.first_i + line < task.end_i;
     const bool has_column = task.first_j + line < job.extents.columns;
-    const auto row = job.operation.row(task.batch, has_row ? task.first_i + line : 0);
-    const int64_t column = job.operation.column(task.batch, has_column ? task.first_j + line : 0);
+    const auto row = job.row(task.batch, has_row ? task.first_i + line : 0);
+    const auto column = job.operation.column(task.batch, has_column ? task.first_j + line : 0);
     const Input own_a = job.input_of(task.batch, job.a);
     const Input own_b = job.input_of(task.batch, job.b);
 
@@ -109,8 +115,8 @@ struct Square : KernelBase<config> {
           Value b{};
           if (first + l < count) {
             const Step& step = shared.steps[first + l];
-            const int64_t at = job.operation.locate_a(row, step);
-            if (has_row && at != padding) a = Sum::load(own_a, at);
+            const auto at = job.operation.locate_a(row, step);
+            if (has_row && !is_padding(at)) a = Sum::load(own_a, at);
             if (has_column) b = Sum::load(own_b, step.b + column);
           }
           shared.a[l][line] = a;
@@ -139,7 +145,7 @@ struct Square : KernelBase<config> {
     for (int index = 0; index < each * each; ++index) {
       const int64_t i = task.first_i + own_row(index / each);
       const int64_t j = task.first_j + own_column(index % each);
-      if (i >= job.extents.rows || j >= job.extents.columns) continue;
+      if (i >= task.end_i || j >= job.extents.columns) continue;
 
       // Selected rather than indexed, which would move the sums out of registers.
       Value sum{};

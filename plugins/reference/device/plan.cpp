@@ -51,6 +51,7 @@ std::unique_ptr<Plan> plan_on_device(const kreg_problem& problem, const kreg_dev
                                      const kreg_candidate& candidate) {
   Schedule schedule(problem);
   schedule.slices = candidate.variant;
+  if (is_special(sum_kind(problem))) return std::make_unique<DevicePlan<SpecialGemm>>(problem, device, schedule);
   if (problem.op == KREG_OP_GEMM) return std::make_unique<DevicePlan<Gemm>>(problem, device, schedule);
   return std::make_unique<DevicePlan<Conv>>(problem, device, schedule);
 }

@@ -5,7 +5,7 @@
 
 #include "common/sdk/table.hpp"
 #include "reference/definition/conv.hpp"
-#include "reference/definition/gemm.hpp"
+#include "reference/definition/special.hpp"
 
 namespace kreg {
 namespace reference {
@@ -19,8 +19,8 @@ struct Config {
   int columns = 0;
 };
 
-template <kreg_op op>
-using OperationOf = std::conditional_t<op == KREG_OP_GEMM, Gemm, Conv>;
+template <Config config>
+using OperationOf = std::conditional_t<is_special(config.sum), SpecialGemm, std::conditional_t<config.op == KREG_OP_GEMM, Gemm, Conv>>;
 
 // Few long sums are cut into slices, so that they fill the GPU.
 template <class Operation>

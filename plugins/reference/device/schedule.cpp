@@ -17,6 +17,7 @@ constexpr double block_steps_per_us = 8;
 kreg_op kernel_op(const kreg_problem& problem) { return problem.op == KREG_OP_GEMM ? KREG_OP_GEMM : KREG_OP_CONV; }
 
 Extents extents_of(const kreg_problem& problem) {
+  if (is_special(sum_kind(problem))) return SpecialGemm(problem).extents();
   return problem.op == KREG_OP_GEMM ? Gemm(problem).extents() : Conv(problem).extents();
 }
 
@@ -59,6 +60,7 @@ void offer_on_device(const kreg_problem& problem, const kreg_device& device, Off
                 .blocks = std::min(blocks, max_blocks)});
   };
   offer();
+  if (is_special(sum_kind(problem))) return;  // no kernel joins their slices
   schedule.slices = std::min(full_grid / schedule.tiles(), schedule.extents.depth / shortest_slice);
   if (schedule.slices > 1) offer();
 }

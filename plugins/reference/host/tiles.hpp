@@ -20,12 +20,15 @@ class HostTile {
       : job_(job),
         first_j_(take_digit(index, pieces(job.extents.columns, host_tile_columns)) * host_tile_columns),
         first_i_(take_digit(index, pieces(job.extents.rows, host_tile_rows)) * host_tile_rows),
-        batch_(index),
-        height_(lesser(host_tile_rows, job.extents.rows - first_i_)),
-        width_(lesser(host_tile_columns, job.extents.columns - first_j_)),
-        b_(host_tile_depth * width_),
-        sums_(height_ * width_) {
-    for (int64_t i = 0; i < height_; ++i) rows_.push_back(job.operation.row(batch_, first_i_ + i));
+        batch_(index) {
+    const Range rows = job.rows_of(batch_);
+    first_i_ += rows.begin;
+    if (first_i_ >= rows.end) return;
+    height_ = lesser(host_tile_rows, rows.end - first_i_);
+    width_ = lesser(host_tile_columns, job.extents.columns - first_j_);
+    b_.resize(host_tile_depth * width_);
+    sums_.resize(height_ * width_);
+    for (int64_t i = 0; i < height_; ++i) rows_.push_back(job.row(batch_, first_i_ + i));
     for (int64_t j = 0; j < width_; ++j) columns_.push_back(job.operation.column(batch_, first_j_ + j));
   }
 
@@ -34,8 +37,10 @@ class HostTile {
   }
 
   void run() {
-    for (int64_t l = 0; l < job_.extents.depth; l += host_tile_depth) {
-      load_steps(l, lesser(l + host_tile_depth, job_.extents.depth));
+    if (height_ == 0) return;
+    const Range depth = job_.depth_of(batch_);
+    for (int64_t l = depth.begin; l < depth.end; l += host_tile_depth) {
+      load_steps(l, lesser(l + host_tile_depth, depth.end));
       for (int64_t i = 0; i < height_; ++i) add_to_row(i);
     }
     for (int64_t i = 0; i < height_; ++i) {
@@ -62,8 +67,8 @@ class HostTile {
     const Input input = job_.input_of(batch_, job_.b);
     Value* b = b_.data();
     for (int64_t l = begin; l < end; ++l) {
-      const int64_t start = steps_.emplace_back(job_.operation.step(batch_, l)).b;
-      for (const int64_t column : columns_) *b++ = Sum::load(input, start + column);
+      const auto start = steps_.emplace_back(job_.operation.step(batch_, l)).b;
+      for (const auto& column : columns_) *b++ = Sum::load(input, start + column);
     }
   }
 
@@ -74,8 +79,8 @@ class HostTile {
     const Input a = job_.input_of(batch_, job_.a);
     const Value* b = b_.data();
     for (const auto& step : steps_) {
-      const int64_t at = job_.operation.locate_a(row, step);
-      if (at != padding) *end++ = {Sum::load(a, at), b};
+      const auto at = job_.operation.locate_a(row, step);
+      if (!is_padding(at)) *end++ = {Sum::load(a, at), b};
       b += width_;
     }
 
@@ -99,10 +104,10 @@ class HostTile {
   int64_t first_j_;
   int64_t first_i_;
   int64_t batch_;
-  int64_t height_;
-  int64_t width_;
+  int64_t height_ = 0;
+  int64_t width_ = 0;
   std::vector<typename Operation::Row> rows_;
-  std::vector<int64_t> columns_;
+  std::vector<typename Operation::Column> columns_;
   std::vector<typename Operation::Step> steps_;
   std::vector<Value> b_;
   std::vector<Value> sums_;
@@ -132,7 +137,7 @@ void run_on_host(const kreg_problem& problem, const kreg_operands& operands, int
     case SumKind::real: run_float_tiles<SumKind::real>(job, threads); break;
     case SumKind::complex: run_float_tiles<SumKind::complex>(job, threads); break;
     case SumKind::integer: run_tiles<Arithmetic<SumKind::integer>>(job, threads); break;
-    case SumKind::hamming: run_tiles<Arithmetic<SumKind::hamming>>(job, threads); break;
+    default: run_tiles<Arithmetic<SumKind::hamming>>(job, threads);
   }
   if (!values.empty()) {
     const auto sums = ColumnSums::of(problem, job.extents, values.data(), operands.column_sums);

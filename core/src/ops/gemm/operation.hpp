@@ -17,9 +17,11 @@ inline constexpr auto keys = joined(
     integer(KREG_FIELD(batch)),
     integer(KREG_FIELD(heads)),
     flag(KREG_FIELD(pointer_arrays)),
+    choice(KREG_FIELD(ragged), ragged_names),
+    plain(KREG_FIELD(a_rows), Kind::int64, 0, INT32_MAX),
 
     choice(KREG_FIELD(a_layout), layout_names, matrix_layouts),
-    choice(KREG_FIELD(b_layout), layout_names, matrix_layouts),
+    choice(KREG_FIELD(b_layout), layout_names, matrix_layouts | set_of(KREG_LAYOUT_TILED)),
     product::out_layout,
     integer(KREG_FIELD(lda)),
     integer(KREG_FIELD(ldb)),
@@ -42,7 +44,13 @@ inline constexpr auto keys = joined(
     flag(KREG_FIELD(conj_b)),
     choice(KREG_FIELD(bit_op), bit_op_names),
 
+    choice(KREG_FIELD(scale_type), type_names, scale_types | set_of(KREG_TYPE_NONE)),
+    integer(KREG_FIELD(group_size), 1),
+    integer(KREG_FIELD(group_columns), 1),
+    choice(KREG_FIELD(group_offset), group_offset_names),
+
     product::epilogue,
+    choice(KREG_FIELD(gate), gate_names),
     flag(KREG_FIELD(mask)),
     flag(KREG_FIELD(column_sums)),
 

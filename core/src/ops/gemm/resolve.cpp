@@ -1,6 +1,9 @@
 // The shapes and storage of a matrix product.
+#include <kreg/quantized.h>
+
 #include <algorithm>
 
+#include "src/ops/gemm/kinds.hpp"
 #include "src/ops/gemm/operation.hpp"
 #include "src/ops/resolver.hpp"
 
@@ -52,15 +55,23 @@ Lines lines_of(const Resolver& resolver, kreg_layout layout, int64_t rows, int64
     case KREG_LAYOUT_COL: return {columns, rows};
     case KREG_LAYOUT_ROW32: return interleaved(rows, columns, 32);
     case KREG_LAYOUT_ROW64: return interleaved(rows, columns, 64);
+    case KREG_LAYOUT_TILED: {
+      // A line is a strip, whose padding is stored.
+      const int64_t depth = resolver.plus(rows, -rows & (KREG_TILED_DEPTH - 1), "k");
+      return {interleaved(columns, 0, KREG_TILED_COLUMNS).count, resolver.times(depth, KREG_TILED_COLUMNS, "k")};
+    }
     case KREG_LAYOUT_COL32: return interleaved(columns, rows, 32);
     default: return interleaved(columns, rows, 64);
   }
 }
 
+// Whether the batches have a matrix each, or share one that `ends` cuts.
+enum class Matrices : uint8_t { each, shared };
+
 // One operand's strides, derived where they were left out: packed, or else those of `model`.
 class Storage {
  public:
-  Storage(Resolver& resolver, const StorageKeys& keys, Lines lines, const Storage* model = nullptr)
+  Storage(Resolver& resolver, const StorageKeys& keys, Lines lines, Matrices matrices, const Storage* model = nullptr)
       : resolver_(resolver), model_(model), lines_(lines), extent_(lines.length) {
     const kreg_problem& problem = resolver.problem();
     empty_ = lines.count == 0 || lines.length == 0 || problem.heads == 0 || problem.batch == 0;
@@ -71,6 +82,8 @@ class Storage {
     const int64_t head_stride = add_axis(keys.head, problem.heads, resolver.times(lines.count, ld, keys.line.name));
     if (problem.pointer_arrays != 0) {
       resolver.require(add_axis(keys.batch, 1, 0) == 0, keys.batch.name, "does not go with pointer_arrays");
+    } else if (matrices == Matrices::shared) {
+      resolver.require(add_axis(keys.batch, 1, 0) == 0, keys.batch.name, "must be 0, since the experts share one matrix");
     } else {
       add_axis(keys.batch, problem.batch, resolver.times(problem.heads, head_stride, keys.head.name));
     }
@@ -155,6 +168,15 @@ void check_pointer_arrays(const Resolver& resolver) {
   resolver.require(narrowest >= 8, "pointer_arrays", "needs types of at least a byte");
 }
 
+// Tiled weights have one form, which kernels read in pieces of 16 bytes.
+void fix_tiled_storage(Resolver& resolver) {
+  for (const StrideKey& key : {b_keys.line, b_keys.head, b_keys.batch}) {
+    resolver.require(resolver.problem().*key.field == resolver.implied().*key.field, key.name,
+                     "cannot be chosen with b_layout=tiled, which is always packed");
+  }
+  resolver.raise_alignment(KREG_OPERAND_B, 16);
+}
+
 }  // namespace
 
 void gemm::resolve(Resolver& resolver) {
@@ -164,23 +186,31 @@ void gemm::resolve(Resolver& resolver) {
   if (problem.pointer_arrays != 0) check_pointer_arrays(resolver);
   resolver.require_one_of(matrix_layouts, resolver.derive(&kreg_problem::out_layout, KREG_LAYOUT_ROW), "out_layout",
                           " in a gemm");
+  resolve_kinds(resolver);
 
-  const Storage a(resolver, a_keys, lines_of(resolver, problem.a_layout, problem.m, problem.k, "a_layout"));
-  const Storage b(resolver, b_keys, lines_of(resolver, problem.b_layout, problem.k, problem.n, "b_layout"));
-  const Lines out_lines = lines_of(resolver, problem.out_layout, problem.m, problem.n, "out_layout");
-  const Storage out(resolver, out_keys, out_lines);
-  const Storage c(resolver, c_keys, out_lines, &out);
+  const auto shared_if = [](bool shared) { return shared ? Matrices::shared : Matrices::each; };
+  const bool ragged_m = problem.ragged == KREG_RAGGED_M;
+  const Storage a(resolver, a_keys, lines_of(resolver, problem.a_layout, rows_of_a(problem), problem.k, "a_layout"),
+                  shared_if(problem.ragged != KREG_RAGGED_NONE));
+  const Storage b(resolver, b_keys, lines_of(resolver, problem.b_layout, problem.k, problem.n, "b_layout"),
+                  shared_if(problem.ragged == KREG_RAGGED_K));
+  const int64_t out_columns = problem.gate != KREG_GATE_NONE ? problem.n / 2 : problem.n;
+  const Lines out_lines = lines_of(resolver, problem.out_layout, problem.m, out_columns, "out_layout");
+  const Storage out(resolver, out_keys, out_lines, shared_if(ragged_m));
+  const Storage c(resolver, c_keys, out_lines, shared_if(ragged_m), &out);
 
   a.place(KREG_OPERAND_A);
   b.place(KREG_OPERAND_B);
   c.place(KREG_OPERAND_C);
+  if (problem.b_layout == KREG_LAYOUT_TILED) fix_tiled_storage(resolver);
+  place_operands_of_kinds(resolver);
   for (const Operand& operand : product::operands) {
     if (!operand.is_used(problem)) continue;
     switch (operand.shape) {
       case KREG_SHAPE_OWN: break;
       case KREG_SHAPE_OUTPUT: out.place(operand.id); break;
       case KREG_SHAPE_ROWS: resolver.place(operand.id, problem.m, "m"); break;
-      case KREG_SHAPE_COLUMNS: resolver.place(operand.id, problem.n, "n"); break;
+      case KREG_SHAPE_COLUMNS: resolver.place(operand.id, (ragged_m ? problem.batch : 1) * problem.n, "n"); break;
       case KREG_SHAPE_BATCH_COLUMNS: resolver.place(operand.id, problem.batch * problem.heads * problem.n, "n"); break;
       case KREG_SHAPE_SCALAR: resolver.place(operand.id, 1, "type"); break;
     }
