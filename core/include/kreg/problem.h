@@ -241,8 +241,8 @@ typedef struct kreg_problem {
   /* gemm with a `scale_type`: each `group_size` of k by `group_columns` of n in b has a scale. With an 8-bit a, so has
      each `group_size` of k in each of its rows. */
   kreg_type scale_type KREG_DEFAULT(KREG_TYPE_NONE);
-  int64_t group_size KREG_DEFAULT(KREG_AUTO);
-  int64_t group_columns KREG_DEFAULT(1);
+  int64_t group_size KREG_DEFAULT(0);    /* 0: all of k, or 128 with an 8-bit a */
+  int64_t group_columns KREG_DEFAULT(0); /* 0 counts as 1 */
   kreg_group_offset group_offset KREG_DEFAULT(KREG_GROUP_OFFSET_NONE);
 
   /* gemm: the output has n / 2 columns, each an activated gate times its partner. */
