@@ -22,6 +22,8 @@ harness_dep = declare_dependency(
     'harness/rare_keys.cpp',
     'harness/recipe.cpp',
     'harness/rig.cpp',
+    'harness/rotation.cpp',
+    'harness/routing.cpp',
     'harness/stage.cpp',
     'harness/stragglers.cpp',
     'harness/tensor.cpp',

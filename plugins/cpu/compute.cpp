@@ -8,6 +8,7 @@
 #include "cpu/plan/overlap.hpp"
 #include "cpu/plan/product.hpp"
 #include "cpu/plan/small.hpp"
+#include "cpu/plan/special.hpp"
 
 namespace kreg::cpu {
 namespace {
@@ -19,8 +20,8 @@ const char* why_not_served(const kreg_problem& problem) {
     return std::find(types.begin(), types.end(), type) != types.end();
   };
   for (const kreg_type type : {problem.type, problem.b_type}) {
-    if (!among(type, {KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_TF32, KREG_TYPE_F32, KREG_TYPE_F64, KREG_TYPE_S8,
-                      KREG_TYPE_U8})) {
+    if (!is_special(problem) && !among(type, {KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_TF32, KREG_TYPE_F32,
+                                              KREG_TYPE_F64, KREG_TYPE_S8, KREG_TYPE_U8})) {
       return "the inputs must be f16, bf16, tf32, f32, f64, s8 or u8";
     }
   }
@@ -87,6 +88,13 @@ void Compute::offer(const kreg_problem& problem, const kreg_device& device, Offe
   if (const char* reason = why_not_served(problem)) return offers.decline(reason);
   if (problem.pointer_arrays != 0) return offer(one_of_batch(problem), device, offers);
   const Processor processor(device);
+  if (is_special(problem)) {
+    for (const auto& row : special_rows) {
+      if (fits(row, problem, device))
+        offers.add(candidate_of(row, schedule_special(problem, row.config, processor), 1));
+    }
+    return;
+  }
   for (const auto& row : overlap_rows) {
     if (!fits(row, problem, device)) continue;
     if (const auto schedule = schedule_overlap(problem, row.config, processor)) {
@@ -133,6 +141,9 @@ std::unique_ptr<Plan> Compute::plan(const kreg_problem& problem, const kreg_devi
   const Processor processor(device);
   if (const auto* row = row_named(depthwise_rows, candidate)) {
     return std::make_unique<ScheduledPlan<DepthwiseJob>>(schedule_depthwise(problem, row->config, processor), row->run);
+  }
+  if (const auto* row = row_named(special_rows, candidate)) {
+    return std::make_unique<ScheduledPlan<SpecialJob>>(schedule_special(problem, row->config, processor), row->run);
   }
   if (const auto* row = row_named(overlap_rows, candidate)) {
     return std::make_unique<ScheduledPlan<OverlapJob>>(schedule_overlap(problem, row->config, processor).value(),

@@ -50,7 +50,8 @@ struct Family {
       " align fast_accum split_k split_mode=parallel,serial acc_type=" KREG_ALL_TYPES " type=" KREG_ALL_TYPES
       " b_type=" KREG_ALL_TYPES ",e2m1,nf4 c_type=" KREG_ALL_TYPES " out_type=" KREG_REAL_TYPES
       ",cf16,cf32,cf64 bias=" KREG_REAL_TYPES " a_layout=" KREG_MATRIX_LAYOUTS " b_layout=" KREG_MATRIX_LAYOUTS
-      ",tiled scale_type group_size group_columns group_offset gate ragged a_rows layout=" KREG_TENSOR_LAYOUTS " out_layout=" KREG_MATRIX_LAYOUTS
+      ",tiled scale_type group_size group_columns group_offset gate ragged a_rows layout=" KREG_TENSOR_LAYOUTS
+      " out_layout=" KREG_MATRIX_LAYOUTS
       "," KREG_TENSOR_LAYOUTS KREG_KEYS_GEMM_STORAGE KREG_KEYS_CONV_SHAPE KREG_KEYS_COMPLEX KREG_KEYS_EPILOGUE;
 
   static const kreg_kernel_info* kernel_at(size_t index) {

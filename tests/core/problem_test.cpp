@@ -109,6 +109,70 @@ TEST_CASE("arrays of pointers stand in for the batch strides") {
                          {"heads=2 out_head_stride=0", "out_head_stride"}});
 }
 
+TEST_CASE("quantised weights are padded, and their scales are not") {
+  const std::string words = "m=3 n=20 k=100 batch=2 b_layout=tiled b_type=u4 scale_type=f16 ";
+  CHECK(problem(words).group_size == 100);
+  CHECK(problem(words).b_batch_stride == 32 * 128);
+  CHECK(bytes(words, KREG_OPERAND_B) == 2 * 32 * 128 / 2);
+  CHECK(bytes(words + "group_size=32", KREG_OPERAND_B_GROUP_SCALES) == 2 * 4 * 20 * 2);
+  CHECK(bytes(words + "group_size=32 group_offset=zero", KREG_OPERAND_B_GROUP_OFFSETS) == 2 * 4 * 20);
+  CHECK(bytes(words + "group_offset=min", KREG_OPERAND_B_GROUP_OFFSETS) == 2 * 20 * 2);
+  CHECK(bytes(words, KREG_OPERAND_A_GROUP_SCALES) == 0);
+  CHECK(bytes(words + "alpha=0", KREG_OPERAND_B_GROUP_SCALES) == 0);
+  check_refusals(words, {{"b_layout=row", "b_type"},
+                         {"b_type=s4", "b_type"},
+                         {"type=e4m3", "type"},
+                         {"scale_type=none", "scale_type"},
+                         {"group_size=48", "group_size"},
+                         {"group_columns=128", "group_columns"},
+                         {"b_type=nf4 group_offset=zero", "b_type"},
+                         {"b_type=nf4 b_zero=1", "b_zero"},
+                         {"scale_type=e8m0 group_offset=min", "scale_type"},
+                         {"b_zero=8 group_offset=zero", "b_zero"},
+                         {"ldb=4096", "ldb"},
+                         {"b_batch_stride=0", "b_batch_stride"},
+                         {"heads=2", "heads"},
+                         {"ragged=k", "scale_type"},
+                         {"m=1 n=1 batch=1 k=9223372036854775807", "k"}});
+}
+
+TEST_CASE("block scales have a line for each 128 of k") {
+  const std::string words = "type=e4m3 m=3 n=130 k=300 scale_type=f32 ";
+  CHECK(bytes(words, KREG_OPERAND_A_GROUP_SCALES) == 3 * 3 * 4);
+  CHECK(bytes(words, KREG_OPERAND_B_GROUP_SCALES) == 3 * 130 * 4);
+  CHECK(bytes(words + "group_columns=128 ragged=m batch=5", KREG_OPERAND_B_GROUP_SCALES) == 5 * 2 * 3 * 4);
+  CHECK(bytes(words + "ragged=m a_rows=7", KREG_OPERAND_A_GROUP_SCALES) == 3 * 7 * 4);
+  check_refusals(words, {{"type=f16", "scale_type"},
+                         {"scale_type=f16", "scale_type"},
+                         {"group_size=32", "group_size"},
+                         {"group_columns=64", "group_columns"},
+                         {"batch=2", "batch"},
+                         {"beta=1", "beta"},
+                         {"scale_type=none group_size=128", "group_size"}});
+}
+
+TEST_CASE("experts share the ragged matrices, and a gate halves the output") {
+  const std::string words = "m=10 n=6 k=7 batch=4 ";
+  CHECK(bytes(words + "ragged=m", KREG_OPERAND_A) == 10 * 7 * 2);
+  CHECK(bytes(words + "ragged=m a_rows=3", KREG_OPERAND_A) == 3 * 7 * 2);
+  CHECK(bytes(words + "ragged=m a_rows=3", KREG_OPERAND_ROW_INDEX) == 10 * 4);
+  CHECK(bytes(words + "ragged=m bias=f32", KREG_OPERAND_BIAS) == 4 * 6 * 4);
+  CHECK(bytes(words + "ragged=m gate=pairs activation=silu", KREG_OPERAND_OUT) == 10 * 3 * 2);
+  CHECK(bytes(words + "ragged=k", KREG_OPERAND_B) == 7 * 6 * 2);
+  CHECK(bytes(words + "ragged=k", KREG_OPERAND_OUT) == 4 * 10 * 6 * 2);
+  CHECK(bytes(words + "ragged=k", KREG_OPERAND_ENDS) == 4 * 4);
+  check_refusals(words, {{"a_rows=3", "a_rows"},
+                         {"ragged=m a_batch_stride=70", "a_batch_stride"},
+                         {"ragged=m out_layout=col", "out_layout"},
+                         {"ragged=m m=2147483648", "m"},
+                         {"ragged=m type=s8", "type"},
+                         {"ragged=k bias=f32", "bias"},
+                         {"gate=halves", "activation"},
+                         {"gate=halves activation=silu n=7", "n"},
+                         {"gate=halves activation=silu pre_activation=true", "pre_activation"}});
+  check_refusals("op=conv n=1 c=8 k=8 size=4 filter=1", {{"gate=pairs", "gate"}, {"type=nf4", "type"}});
+}
+
 TEST_CASE("a complex or s32 product has two scalars on the device, of its own kind") {
   for (const auto& [type, factor] :
        {std::pair{"cf16", KREG_TYPE_CF32}, {"cf64", KREG_TYPE_CF64}, {"s8", KREG_TYPE_S32}}) {

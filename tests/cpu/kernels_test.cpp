@@ -53,6 +53,18 @@ TEST_CASE("products of many blocks") {
   check("m=20 n=40 k=30 type=tf32");
 }
 
+TEST_CASE("special products of many blocks") {
+  const std::string quantized = " b_layout=tiled scale_type=bf16 b_type=u4 group_size=96 group_offset=zero";
+  check("m=1,2,260 n=301 k=600 type=bf16" + quantized);
+  check("m=1 n=34 k=33000 type=f32" + quantized);
+  check("m=1,17 n=602 k=70 type=f32 gate=halves,pairs activation=silu bias=f32" + quantized);
+  check("m=700 n=70 k=300 batch=2 ragged=m a_rows=0,90 type=f16 b_layout=row,col bias=f16");
+  check("m=270 n=70 k=900 batch=3 ragged=k type=bf16 a_layout=row,col b_layout=row,col");
+  check(
+      "m=21 n=602 k=400 batch=3 ragged=m type=e4m3 b_type=e5m2 scale_type=f32 group_columns=1,128 b_layout=row,col "
+      "gate=none,halves activation=gelu");
+}
+
 TEST_CASE("batches of small products, in many stacks") {
   const std::string every_layout = " a_layout=row,col b_layout=row,col out_layout=row,col";
   check("m=3 n=3 k=3 batch=700 type=f32,f16" + every_layout);

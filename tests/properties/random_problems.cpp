@@ -50,6 +50,40 @@ class Drawing {
     return problem_;
   }
 
+  Problem draw_special() {
+    Problem& p = problem_;
+    p.ragged = dice_.pick({KREG_RAGGED_NONE, KREG_RAGGED_NONE, KREG_RAGGED_M, KREG_RAGGED_M, KREG_RAGGED_K});
+    p.type = dice_.one_in(4) ? fp8_type() : common_type();
+    p.m = extent(dice_.pick<int64_t>({4, 20, 300}));
+    p.n = extent(dice_.pick<int64_t>({40, 300}));
+    p.k = extent(dice_.pick<int64_t>({100, 700}));
+    p.b_layout = dice_.pick({KREG_LAYOUT_ROW, KREG_LAYOUT_COL});
+    if (p.ragged != KREG_RAGGED_M && quirk(2)) p.a_layout = KREG_LAYOUT_COL;
+    if (p.ragged != KREG_RAGGED_NONE) p.batch = dice_.between(1, dice_.pick({4, 40}));
+    if (p.ragged == KREG_RAGGED_M && dice_.one_in(3)) p.a_rows = dice_.between(1, 100);
+    if (p.ragged != KREG_RAGGED_K && !dice_.one_in(3)) draw_scales();
+    const bool is_plain_so_far = p.ragged == KREG_RAGGED_NONE && p.scale_type == KREG_TYPE_NONE;
+    if (p.ragged != KREG_RAGGED_K && (is_plain_so_far || dice_.one_in(3))) {
+      p.gate = dice_.pick({KREG_GATE_HALVES, KREG_GATE_PAIRS});
+      p.n *= 2;
+    } else if (p.ragged != KREG_RAGGED_M && quirk(3)) {
+      p.out_layout = KREG_LAYOUT_COL;
+    }
+    if (p.ragged == KREG_RAGGED_NONE && !is_fp8(p.type) && quirk(3)) p.batch = extent(3);
+    if (quirk(2)) p.out_type = common_type();
+    if (p.b_layout == KREG_LAYOUT_TILED && p.ragged == KREG_RAGGED_NONE && p.gate == KREG_GATE_NONE) {
+      draw_epilogue();
+    } else {
+      draw_short_epilogue();
+    }
+    const Problem packed = resolve(p);
+    p.lda = packed.lda + gap();
+    p.ldo = packed.ldo + gap();
+    if (p.b_layout != KREG_LAYOUT_TILED) p.ldb = packed.ldb + gap();
+    if (quirk(2)) p.align = dice_.pick({1, 4, 8});
+    return p;
+  }
+
  private:
   // Whether to leave the usual way, which a plain problem seldom does.
   bool quirk(int64_t chances) { return dice_.one_in(plain_ ? 6 * chances : chances); }
@@ -128,7 +162,7 @@ class Drawing {
     // The harness lowers a fractional scale until a narrow output has room.
     if (kreg_type_bits(derived.out_type) <= 8 || quirk(5)) p.out_scale = 0.75;
     p.a_zero = zero_point(p.type);
-    p.b_zero = zero_point(derived.b_type);
+    if (p.b_layout != KREG_LAYOUT_TILED) p.b_zero = zero_point(derived.b_type);
     p.c_zero = zero_point(derived.c_type);
     p.out_zero = zero_point(derived.out_type);
     if (p.pass == KREG_PASS_WGRAD) return;
@@ -142,6 +176,40 @@ class Drawing {
     if (p.op != KREG_OP_GEMM) return;
     p.mask = sometimes(4);
     p.column_sums = sometimes(4);
+  }
+
+  void draw_scales() {
+    Problem& p = problem_;
+    if (is_fp8(p.type)) {
+      p.scale_type = KREG_TYPE_F32;
+      p.group_columns = dice_.pick({1, 128, 128});
+      return;
+    }
+    p.b_layout = KREG_LAYOUT_TILED;
+    p.b_type = dice_.pick({KREG_TYPE_U4, KREG_TYPE_U4, KREG_TYPE_S8, KREG_TYPE_E4M3, KREG_TYPE_E2M1, KREG_TYPE_NF4});
+    p.scale_type = dice_.one_in(3) ? dice_.pick({KREG_TYPE_E4M3, KREG_TYPE_E8M0}) : common_type();
+    p.group_size = dice_.pick({0, 16, 32, 64, 96, 128, 128, 256});
+    if (p.b_type != KREG_TYPE_U4 && p.b_type != KREG_TYPE_S8) return;
+    if (p.b_type == KREG_TYPE_U4 && dice_.one_in(3)) {
+      p.group_offset = KREG_GROUP_OFFSET_ZERO;
+    } else if (kreg_type_bits(p.scale_type) > 8 && dice_.one_in(2)) {
+      p.group_offset = KREG_GROUP_OFFSET_MIN;
+    } else {
+      p.b_zero = dice_.pick({0, 8, 8, 3});
+    }
+  }
+
+  void draw_short_epilogue() {
+    Problem& p = problem_;
+    if (dice_.one_in(3)) p.alpha = quirk(6) ? 0 : dice_.pick({-1.0, 2.0, 0.3});
+    p.device_scalars = sometimes(4);
+    if (p.ragged == KREG_RAGGED_K) return;
+    if (p.gate != KREG_GATE_NONE || dice_.one_in(3)) {
+      p.activation = dice_.pick({KREG_ACTIVATION_SILU, KREG_ACTIVATION_GELU, KREG_ACTIVATION_GELU_TANH});
+    }
+    if (dice_.one_in(3)) p.bias = common_type();
+    p.row_scale = sometimes(2);
+    p.col_scale = sometimes(2);
   }
 
   kreg_layout matrix_layout() {
@@ -250,5 +318,6 @@ class Drawing {
 }  // namespace
 
 Problem random_problem(kreg_op op, Dice& dice) { return Drawing(op, dice).draw(); }
+Problem random_special_gemm(Dice& dice) { return Drawing(KREG_OP_GEMM, dice).draw_special(); }
 
 }  // namespace kreg::test

@@ -9,5 +9,7 @@ namespace kreg::test {
 
 // `op` is gemm, conv or dwconv. The problem is not resolved.
 Problem random_problem(kreg_op op, Dice& dice);
+// A gemm with quantised weights, block scales, a gate or experts, or several of them.
+Problem random_special_gemm(Dice& dice);
 
 }  // namespace kreg::test

@@ -31,7 +31,7 @@ std::vector<Contender> draw_contenders(harness::Rig& rig, const Problem& problem
   return contenders;
 }
 
-void check_random_problems(harness::Rig& rig, kreg_op op) {
+void check_random_problems(harness::Rig& rig, const std::function<Problem(Dice&)>& draw) {
   const uint64_t seed = doctest::getContextOptions()->rand_seed;
   Dice problem_dice(seed);
   Dice contender_dice(~seed);  // apart, so that every build sees the same problems
@@ -39,7 +39,7 @@ void check_random_problems(harness::Rig& rig, kreg_op op) {
   int unserved = 0;
   int unsound = 0;
   for (int drawn = 0; drawn < problems_per_op; ++drawn) {
-    const Problem problem = resolve(random_problem(op, problem_dice));
+    const Problem problem = resolve(draw(problem_dice));
     const std::string words = to_words(problem);
     INFO(words);
     std::vector<Contender> contenders = draw_contenders(rig, problem, contender_dice);
@@ -69,6 +69,11 @@ void check_random_problems(harness::Rig& rig, kreg_op op) {
   if (unserved > 0) MESSAGE("only reference serves ", unserved, " of ", problems_per_op, " problems in this build");
 }
 
+void check_random_problems(harness::Rig& rig, kreg_op op) {
+  check_random_problems(rig, [op](Dice& dice) { return random_problem(op, dice); });
+}
+
+ON_EACH_DEVICE("random special gemm problems") { check_random_problems(rig, random_special_gemm); }
 ON_EACH_DEVICE("random gemm problems") { check_random_problems(rig, KREG_OP_GEMM); }
 ON_EACH_DEVICE("random conv problems") { check_random_problems(rig, KREG_OP_CONV); }
 ON_EACH_DEVICE("random dwconv problems") { check_random_problems(rig, KREG_OP_DWCONV); }

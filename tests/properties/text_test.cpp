@@ -27,7 +27,9 @@ Problem read_back(const std::string& words) {
 void for_random_problems(void (*check)(const Problem& resolved, const std::string& words, Dice& dice)) {
   Dice dice(doctest::getContextOptions()->rand_seed);
   for (int drawn = 0; drawn < 1000; ++drawn) {
-    const Problem given = random_problem(dice.pick({KREG_OP_GEMM, KREG_OP_CONV, KREG_OP_DWCONV}), dice);
+    const Problem given = drawn % 5 == 0
+                              ? random_special_gemm(dice)
+                              : random_problem(dice.pick({KREG_OP_GEMM, KREG_OP_CONV, KREG_OP_DWCONV}), dice);
     const std::string words = to_words(given);
     INFO(words);
     check(resolve(given), words, dice);

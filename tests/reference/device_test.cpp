@@ -85,6 +85,17 @@ TEST_SUITE("gpu") {
                     });
   }
 
+  TEST_CASE("special products on a GPU equal those on the host") {
+    check_agreement("m=150 n=138 k=300",
+                    {
+                        "b_layout=tiled b_type=u4,s8,e4m3,e2m1,nf4 scale_type=f16,e8m0 group_size=32",
+                        "b_layout=tiled b_type=u4 scale_type=f32 group_offset=zero,min batch=2",
+                        "type=e4m3 scale_type=f32 group_columns=1,128 b_layout=col",
+                        "ragged=m batch=5 a_rows=0,40 gate=none,halves,pairs activation=silu bias=f32",
+                        "ragged=k batch=5 a_layout=col",
+                    });
+  }
+
   TEST_CASE("convolutions on a GPU equal those on the host") {
     check_agreement("pass=fprop,dgrad,wgrad",
                     {

@@ -37,8 +37,10 @@ Outputs Oracle::run(const Problem& problem, const Inputs& inputs) const {
     return data;
   };
 
-  const std::array given{&inputs.a,    &inputs.b,         &inputs.c,         &inputs.out,
-                         &inputs.bias, &inputs.row_scale, &inputs.col_scale, &inputs.mask};
+  std::vector given{&inputs.a,    &inputs.b,         &inputs.c,         &inputs.out,
+                    &inputs.bias, &inputs.row_scale, &inputs.col_scale, &inputs.mask};
+  given.resize(operand_table().size());
+  for (const auto& [operand, bytes] : inputs.later) given[operand] = &bytes;
   std::vector<std::byte*> pointers(operand_table().size());
   Operands operands;
   for (size_t operand = 0; operand < pointers.size(); ++operand) {
@@ -46,7 +48,7 @@ Outputs Oracle::run(const Problem& problem, const Inputs& inputs) const {
     if (operand_table()[operand].shape == KREG_SHAPE_SCALAR) continue;
     pointers[operand] = allocate(bytes);
     set_operand(operands, operand_table()[operand], pointers[operand]);
-    if (operand >= given.size() || given[operand]->bytes.empty()) continue;
+    if (given[operand] == nullptr || given[operand]->bytes.empty()) continue;
     CAPTURE(operand);
     REQUIRE(given[operand]->bytes.size() == bytes);
     machine_->copy(pointers[operand], given[operand]->bytes.data(), bytes);

@@ -62,6 +62,7 @@ struct Inputs {
   Bytes col_scale{};
   Bytes mask{};
   std::map<kreg_operand, Bytes> device_scalars{};  // the others are left out
+  std::map<kreg_operand, Bytes> later{};           // the operands from a_group_scales on
   bool in_place = false;                           // C is the output
   const Scalars* scalars = nullptr;
 };

@@ -19,7 +19,10 @@ using Estimates = std::map<std::string, double>;
 std::vector<std::string> other_sizes(const Problem& problem) {
   constexpr std::array sizes_by_axes{"n=2 size=1021", "n=2 size=61,83", "n=2 size=17,29,23"};
   switch (problem.op) {
-    case KREG_OP_GEMM: return {"m=1", "m=7", "m=192", "m=4099", "m=67 n=131 k=259", "m=192 n=320 k=448"};
+    case KREG_OP_GEMM: {
+      const char* odd = problem.gate != KREG_GATE_NONE ? "m=67 n=262 k=259" : "m=67 n=131 k=259";
+      return {"m=1", "m=7", "m=192", "m=4099", odd, "m=192 n=320 k=448"};
+    }
     case KREG_OP_CONV:
     case KREG_OP_DWCONV: return {"n=1", "n=3", "n=192", sizes_by_axes.at(problem.axes - 1)};
     default: return {"elements=1", "elements=1000003", "elements=67108864"};

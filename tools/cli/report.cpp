@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cli/collectives.hpp"
-#include "harness/pointer_arrays.hpp"
+#include "harness/routing.hpp"
 #include "harness/tensor.hpp"
 
 namespace kreg::cli {
@@ -14,11 +14,7 @@ namespace {
 // If every operand crosses the memory bus once.
 double bytes_moved(const Problem& problem) {
   if (harness::is_collective(problem)) return 1e3 * harness::Bandwidths(problem, 1).memory;
-  double bytes = 0;
-  for (size_t operand = 0; operand < operand_table().size(); ++operand) {
-    bytes += static_cast<double>(operand_bytes(harness::strided_form(problem), static_cast<kreg_operand>(operand)));
-  }
-  return bytes;
+  return static_cast<double>(harness::live_bytes(problem));
 }
 
 // Ratios of another's time over ours.
@@ -114,6 +110,8 @@ Json Report::json_of(const Row& row) const {
   }
   if (!std::isnan(row.copy_bandwidth)) add_bandwidths(row, json);
   if (!options_.peer.empty()) json.optional_text("peer_kernel", describe(row.peer));
+  if (!row.peer_problem.empty()) json.text("peer_problem", row.peer_problem);
+  if (timed_ && row.item->problem.ragged != KREG_RAGGED_NONE) json.number("live_bytes", bytes_moved(row.item->problem));
   return row.detail.empty() ? json : json.text("detail", row.detail);
 }
 
@@ -161,6 +159,10 @@ void Report::summarize_timing() const {
   }
   if (apart != 0) print(plural(apart, "row") + " timed apart: no call overlaps the one before");
   if (chained != 0) print(plural(chained, "row") + " timed as a chain: a call may overlap the one before");
+  const auto plainer =
+      std::count_if(rows_.begin(), rows_.end(), [](const Row& row) { return !row.peer_problem.empty(); });
+  if (plainer != 0)
+    print(plural(plainer, "row") + " timed against a plain product, without quantised weights or a gate");
 }
 
 void Report::summarize_ratios() const {

@@ -17,6 +17,7 @@ struct Row {
   double us = NAN;
   harness::KernelName peer;
   double peer_us = NAN;
+  std::string peer_problem;     // if the peer was timed on a plainer one
   double copy_bandwidth = NAN;  // GB/s, beside a timed collective
 };
 

@@ -55,14 +55,11 @@ class Runner {
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
     if (ours.contenders.empty()) return {uncontested_row(item, ours)};
     Lineup theirs;
-    if (!options_.peer.empty()) {
-      theirs =
-          line_up(rig_.registry, harness::for_peer(problem, options_.peer.c_str()), rig_.device, Field::all_kernels);
-    }
+    if (!options_.peer.empty()) theirs = line_up_peer(rig_.registry, problem, rig_.device, options_.peer.c_str());
 
     std::vector<Row> rows(ours.contenders.size(), plain_row(item, Status::ok, ""));
     try {
-      if (check_and_load(problem, ours)) time(ours, theirs, rows);
+      if (check_and_load(problem, ours, theirs)) time(ours, theirs, rows);
     } catch (const Error& error) {
       return {untestable_row(item, error)};
     }
@@ -79,12 +76,13 @@ class Runner {
   }
 
   // Whether there is anything to time.
-  bool check_and_load(const Problem& problem, Lineup& ours) {
+  bool check_and_load(const Problem& problem, Lineup& ours, const Lineup& theirs) {
     const DeviceLock lock(options_.lock, DeviceLock::Use::shared);
     workbench_.checker().check(problem, ours.contenders, timed_ ? harness::Scrutiny::usual : harness::Scrutiny::close);
     const auto is_right = [](const Contender& contender) { return contender.failure.empty(); };
     if (!timed_ || std::none_of(ours.contenders.begin(), ours.contenders.end(), is_right)) return false;
     workbench_.timer().load(problem);
+    if (theirs.stand_in && !theirs.contenders.empty()) workbench_.timer().load_stand_in(*theirs.stand_in);
     return true;
   }
 
@@ -101,6 +99,7 @@ class Runner {
       if (peer == nullptr) continue;
       rows[i].peer = peer->name;
       rows[i].peer_us = times.back();
+      if (theirs.stand_in) rows[i].peer_problem = to_words(*theirs.stand_in);
     }
     if (!options_.peer.empty() && std::isnan(rows.front().peer_us)) {
       const Contender* failed = peer != nullptr || theirs.contenders.empty() ? peer : &theirs.contenders.front();

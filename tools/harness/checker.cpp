@@ -50,6 +50,10 @@ void Checker::check(const Problem& problem, std::span<Contender> contenders, Scr
   const std::span<Contender> tried = scrutiny == Scrutiny::sampled ? one_of(contenders, problem) : contenders;
   for (const Planting& planting : spoiled) run_pass("on Infs and NaNs", planting, tried);
   prepares_weights_ = false;
+  for (const Routing& routing : scrutiny == Scrutiny::usual ? std::vector<Routing>{} : hostile_routings(problem)) {
+    recipe_.routing = routing;
+    run_pass("with ends and indices out of order or range", {}, contenders);
+  }
   recipe_ = make_recipe(problem, Data::random);
   run_pass("on random data", {}, contenders);
 }
@@ -104,9 +108,11 @@ void Checker::compute_expected() {
   machine_.synchronize();
 
   if (!planting_.empty()) return;  // its data has just passed without the plants
+  const size_t written =
+      problem_.ragged == KREG_RAGGED_M ? live_share(problem_, recipe_.routing).end * problem_.ldo : SIZE_MAX;
   for (StagedOperand& output : stage_) {
     if (!output.is_output() || output.tensor.bytes() == 0) continue;
-    const std::string why = doubt(output.tensor, output.host_data(), problem_.out_zero);
+    const std::string why = doubt(output.tensor, output.host_data(), problem_.out_zero, written);
     if (!why.empty()) throw Error(KREG_INTERNAL, "no sound check is possible: " + why);
   }
 }

@@ -12,7 +12,7 @@ namespace kreg::harness {
 
 enum class Scrutiny {
   usual,
-  close,    // also with the weights prepared and, if the problem is small, on Infs and NaNs
+  close,    // also with prepared weights, with hostile routings and, if the problem is small, on Infs and NaNs
   sampled,  // close, but only one contender gets the Infs and NaNs: which one depends on the problem
 };
 

@@ -124,13 +124,13 @@ std::string compare(const Tensor& tensor, const std::byte* got, const std::byte*
   return comparison.any_wrong() ? comparison.describe() : std::string();
 }
 
-std::string doubt(const Tensor& tensor, const std::byte* want, double zero_point) {
+std::string doubt(const Tensor& tensor, const std::byte* want, double zero_point, size_t written) {
   constexpr size_t sample_size = 8192;
   constexpr size_t enough_to_judge = 256;
   const Format& format = tensor.format();
   size_t seen = 0;
   size_t saturated = 0;
-  for (size_t slot = 0; slot < tensor.slots(); slot += (tensor.slots() / sample_size) | 1) {
+  for (size_t slot = 0; slot < std::min(written, tensor.slots()); slot += (tensor.slots() / sample_size) | 1) {
     if (!tensor.uses(slot)) continue;
     const double value = format.read(want, slot);
     if (!std::isfinite(value)) return "the reference's results are not all finite";

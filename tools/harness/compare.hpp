@@ -20,7 +20,8 @@ struct Tolerance {
 // All NaNs are equal, and in a complex tensor so are all parts that are not finite.
 std::string compare(const Tensor& tensor, const std::byte* got, const std::byte* want, const Tolerance& tolerance);
 
-// Why a comparison with these results would prove little; empty if it would be sound.
-std::string doubt(const Tensor& tensor, const std::byte* want, double zero_point);
+// Why a comparison with these results would prove little; empty if it would be sound. Only the first `written`
+// slots hold results.
+std::string doubt(const Tensor& tensor, const std::byte* want, double zero_point, size_t written = SIZE_MAX);
 
 }  // namespace kreg::harness

@@ -28,6 +28,28 @@ Contender enter(const Registry& registry, Problem problem, const Device& device,
   return contender;
 }
 
+// As a linear layer keeps them.
+Problem with_plain_weights(Problem problem) {
+  const Problem defaults;
+  problem.b_type = problem.type;
+  problem.b_layout = KREG_LAYOUT_COL;
+  problem.ldb = problem.b_head_stride = problem.b_batch_stride = KREG_AUTO;
+  problem.b_zero = defaults.b_zero;
+  problem.scale_type = defaults.scale_type;
+  problem.group_size = defaults.group_size;
+  problem.group_columns = defaults.group_columns;
+  problem.group_offset = defaults.group_offset;
+  return resolve(problem);
+}
+
+Problem without_gate(Problem problem) {
+  problem.gate = KREG_GATE_NONE;
+  problem.activation = KREG_ACTIVATION_NONE;
+  problem.ldo = problem.out_head_stride = problem.out_batch_stride = KREG_AUTO;
+  problem.ldc = problem.c_head_stride = problem.c_batch_stride = KREG_AUTO;
+  return resolve(problem);
+}
+
 }  // namespace
 
 Lineup line_up(const Registry& registry, const Problem& problem, const Device& device, Field field) {
@@ -80,6 +102,20 @@ Problem for_peer(const Problem& problem, const char* plugin) {
   theirs.kernel = "*";
   theirs.align = timed_alignment(problem);
   return theirs;
+}
+
+Lineup line_up_peer(const Registry& registry, const Problem& problem, const Device& device, const char* plugin) {
+  Lineup lineup = line_up(registry, for_peer(problem, plugin), device, Field::all_kernels);
+  const auto try_instead = [&](Problem (*plainer)(Problem)) {
+    if (lineup.unsupported.empty()) return;
+    const Problem stand_in = plainer(lineup.stand_in.value_or(problem));
+    lineup = line_up(registry, for_peer(stand_in, plugin), device, Field::all_kernels);
+    lineup.stand_in = stand_in;
+    for (Contender& contender : lineup.contenders) contender.has_stand_in = true;
+  };
+  if (problem.b_layout == KREG_LAYOUT_TILED) try_instead(with_plain_weights);
+  if (problem.gate != KREG_GATE_NONE) try_instead(without_gate);
+  return lineup;
 }
 
 int32_t timed_alignment(const Problem& problem) {

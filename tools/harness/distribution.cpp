@@ -14,14 +14,6 @@ namespace {
 constexpr size_t table_size = 4096;
 using Table = std::array<uint64_t, table_size>;
 
-// A counter-based generator: SplitMix64's output at position `counter`.
-uint64_t random_bits(uint64_t seed, uint64_t counter) {
-  uint64_t bits = seed + (counter + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
 // One entry from each equal slice of the distribution, so that the table's mean is the distribution's.
 Table tabulate(const Distribution& d, const Format& format, uint64_t seed) {
   Table table;
@@ -71,6 +63,13 @@ auto* draw_for(int bits) {
 }
 
 }  // namespace
+
+uint64_t random_bits(uint64_t seed, uint64_t counter) {
+  uint64_t bits = seed + (counter + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
 
 double Distribution::mean() const {
   const auto sum = [&](double reach) { return reach * (reach + quantum) / 2; };

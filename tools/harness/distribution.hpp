@@ -5,6 +5,9 @@
 
 namespace kreg::harness {
 
+// A counter-based generator: SplitMix64's output at position `counter`.
+uint64_t random_bits(uint64_t seed, uint64_t counter);
+
 // `centre` plus a deviation: with probability `density` uniform over [low, high], else zero.
 struct Distribution {
   double centre = 0;

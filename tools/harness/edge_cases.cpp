@@ -15,8 +15,6 @@ namespace {
 
 using std::to_string;
 
-int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
-
 // A convolution in two axes; other counts of axes are made from it.
 struct Convolution {
   int64_t height, width;
@@ -97,8 +95,16 @@ class Cases {
     const auto found = served_.find(key);
     return found == served_.end() ? otherwise : found->second;
   }
+  [[nodiscard]] bool is_gated() const { return value("gate", "none") != "none"; }
+  [[nodiscard]] std::string ragged_side() const { return value("ragged", "none"); }
+  [[nodiscard]] bool has_short_epilogue() const {
+    const bool block_scales = sample_.scale_type != KREG_TYPE_NONE && sample_.b_layout != KREG_LAYOUT_TILED;
+    return is_gated() || ragged_side() != "none" || block_scales;
+  }
   [[nodiscard]] std::string with(const std::string& words) const {
-    return join_words(parse_words(join_words(served_) + " " + words));
+    const std::string needed =
+        std::string(is_gated() ? " activation=silu" : "") + (ragged_side() != "none" ? " batch=5" : "");
+    return join_words(parse_words(join_words(served_) + " " + words + needed));
   }
   void add(const std::string& words) { cases_.push_back({with(words), {}}); }
   void add_bundle(const std::string& shape, const Features& features) {
@@ -129,12 +135,21 @@ class Cases {
     add_bundle(shape, {"alpha=0.3", "bias=f32", "activation=gelu", other_out_type});
     add_bundle(shape, {bias + " bias_scale=0.4", "out_scale=0.3", "out_type=s8", "out_type=s8 out_zero=-5"});
     add(shape + " alpha=0 beta=2");
+    if (has_short_epilogue()) {
+      add_bundle(shape, {bias, "row_scale=true", "col_scale=true", "alpha=0.75"});
+      add_bundle(shape, {"alpha=0", bias});
+    }
     if (integers && sample_.type != KREG_TYPE_B1) {
       add_bundle(shape, {gemm ? "a_zero=5" : "in_zero=5", gemm ? "b_zero=3" : "w_zero=3"});
     }
   }
 
-  static std::string sizes(int64_t m, int64_t n, int64_t k) { return word("m", m) + word("n", n) + word("k", k); }
+  // n is that of the output. A ragged side is doubled, so that the largest expert has about the size given.
+  [[nodiscard]] std::string sizes(int64_t m, int64_t n, int64_t k) const {
+    const auto doubled = [](int64_t size, bool twice) { return twice ? 2 * size : size; };
+    return word("m", doubled(m, ragged_side() == "m")) + word("n", doubled(n, is_gated())) +
+           word("k", doubled(k, ragged_side() == "k"));
+  }
 
   static std::vector<std::string> leading_dimensions(int64_t ld) {
     return {word("lda", ld), word("ldb", ld), word("ldc", ld) + " beta=2", word("ldo", ld)};
@@ -160,7 +175,7 @@ class Cases {
     // Deeper than any ring of stages too, so that a block's warps can drift apart between its tiles.
     add(sizes(past(side_ * rows_), past(side_ * columns_), past(9 * depth_)));
     add(sizes(rows_, past(side_ * side_ * columns_), past(depth_)));
-    add(sizes(m, n, 0) + " beta=2");
+    add(sizes(m, n, 0) + (has_short_epilogue() ? "" : " beta=2"));
     add_bundle(ragged, {"batch=3", "heads=2", "beta=1"});
     add(sizes(few, n, k) + " batch=5 b_batch_stride=0");
     add(sizes(rows_, whole(columns_), past(depth_)) + word("batch", side_ * side_));
@@ -176,10 +191,29 @@ class Cases {
       add_bundle(ragged, {"mask=true", "column_sums=true", "batch=2"});
       add_bundle(odd, {"mask=true", "column_sums=true", "beta=1"});
     }
-    const int64_t longest = std::max({m, n, k});
+    const int64_t longest = std::max({m, n, k}) * (is_gated() || ragged_side() != "none" ? 2 : 1);
     add_bundle(odd, leading_dimensions(past(longest)));
     add_bundle(odd + element_alignment(), leading_dimensions(longest + 7));
     add(ragged + element_alignment());
+    if (ragged_side() != "none") add_experts(n, k);
+    if (sample_.scale_type != KREG_TYPE_NONE) add_groups(few);
+  }
+
+  // One expert, more than a warp has threads, more than a block has, and more than there are rows.
+  void add_experts(int64_t n, int64_t k) {
+    for (const int64_t experts : {1, 37, 300}) add(sizes(past(2 * rows_), whole(columns_), k) + word("batch", experts));
+    add(sizes(3, n, k) + " batch=9");
+    add(sizes(past(rows_), n, k) + " a_rows=77");
+    add_bundle(sizes(5, n, k), {"a_rows=3", "bias=f32", "row_scale=true", "col_scale=true"});
+  }
+
+  // Whole groups and a short last one, a last column of scales that is not whole, and few rows with a long sum.
+  void add_groups(int64_t few) {
+    const int64_t group = std::stoll(value("group_size", "128"));
+    for (const int64_t m : {int64_t{1}, few, past(rows_)}) {
+      add(sizes(m, past(2 * columns_), 16 * group));
+      add(sizes(m, 136, past(3 * group)));
+    }
   }
 
   [[nodiscard]] std::string channels(int64_t n, int64_t c, int64_t k) const {

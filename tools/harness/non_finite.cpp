@@ -43,7 +43,7 @@ int64_t lines_of(const Problem& problem, kreg_operand factor) {
 // fill a tile, and in memory on a line that must stay finite. The third lies midway, but at an image's side.
 void plant_factor(Planting& planting, const Problem& problem, kreg_operand factor) {
   const Tensor tensor(problem, factor);
-  if (tensor.bytes() == 0) return;
+  if (tensor.bytes() == 0 || (factor == KREG_OPERAND_B && problem.b_layout == KREG_LAYOUT_TILED)) return;
   const bool gemm = problem.op == KREG_OP_GEMM;
   const size_t last_axis = tensor.axes().size() - (is_complex(tensor.type()) ? 2 : 1);
   const auto runs_along_line = [&](size_t axis) {
@@ -81,6 +81,12 @@ Planting with_zero_factors(Planting planting, const Problem& problem) {
   return planting;
 }
 
+// A kernel may take the zero point off a sum of activations, and a gate may underflow, so an Inf can become a NaN.
+void keep_to_nans(Planting& planting, const Problem& problem) {
+  if (problem.b_layout != KREG_LAYOUT_TILED && problem.gate == KREG_GATE_NONE) return;
+  for (Plant& each : planting) each.code = code_of(format_of(operand_type(problem, each.operand)), NAN);
+}
+
 // A convolution's kernel may repair a sum in one thread, so there the length of the sums matters as well.
 bool is_small(const Problem& problem) {
   constexpr double most_operations = 0x1p28;
@@ -98,6 +104,7 @@ std::vector<Planting> plantings(const Problem& problem) {
   plant_factor(all.front(), problem, KREG_OPERAND_A);
   plant_factor(all.back(), problem, KREG_OPERAND_B);
   plant_epilogue(all.back(), problem);
+  for (Planting& planting : all) keep_to_nans(planting, problem);
   std::erase_if(all, [](const Planting& planting) { return planting.empty(); });
   if (problem.device_scalars != 0 && !all.empty()) all.push_back(with_zero_factors(all.back(), problem));
   return all;

@@ -17,6 +17,8 @@ constexpr Format f32{32, 24, 127, -FLT_MAX, FLT_MAX};
 constexpr Format f64{64, 53, 1023, -DBL_MAX, DBL_MAX};
 constexpr Format e4m3{8, 4, 7, -448, 448};
 constexpr Format e5m2{8, 3, 15, -57344, 57344};
+constexpr Format e2m1{4, 2, 1, -6, 6};
+constexpr Format e8m0{8, 1, 127, 0x1p-127, 0x1p127};
 constexpr Format s8{8, 0, 0, -128, 127};
 constexpr Format u8{8, 0, 0, 0, 255};
 constexpr Format s4{4, 0, 0, -8, 7};
@@ -78,7 +80,7 @@ double Format::decode(uint64_t code) const {
   }
   if (bits == 64) return std::bit_cast<double>(code);
   if (bits == 32) return std::bit_cast<float>(static_cast<uint32_t>(code));
-  const uint64_t magnitude = code & low_bits(bits - 1);
+  const uint64_t magnitude = code & low_bits(lowest < 0 ? bits - 1 : bits);
   double value = decode_magnitude(*this, magnitude);
   if (value > highest) value = (magnitude & low_bits(precision - 1)) == 0 ? INFINITY : NAN;
   return magnitude == code ? value : -value;
@@ -119,6 +121,9 @@ const Format& format_of(kreg_type type) {
     case KREG_TYPE_S8: return s8;
     case KREG_TYPE_U8: return u8;
     case KREG_TYPE_S4: return s4;
+    case KREG_TYPE_E2M1: return e2m1;
+    case KREG_TYPE_E8M0: return e8m0;
+    case KREG_TYPE_NF4:
     case KREG_TYPE_U4: return u4;
     case KREG_TYPE_B1: return b1;
     case KREG_TYPE_S32: return s32;

@@ -31,8 +31,13 @@ struct Format {
   [[nodiscard]] double read(const std::byte* memory, size_t index) const { return decode(load(memory, index)); }
 };
 
-// For a complex type, the format of each part.
+// For a complex type, the format of each part. For nf4, that of its codes.
 const Format& format_of(kreg_type type);
+
+template <class Integer>
+constexpr Integer round_up(Integer value, Integer multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
 
 constexpr bool is_complex(kreg_type type) {
   return type == KREG_TYPE_CF16 || type == KREG_TYPE_CF32 || type == KREG_TYPE_CF64;

@@ -128,6 +128,32 @@ Features ways_to_sum(const Problem& shape) {
   }
 }
 
+Bundles weight_formats() {
+  return {{"group_size=16", "scale_type=f32"},
+          {"group_size=32", "scale_type=f16", "group_offset=min"},
+          {"group_size=96", "scale_type=bf16", "group_offset=zero"},
+          {"group_size=64", "scale_type=e4m3 group_offset=none"},
+          {"group_size=256", "scale_type=e8m0 group_offset=none"},
+          {"group_size=auto", "group_offset=none b_zero=5"}};
+}
+
+// Kernels for plain products get these too, which they must decline or compute.
+Bundles special_kinds(const Problem& shape) {
+  const bool fp8 = shape.type == KREG_TYPE_E4M3 || shape.type == KREG_TYPE_E5M2;
+  if (!fp8 && shape.type != KREG_TYPE_F16 && shape.type != KREG_TYPE_BF16 && shape.type != KREG_TYPE_F32) return {};
+  const std::string by_rows = " a_layout=row out_layout=row";
+  Bundles bundles{{"gate=halves activation=gelu" + by_rows, "bias=f32", "col_scale=true"},
+                  {"gate=pairs activation=gelu_tanh" + by_rows, "device_scalars=true"},
+                  {"ragged=m batch=6" + by_rows, "bias=bf16", "col_scale=true"},
+                  {"ragged=m batch=4 a_rows=50" + by_rows, "gate=halves activation=silu", "row_scale=true"}};
+  const Bundles of_plain_weights{{"ragged=k batch=4"}};
+  const Bundles more = shape.b_layout == KREG_LAYOUT_TILED ? weight_formats() : of_plain_weights;
+  bundles.insert(bundles.end(), more.begin(), more.end());
+  if (!fp8) return bundles;
+  for (const int columns : {1, 128}) bundles.push_back({"scale_type=f32" + word("group_columns", columns)});
+  return bundles;
+}
+
 }  // namespace
 
 std::vector<Features> rare_keys(const Problem& shape) {
@@ -138,6 +164,7 @@ std::vector<Features> rare_keys(const Problem& shape) {
   append(side_by_side(complex ? complex_types() : real_types(shape), blocked_layouts(shape)));
   if (!complex) append(layer_parts(shape));
   if (complex && gemm) append(planes(shape));
+  if (gemm) append(special_kinds(shape));
   if (gemm) append({{"pointer_arrays=true batch=3", "heads=2", "beta=2"}});
   if (gemm && (complex || shape.out_type == KREG_TYPE_S32)) append({{"device_scalars=true beta=2"}});
   append(side_by_side({{"align=256", "max_workspace=0"}}, {ways_to_sum(shape)}));

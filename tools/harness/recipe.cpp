@@ -31,20 +31,42 @@ struct Spread {
   double extreme;  // none of billions goes above
 };
 
+// Of the numbers that are multiplied: an input's deviations, with its groups' scales and offsets.
+struct Moments {
+  double mean;
+  double mean_square;
+  double peak;
+
+  [[nodiscard]] Moments plus(const Distribution& symmetric) const {
+    return {mean, mean_square + symmetric.mean_square(), peak + symmetric.peak()};
+  }
+  [[nodiscard]] Moments times(double scale) const { return {mean * scale, mean_square * scale * scale, peak * scale}; }
+};
+
+Moments moments_of(const Distribution& d) { return {d.mean(), d.mean_square(), d.peak()}; }
+
+Routing routing_for(const Problem& problem, Data data) {
+  return data == Data::timing ? typical_routing(problem) : lopsided_routing(problem, static_cast<uint64_t>(data));
+}
+
 class Cook {
  public:
   Cook(const Problem& problem, Data data)
       : problem_(problem),
         out_(format_of(problem.out_type)),
         terms_(static_cast<double>(terms_per_output(problem)) * (is_complex(problem.type) ? 2 : 1)),
-        recipe_{.data = data, .operands = std::vector<Distribution>(operand_table().size()), .scalars = {}} {}
+        recipe_{.data = data,
+                .operands = std::vector<Distribution>(operand_table().size()),
+                .scalars = {},
+                .routing = routing_for(problem, data)} {}
 
   Recipe cook() {
     choose_scalars();
     choose_scales();
     choose_device_scalars();
     a() = factor(problem_.type, problem_.a_zero);
-    b() = factor(problem_.b_type, problem_.b_zero);
+    b() = quantized() ? codes() : factor(problem_.b_type, problem_.b_zero);
+    if (problem_.scale_type != KREG_TYPE_NONE) choose_groups();
     if (recipe_.data != Data::timing && !wraps()) {
       fit_accumulator();
       fit_output();
@@ -66,7 +88,10 @@ class Cook {
   Distribution& b() { return operand(KREG_OPERAND_B); }
   Scalars& scalars() { return recipe_.scalars; }
 
-  [[nodiscard]] bool exact() const { return recipe_.data == Data::small_integers; }
+  // No multiple of nf4's values is whole.
+  [[nodiscard]] bool exact() const { return recipe_.data == Data::small_integers && problem_.b_type != KREG_TYPE_NF4; }
+  [[nodiscard]] bool quantized() const { return problem_.b_layout == KREG_LAYOUT_TILED; }
+  [[nodiscard]] bool gated() const { return problem_.gate != KREG_GATE_NONE; }
   [[nodiscard]] bool integer_sums() const { return format_of(problem_.type).is_integer(); }
   [[nodiscard]] bool fp8_sums() const { return !integer_sums() && kreg_type_bits(problem_.type) == 8; }
   [[nodiscard]] bool curved() const {
@@ -138,15 +163,59 @@ class Cook {
     return {.low = -reach, .high = reach, .nudged = type == KREG_TYPE_TF32};
   }
 
+  // Centred on the code that stands for zero.
+  Distribution codes() {
+    const Format& format = format_of(problem_.b_type);
+    if (problem_.b_type == KREG_TYPE_NF4) return integers(format, 7, INFINITY);
+    if (!exact() && !format.is_integer()) return {.low = format.lowest, .high = format.highest};
+    const double zero = problem_.group_offset == KREG_GROUP_OFFSET_ZERO ? 8 : problem_.b_zero;
+    return integers(format, zero, format.is_integer() ? INFINITY : 4);
+  }
+
+  // Quantised weights become about as large as the activations. Every scale is a normal number of its type.
+  void choose_groups() {
+    const bool zeros = problem_.group_offset == KREG_GROUP_OFFSET_ZERO;
+    Distribution& offsets = operand(KREG_OPERAND_B_GROUP_OFFSETS);
+    offsets = integers(format_of(KREG_TYPE_S8), zeros ? 8 : 0, exact() ? 2 : 8);
+    Distribution scales{.centre = 1, .low = 0, .high = 1, .quantum = 1, .density = 0.5};
+    if (!exact()) {
+      const double least = std::ldexp(1, 2 - format_of(problem_.scale_type).exponent_bias);
+      const double wanted = quantized() ? std::sqrt(a().mean_square() / unscaled_b().mean_square) : 1;
+      const double centre = std::exp2(std::round(std::log2(std::max(wanted, least))));
+      scales = {.centre = centre, .low = -centre / 2, .high = centre / 4};
+      if (!zeros) offsets = {.low = -a().peak(), .high = a().peak()};
+    }
+    operand(KREG_OPERAND_A_GROUP_SCALES) = operand(KREG_OPERAND_B_GROUP_SCALES) = scales;
+  }
+
+  double largest_scale() {
+    const Distribution& scales = operand(KREG_OPERAND_B_GROUP_SCALES);
+    return problem_.scale_type == KREG_TYPE_NONE ? 1 : scales.centre + scales.high;
+  }
+
+  Moments unscaled_b() {
+    if (problem_.b_type == KREG_TYPE_NF4) return {.mean = 0, .mean_square = 0.3, .peak = 1};
+    const bool zeros = problem_.group_offset == KREG_GROUP_OFFSET_ZERO;
+    return zeros ? moments_of(b()).plus(operand(KREG_OPERAND_B_GROUP_OFFSETS)) : moments_of(b());
+  }
+
+  Moments scaled_a() { return moments_of(a()).times(quantized() ? 1 : largest_scale()); }
+  Moments scaled_b() {
+    const Moments scaled = unscaled_b().times(largest_scale());
+    return problem_.group_offset == KREG_GROUP_OFFSET_MIN ? scaled.plus(operand(KREG_OPERAND_B_GROUP_OFFSETS)) : scaled;
+  }
+
   Spread sums(double terms) {
-    double mean = a().mean() * b().mean();
-    double mean_square = a().mean_square() * b().mean_square();
+    const Moments left = scaled_a();
+    const Moments right = scaled_b();
+    double mean = left.mean * right.mean;
+    double mean_square = left.mean_square * right.mean_square;
     if (problem_.type == KREG_TYPE_B1 && problem_.bit_op == KREG_BIT_OP_XOR) {
       mean = mean_square = a().mean() + b().mean() - 2 * mean;
     }
     const double drift = terms * std::abs(mean);
     const double deviation = std::sqrt(terms * (mean_square - mean * mean));
-    const double term = a().peak() * b().peak();
+    const double term = left.peak * right.peak;
     return {std::min(terms * term, drift + 2.5 * deviation), std::min(terms * term, drift + 7 * deviation + 4 * term)};
   }
   Spread sums() { return sums(terms_); }
@@ -167,7 +236,7 @@ class Cook {
     const double zero = problem_.out_zero;
     const double range = std::max(out_.highest - zero, zero - out_.lowest);
     const double scale = std::max(std::abs(scalars().out_scale), problem_.pre_activation != 0 ? 1.0 : 0.0);
-    return range / (out_.bits > 8 ? 8 : 1) / scale;
+    return (gated() ? std::sqrt(range) : range) / (out_.bits > 8 ? 8 : 1) / scale;
   }
 
   bool narrow_factors() {
@@ -235,6 +304,8 @@ class Cook {
     if (format_of(problem_.type).precision < 24) relative += walk(0x1p-24, terms_) + 0x1p-23 * terms_ / 8;
     if (a().nudged) relative += 2 * 0x1p-23;
     double error = relative * sums().extreme;
+    // A kernel may round a weight to the activations' type, and its scale and minimum before that.
+    if (quantized()) error += std::ldexp(2, -format_of(problem_.type).precision) * (sums().extreme + sums(1).extreme);
     if (fp8_sums() && terms_ > 0) {
       const double run = problem_.fast_accum != 0 ? terms_ : std::min(terms_, 128.0);  // terms between promotions
       error += (walk(0x1p-14, run) + 0x1p-13 * run / 32) * sums(run).extreme * std::sqrt(terms_ / run);
@@ -263,7 +334,7 @@ class Cook {
     };
     // Several roundings in a row; a curve adds those of exp or erf, and has slopes up to 1.5.
     const double error = (sum_error() * gain() + 8 * roundoff() * largest) * (curved() ? 2 : 1) *
-                         std::max(1.0, std::abs(problem_.slope));
+                         std::max(1.0, std::abs(problem_.slope)) * (gated() ? std::max(1.0, largest) : 1);
     const double out_scale = std::abs(scalars().out_scale);
     recipe_.out_error = is_exact(largest * std::max(1.0, out_scale)) ? 0 : error * out_scale;
     recipe_.pre_activation_error = is_exact(largest) ? 0 : error;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "harness/distribution.hpp"
+#include "harness/routing.hpp"
 
 namespace kreg::harness {
 
@@ -17,6 +18,7 @@ struct Recipe {
   Data data;
   std::vector<Distribution> operands;  // by kreg_operand
   Scalars scalars;                     // within the classes of the problem's
+  Routing routing;
   // Bounds before the result is rounded to its type; 0 demands the same bits.
   double out_error = 0;
   double column_sum_error = 0;

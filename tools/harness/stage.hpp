@@ -35,6 +35,7 @@ class Stage {
 
  private:
   Machine& machine_;
+  Problem problem_;
   std::vector<StagedOperand> operands_;
 };
 

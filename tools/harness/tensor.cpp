@@ -15,11 +15,15 @@ struct MatrixStorage {
 };
 
 MatrixStorage matrix_storage(const Problem& p, kreg_operand operand) {
+  const int64_t columns = p.gate != KREG_GATE_NONE ? p.n / 2 : p.n;
   switch (operand) {
-    case KREG_OPERAND_A: return {p.m, p.k, p.a_layout, p.lda, p.a_batch_stride, p.a_head_stride, p.a_plane_stride};
+    case KREG_OPERAND_A:
+      return {
+          p.a_rows != 0 ? p.a_rows : p.m, p.k, p.a_layout, p.lda, p.a_batch_stride, p.a_head_stride, p.a_plane_stride};
     case KREG_OPERAND_B: return {p.k, p.n, p.b_layout, p.ldb, p.b_batch_stride, p.b_head_stride, p.b_plane_stride};
-    case KREG_OPERAND_C: return {p.m, p.n, p.out_layout, p.ldc, p.c_batch_stride, p.c_head_stride, p.c_plane_stride};
-    default: return {p.m, p.n, p.out_layout, p.ldo, p.out_batch_stride, p.out_head_stride, p.out_plane_stride};
+    case KREG_OPERAND_C:
+      return {p.m, columns, p.out_layout, p.ldc, p.c_batch_stride, p.c_head_stride, p.c_plane_stride};
+    default: return {p.m, columns, p.out_layout, p.ldo, p.out_batch_stride, p.out_head_stride, p.out_plane_stride};
   }
 }
 
@@ -52,6 +56,12 @@ std::vector<Axis> matrix_axes(const Problem& problem, kreg_operand operand) {
   axes.push_back(axis("row", storage.rows, by_rows));
   axes.push_back(axis("column", storage.columns, !by_rows));
   return axes;
+}
+
+// Tiled weights fill their padding too, so they count as a packed vector.
+bool has_own_axes(const Problem& problem, kreg_operand operand) {
+  if (operand == KREG_OPERAND_B) return problem.b_layout != KREG_LAYOUT_TILED;
+  return operand <= KREG_OPERAND_OUT || info_of(operand).shape == KREG_SHAPE_OUTPUT;
 }
 
 enum class Role { x, w, y };
@@ -91,7 +101,7 @@ Tensor::Tensor(const Problem& given, kreg_operand operand) : type_(operand_type(
   const Problem problem = strided_form(given);
   bytes_ = operand_bytes(problem, operand);
   if (bytes_ == 0) return;
-  if (const kreg_shape shape = info_of(operand).shape; shape != KREG_SHAPE_OWN && shape != KREG_SHAPE_OUTPUT) {
+  if (!has_own_axes(problem, operand)) {
     axes_ = {{"index", static_cast<int64_t>(slots()), 1}};
     return;
   }
@@ -153,7 +163,7 @@ double operation_count(const Problem& problem) {
     for (const int64_t factor : factors) operations *= static_cast<double>(factor);
   };
   if (problem.op == KREG_OP_GEMM) {
-    times({problem.m, problem.n, problem.k, problem.batch, problem.heads});
+    times({problem.m, problem.n, problem.k, problem.ragged != KREG_RAGGED_NONE ? 1 : problem.batch, problem.heads});
   } else {
     times({problem.n, problem.k, problem.c / problem.groups});
     for (int i = 0; i < problem.axes; ++i) times({problem.filter[i], kreg_output_size(&problem, i)});

@@ -13,7 +13,6 @@ namespace {
 constexpr double burst_us = 1500;
 // A side that takes longer than this over all the copies is too slow for the cache to matter, and need not visit all.
 constexpr double longest_burst_us = 20000;
-constexpr size_t most_copies = 2048;  // recording a longer graph takes longer than measuring it
 constexpr double fewest_rounds = 3;
 constexpr double most_rounds = 1000;
 constexpr double far_behind = 4;
@@ -26,8 +25,6 @@ constexpr size_t most_finalists = 4;
 constexpr size_t foreign_kernels_per_graph = 200;
 constexpr size_t foreign_kernel_replays = 9;
 constexpr size_t largest_kept_workspace = size_t{512} << 20;
-
-size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 size_t calls_per_burst(double call_us, size_t copies) {
   call_us = std::max(call_us, 1.0);
@@ -46,9 +43,9 @@ Timer::Timer(Rig& rig, Spacing spacing)
     : rig_(rig),
       machine_(*rig.machine),
       spacing_(spacing),
-      copies_(machine_, Side::device),
-      workspace_(machine_, Side::device),
-      arrays_(machine_) {}
+      rotation_(rig),
+      stand_in_rotation_(rig),
+      workspace_(machine_, Side::device) {}
 
 void Timer::load(const Problem& problem) {
   // Not at construction, which commands that time nothing go through too.
@@ -57,41 +54,7 @@ void Timer::load(const Problem& problem) {
     if (foreign_kernel_) foreign_kernel_();  // loads its code outside any graph
   }
   problem_ = problem;
-  Stage& stage = rig_.stage;
-  stage.place(problem);
-  stage.load(make_recipe(problem, Data::timing));
-
-  const auto alignment = static_cast<size_t>(timed_alignment(problem));
-  const size_t grain = std::max(Machine::allocation_alignment, alignment);
-  std::vector<size_t> offsets(operand_table().size());
-  size_t stride = 0;
-  for (const StagedOperand& operand : stage) {
-    if (operand.tensor.bytes() == 0) continue;
-    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand) : 0);
-    stride = round_up(offsets.at(operand.which) + operand.tensor.bytes(), grain);
-  }
-  const size_t count =
-      std::min(2 * static_cast<size_t>(rig_.device.l2_bytes) / std::max(stride, grain) + 1, most_copies);
-  std::byte* first = copies_.reserve(count * stride + grain);
-  first += -reinterpret_cast<uintptr_t>(first) % grain;
-
-  for (const StagedOperand& operand : stage) {
-    if (!operand.is_output())
-      machine_.copy(first + offsets.at(operand.which), operand.buffer.data(), operand.tensor.bytes());
-  }
-  for (size_t done = 1; done < count; done *= 2)
-    machine_.copy(first + done * stride, first, std::min(done, count - done) * stride);
-  machine_.synchronize();
-
-  rotation_.clear();
-  for (size_t copy = 0; copy < count; ++copy) {
-    Operands& operands = rotation_.emplace_back();
-    for (const StagedOperand& operand : stage) {
-      if (operand.tensor.bytes() == 0) continue;
-      set_operand(operands, info_of(operand.which), first + copy * stride + offsets.at(operand.which));
-    }
-  }
-  arrays_.substitute(problem, rotation_);
+  rotation_.load(problem);
 }
 
 std::vector<double> Timer::measure(std::span<Contender* const> sides, double seconds) {
@@ -158,7 +121,7 @@ double Timer::probe(Contender& side) {
     double host_us = 0;
     const Work once = [&] {
       const Stopwatch enqueuing;
-      call(*side.plan);
+      call(side);
       host_us = enqueuing.us();
     };
     const double first_us = machine_.time(std::array{once}).back();
@@ -200,10 +163,10 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   double round_us = 0;
   for (Entrant& entrant : entrants) {
     rig_.attempt(*entrant.side, [&] {
-      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_.size()), most_calls);
+      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_of(*entrant.side).size()), most_calls);
       const Work burst = machine_.record([this, side = entrant.side, calls] {
         for (size_t i = 0; i < calls; ++i) {
-          call(*side->plan);
+          call(*side);
           if (foreign_kernel_) foreign_kernel_();
         }
       });
@@ -243,8 +206,9 @@ double Timer::foreign_kernel_us() {
   return median(machine_.time(std::vector(foreign_kernel_replays, foreign_kernels_))) / foreign_kernels_per_graph;
 }
 
-void Timer::call(const Plan& plan) {
-  plan.run(rotation_[next_++ % rotation_.size()], {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
+void Timer::call(const Contender& side) {
+  const Plan& plan = side.plan.value();
+  plan.run(rotation_of(side).next(), {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
 }
 
 }  // namespace kreg::harness

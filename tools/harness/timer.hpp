@@ -3,8 +3,7 @@
 
 #include <span>
 
-#include "harness/pointer_arrays.hpp"
-#include "harness/rig.hpp"
+#include "harness/rotation.hpp"
 #include "harness/stragglers.hpp"
 
 namespace kreg::harness {
@@ -18,8 +17,10 @@ class Timer {
  public:
   explicit Timer(Rig& rig, Spacing spacing = Spacing::apart);
 
-  // Lays out enough copies of a resolved problem's operands that a call finds none of its data in the L2 cache.
+  // Lays out the operands of a resolved problem.
   void load(const Problem& problem);
+  // The same for the sides that have a stand-in.
+  void load_stand_in(const Problem& problem) { stand_in_rotation_.load(problem); }
 
   // The median microseconds of a call for each side, measured in turns over about `seconds` in all, and in at least
   // three. A slow side that is far behind another gets one call. One that fails gets NaN, and its failure is set.
@@ -40,7 +41,8 @@ class Timer {
   std::vector<Entrant> probe_hopefuls(std::vector<Contender*> sides);
   void take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls);
   double foreign_kernel_us();
-  void call(const Plan& plan);
+  Rotation& rotation_of(const Contender& side) { return side.has_stand_in ? stand_in_rotation_ : rotation_; }
+  void call(const Contender& side);
 
   Rig& rig_;
   Machine& machine_;
@@ -48,11 +50,9 @@ class Timer {
   Work foreign_kernel_;   // empty if nothing stands between calls
   Work foreign_kernels_;  // a graph of it alone
   Problem problem_;
-  Block copies_;
+  Rotation rotation_;
+  Rotation stand_in_rotation_;
   Block workspace_;
-  PointerArrays arrays_;
-  std::vector<Operands> rotation_;
-  size_t next_ = 0;
   Stragglers stragglers_;
 };
 

@@ -120,8 +120,10 @@ inline constexpr std::array<Operand, operand_count> operands{{
     device_scale(KREG_OPERAND_D_SCALE, KREG_POINTER(d_scale)),
     {KREG_OPERAND_A_GROUP_SCALES, KREG_POINTER(a_group_scales), input, KREG_SHAPE_OWN, type_of_scales, has_a_scales},
     {KREG_OPERAND_B_GROUP_SCALES, KREG_POINTER(b_group_scales), input, KREG_SHAPE_OWN, type_of_scales, has_b_scales},
-    {KREG_OPERAND_B_GROUP_OFFSETS, KREG_POINTER(b_group_offsets), input, KREG_SHAPE_OWN, type_of_offsets, has_b_offsets},
-    {KREG_OPERAND_ENDS, KREG_POINTER(ends), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, any_of<&kreg_problem::ragged>},
+    {KREG_OPERAND_B_GROUP_OFFSETS, KREG_POINTER(b_group_offsets), input, KREG_SHAPE_OWN, type_of_offsets,
+     has_b_offsets},
+    {KREG_OPERAND_ENDS, KREG_POINTER(ends), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>,
+     any_of<&kreg_problem::ragged>},
     {KREG_OPERAND_ROW_INDEX, KREG_POINTER(row_index), input, KREG_SHAPE_OWN, always<KREG_TYPE_S32>, has_row_index},
 }};
 static_assert(std::is_sorted(operands.begin(), operands.end(),

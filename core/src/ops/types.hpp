@@ -14,7 +14,8 @@ inline constexpr ValueSet integer_types = narrow_integer_types | set_of(KREG_TYP
 // Those in which a network's activations are kept.
 inline constexpr ValueSet layer_types = set_of(KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32);
 // Of quantised weights.
-inline constexpr ValueSet code_types = set_of(KREG_TYPE_U4, KREG_TYPE_S8, KREG_TYPE_E4M3, KREG_TYPE_E2M1, KREG_TYPE_NF4);
+inline constexpr ValueSet code_types =
+    set_of(KREG_TYPE_U4, KREG_TYPE_S8, KREG_TYPE_E4M3, KREG_TYPE_E2M1, KREG_TYPE_NF4);
 inline constexpr ValueSet scale_types = layer_types | set_of(KREG_TYPE_E4M3, KREG_TYPE_E8M0);
 inline constexpr ValueSet reducible_types =
     set_of(KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_F32, KREG_TYPE_F64, KREG_TYPE_S8, KREG_TYPE_U8, KREG_TYPE_S32,

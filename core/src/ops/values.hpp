@@ -33,10 +33,11 @@ constexpr auto names(Words... words) {
 inline constexpr auto op_names =
     names("gemm", "conv", "dwconv", "all_reduce", "reduce", "reduce_scatter", "all_gather", "broadcast", "sendrecv");
 inline constexpr auto pass_names = names("fprop", "dgrad", "wgrad");
-inline constexpr auto type_names = names("none", "f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "cf16", "cf32",
-                                         "cf64", "s8", "u8", "s4", "u4", "b1", "s32", "u32", "s64", "u64", "e2m1", "nf4", "e8m0");
-inline constexpr auto layout_names =
-    names("none", "row", "col", "row32", "col32", "row64", "col64", "nchw", "nhwc", "nchw4", "nchw32", "nchw64", "tiled");
+inline constexpr auto type_names =
+    names("none", "f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "cf16", "cf32", "cf64", "s8", "u8", "s4", "u4",
+          "b1", "s32", "u32", "s64", "u64", "e2m1", "nf4", "e8m0");
+inline constexpr auto layout_names = names("none", "row", "col", "row32", "col32", "row64", "col64", "nchw", "nhwc",
+                                           "nchw4", "nchw32", "nchw64", "tiled");
 inline constexpr auto activation_names =
     names("none", "relu", "hswish", "gelu", "gelu_tanh", "silu", "relu6", "leaky_relu", "sigmoid", "hardsigmoid");
 inline constexpr auto mode_names = names("cross", "convolution");

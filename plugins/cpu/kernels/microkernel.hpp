@@ -86,5 +86,12 @@ template <class Number, int rows, int columns, int tile_width, int left_pitch>
   }
 }
 
+// For whole tiles' widths, by the pairs of rows that they compute, less one.
+template <class Number, Tile tile, int left_pitch>
+inline constexpr auto microkernels = []<size_t... pair>(std::index_sequence<pair...>) {
+  return std::array{&multiply_tile<Number, 2 * pair + 2, tile.n, tile.n, left_pitch>...};
+}
+(std::make_index_sequence<tile.m / 2>());
+
 }  // namespace KREG_HOST_LEVEL
 }  // namespace kreg::cpu

@@ -75,11 +75,6 @@ class PackedProduct {
   static_assert(tile.m % 2 == 0 && tile.m <= Gatherer<Number>::most_lines && config.group_rows() < tile.k);
   static_assert(!is_integer(config.sum) || tile.k <= 256);
 
-  // By the pairs of rows that they compute, less one.
-  static constexpr auto microkernels = []<size_t... pair>(std::index_sequence<pair...>) {
-    return std::array{&multiply_tile<Number, 2 * pair + 2, tile.n, tile.n, left_pitch>...};
-  }
-  (std::make_index_sequence<tile.m / 2>());
   static constexpr auto narrow_microkernel = &multiply_tile<Number, tile.m, lanes<Number>, tile.n, left_pitch>;
 
   explicit PackedProduct(const Task<ProductJob>& task)
@@ -184,7 +179,7 @@ class PackedProduct {
   void multiply(int64_t rows, int64_t columns, const Number* left, const Number* right, const Sum* earlier,
                 typename Block<Sum>::Matrix to, Lines upcoming) const {
     const bool is_narrow = rows == tile.m && columns <= lanes<Number>;
-    const auto microkernel = is_narrow ? narrow_microkernel : microkernels[(rows - 1) / 2];
+    const auto microkernel = is_narrow ? narrow_microkernel : microkernels<Number, tile, left_pitch>[(rows - 1) / 2];
     if constexpr (std::is_same_v<Sum, Number>) {
       microkernel({left, right, depth_.count, earlier, to.data, to.pitch, upcoming});
     } else {

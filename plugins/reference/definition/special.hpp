@@ -29,8 +29,8 @@ class SpecialGemm {
         group_size_(p.scale_type != KREG_TYPE_NONE ? p.group_size : 1),
         group_columns_(p.scale_type != KREG_TYPE_NONE ? p.group_columns : 1),
         groups_(pieces(p.k, group_size_)),
-        a_scales_in_group_(p.a_rows != 0 ? p.a_rows : p.m),
-        b_scales_in_group_(pieces(p.n, group_columns_)) {}
+        a_rows_(p.a_rows != 0 ? p.a_rows : p.m),
+        scale_columns_(pieces(p.n, group_columns_)) {}
 
   [[nodiscard]] Extents extents() const { return extents_; }
 
@@ -39,9 +39,9 @@ class SpecialGemm {
   [[nodiscard]] KREG_PLAIN Step step(int64_t batch, int64_t l) const {
     const Gemm::Step plain = gemm_.step(batch, l);
     const int64_t group = l / group_size_;
-    return {{plain.a, group * a_scales_in_group_},
+    return {{plain.a, group * a_rows_},
             {code_bits_ != 0 ? kreg_tiled_index(code_bits_, extents_.depth, 0, l) : plain.b,
-             (batch * groups_ + group) * b_scales_in_group_}};
+             group * (has_square_blocks() ? 1 : scale_columns_)}};
   }
 
   [[nodiscard]] KREG_PLAIN Column column(int64_t batch, int64_t j) const {
@@ -58,6 +58,9 @@ class SpecialGemm {
   }
 
  private:
+  // The scales of such blocks lie along k, and all others along n.
+  [[nodiscard]] KREG_PLAIN bool has_square_blocks() const { return group_columns_ != 1; }
+
   // Without a gate, both are j.
   [[nodiscard]] KREG_PLAIN int64_t gate_of(int64_t j) const { return gate_ == KREG_GATE_PAIRS ? 2 * j : j; }
   [[nodiscard]] KREG_PLAIN int64_t partner_of(int64_t j) const {
@@ -68,7 +71,7 @@ class SpecialGemm {
   [[nodiscard]] KREG_PLAIN Place column_of_b(int64_t batch, int64_t j) const {
     return {code_bits_ != 0 ? batch * b_batch_stride_ + kreg_tiled_index(code_bits_, extents_.depth, j, 0)
                             : gemm_.column(batch, j),
-            j / group_columns_};
+            batch * groups_ * scale_columns_ + j / group_columns_ * (has_square_blocks() ? groups_ : 1)};
   }
 
   Gemm gemm_;
@@ -80,8 +83,8 @@ class SpecialGemm {
   int64_t group_size_;
   int64_t group_columns_;
   int64_t groups_;
-  int64_t a_scales_in_group_;
-  int64_t b_scales_in_group_;
+  int64_t a_rows_;
+  int64_t scale_columns_;
 };
 
 }  // namespace kreg::reference

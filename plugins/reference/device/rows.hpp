@@ -20,7 +20,8 @@ struct Config {
 };
 
 template <Config config>
-using OperationOf = std::conditional_t<is_special(config.sum), SpecialGemm, std::conditional_t<config.op == KREG_OP_GEMM, Gemm, Conv>>;
+using OperationOf =
+    std::conditional_t<is_special(config.sum), SpecialGemm, std::conditional_t<config.op == KREG_OP_GEMM, Gemm, Conv>>;
 
 // Few long sums are cut into slices, so that they fill the GPU.
 template <class Operation>

@@ -63,8 +63,8 @@ void resolve_quantized(Resolver& resolver) {
   resolver.require_one_of(scale_types, problem.scale_type, "scale_type", with);
   const int64_t all = std::max<int64_t>(problem.k, 1);
   const int64_t size = resolver.derive(&kreg_problem::group_size, all);
-  resolver.require(size == 16 || size % 32 == 0 || size == all, "group_size", "must be 16, a multiple of 32, or k, not ",
-                   size);
+  resolver.require(size == 16 || size % 32 == 0 || size == all, "group_size",
+                   "must be 16, a multiple of 32, or k, not ", size);
   resolver.require(resolver.derive(&kreg_problem::group_columns, 1) == 1, "group_columns", "must be 1", with);
   check_group_offset(resolver);
 }
@@ -80,7 +80,8 @@ void resolve_block_scales(Resolver& resolver) {
   resolver.require(resolver.derive(&kreg_problem::group_size, block_scale_side) == block_scale_side, "group_size",
                    "must be ", block_scale_side, with);
   const int64_t columns = resolver.derive(&kreg_problem::group_columns, 1);
-  resolver.require(columns == 1 || columns == block_scale_side, "group_columns", "must be 1 or ", block_scale_side, with);
+  resolver.require(columns == 1 || columns == block_scale_side, "group_columns", "must be 1 or ", block_scale_side,
+                   with);
   require_absent(resolver, problem.group_offset != KREG_GROUP_OFFSET_NONE, "group_offset", with);
   resolver.require(problem.batch == 1 || problem.ragged != KREG_RAGGED_NONE, "batch", "must be 1", with,
                    ", unless the product is ragged");

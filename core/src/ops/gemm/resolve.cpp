@@ -83,7 +83,8 @@ class Storage {
     if (problem.pointer_arrays != 0) {
       resolver.require(add_axis(keys.batch, 1, 0) == 0, keys.batch.name, "does not go with pointer_arrays");
     } else if (matrices == Matrices::shared) {
-      resolver.require(add_axis(keys.batch, 1, 0) == 0, keys.batch.name, "must be 0, since the experts share one matrix");
+      resolver.require(add_axis(keys.batch, 1, 0) == 0, keys.batch.name,
+                       "must be 0, since the experts share one matrix");
     } else {
       add_axis(keys.batch, problem.batch, resolver.times(problem.heads, head_stride, keys.head.name));
     }

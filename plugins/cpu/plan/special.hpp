@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cpu/kernels/special_job.hpp"
+#include "cpu/plan/schedule.hpp"
+
+namespace kreg::cpu {
+
+// Whether it has quantised weights, block scales, a gate or experts.
+bool is_special(const kreg_problem& problem);
+
+Schedule<SpecialJob> schedule_special(const kreg_problem& problem, const SpecialConfig& config,
+                                      const Processor& processor);
+
+}  // namespace kreg::cpu
