@@ -15,7 +15,7 @@
 #ifndef KREG_QUANTIZED_H
 #define KREG_QUANTIZED_H
 
-#include <stdint.h>
+#include <kreg/problem.h>
 
 #define KREG_TILED_COLUMNS 16 /* of a strip */
 #define KREG_TILED_DEPTH 64   /* k is padded to a multiple of this */
@@ -51,6 +51,16 @@ KREG_INLINE int64_t kreg_tiled_index(int bits, int64_t k, int64_t column, int64_
   const int64_t in_step = (bits == 4 ? 4 * odd + 2 * half : 4 * half + 2 * odd) + side;
   return (strip * kreg_tiled_depth(k) + block * block_depth) * KREG_TILED_COLUMNS + (4 * pair + quad) * thread_codes +
          8 * step + in_step;
+}
+
+/* What a code of e2m1 or nf4, from 0 to 15, stands for. nf4's values are quantiles of the normal distribution. */
+KREG_INLINE float kreg_table_value(kreg_type type, int code) {
+  const float e2m1[] = {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  const float nf4[] = {-1.0F,         -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F,
+                       -0.091050036F, 0.0F,          0.0795803F,    0.160930201F,  0.246112302F,  0.337915242F,
+                       0.440709829F,  0.562617004F,  0.722956836F,  1.0F};
+  if (type == KREG_TYPE_NF4) return nf4[code];
+  return code < 8 ? e2m1[code] : -e2m1[code - 8];
 }
 
 #undef KREG_INLINE
