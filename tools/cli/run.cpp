@@ -55,7 +55,8 @@ class Runner {
         line_up(rig_.registry, problem, rig_.device, options_.all_kernels ? Field::all_kernels : Field::choice);
     if (ours.contenders.empty()) return {uncontested_row(item, ours)};
     Lineup theirs;
-    if (!options_.peer.empty()) theirs = line_up_peer(rig_.registry, problem, rig_.device, options_.peer.c_str());
+    if (!options_.peer.empty())
+      theirs = harness::line_up_peer(rig_.registry, problem, rig_.device, options_.peer.c_str());
 
     std::vector<Row> rows(ours.contenders.size(), plain_row(item, Status::ok, ""));
     try {

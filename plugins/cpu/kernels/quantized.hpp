@@ -59,12 +59,16 @@ struct E8m0Codec {
   }
 }
 
-// Each kind of code has its `bits`, and gives the values of those that lie `shift` bits up in some words.
+template <kreg_type type>
+inline constexpr auto code_table = [] {
+  std::array<float, 16> table{};
+  for (int code = 0; code < 16; ++code) {
+    table[code] = type == KREG_TYPE_U4 ? static_cast<float>(code) : kreg_table_value(type, code);
+  }
+  return table;
+}();
 
-inline constexpr float e2m1_values[]{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
-inline constexpr float nf4_values[]{
-    -1.0F,      -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F, -0.091050036F, 0.0F,
-    0.0795803F, 0.160930201F,  0.246112302F,  0.337915242F,  0.440709829F,  0.562617004F, 0.722956836F,  1.0F};
+// Each kind of code has its `bits`, and gives the values of those that lie `shift` bits up in some words.
 
 struct TableCodes {
   static constexpr int bits = 4;
@@ -135,16 +139,15 @@ class QuantizedWeights {
 
   template <class Visit>
   KREG_ALWAYS_INLINE void with_codes(Visit visit) const {
-    static constexpr float u4[]{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     switch (problem_.b_type) {
       case KREG_TYPE_S8: return visit(S8Codes{});
       case KREG_TYPE_E4M3: return visit(E4m3Codes{});
-      case KREG_TYPE_E2M1: return visit(TableCodes{e2m1_values});
-      case KREG_TYPE_NF4: return visit(TableCodes{nf4_values});
+      case KREG_TYPE_E2M1: return visit(TableCodes{code_table<KREG_TYPE_E2M1>.data()});
+      case KREG_TYPE_NF4: return visit(TableCodes{code_table<KREG_TYPE_NF4>.data()});
       default:
         // One instruction looks up 16 entries, if a vector holds them.
         if constexpr (width == 16)
-          return visit(TableCodes{u4});
+          return visit(TableCodes{code_table<KREG_TYPE_U4>.data()});
         else
           return visit(U4Codes{});
     }

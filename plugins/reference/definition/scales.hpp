@@ -1,6 +1,8 @@
 // Inputs whose elements come in groups that share a scale.
 #pragma once
 
+#include <kreg/quantized.h>
+
 #include "reference/definition/storage.hpp"
 
 namespace kreg::reference {
@@ -22,24 +24,8 @@ KREG_PLAIN GatedPlaces operator+(const Place& step, const GatedPlaces& column) {
   return {step + column.gate, step + column.partner};
 }
 
-KREG_PLAIN double e2m1_value(int32_t code) {
-  const int32_t exponent = code >> 1 & 3;
-  const int32_t mantissa = code & 1;
-  const double magnitude = exponent == 0 ? 0.5 * mantissa : 0.25 * ((2 + mantissa) << exponent);
-  return code < 8 ? magnitude : -magnitude;
-}
-
-// Quantiles of the normal distribution.
-KREG_PLAIN double nf4_value(int32_t code) {
-  constexpr float values[] = {-1.0F,         -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F,
-                              -0.091050036F, 0.0F,          0.0795803F,    0.160930201F,  0.246112302F,  0.337915242F,
-                              0.440709829F,  0.562617004F,  0.722956836F,  1.0F};
-  return values[code];
-}
-
 KREG_PLAIN double load_code(const void* data, kreg_type type, int64_t at) {
-  if (type == KREG_TYPE_E2M1) return e2m1_value(load_nibble(data, at));
-  if (type == KREG_TYPE_NF4) return nf4_value(load_nibble(data, at));
+  if (type == KREG_TYPE_E2M1 || type == KREG_TYPE_NF4) return kreg_table_value(type, load_nibble(data, at));
   return load_real(data, type, at);
 }
 
