@@ -30,6 +30,15 @@ clock_mhz = 1755
 l2_bytes = 52428800
 memory_bytes_per_us = 2000000
 """
+SPECIAL_KINDS = """
+defaults = { m = 9, n = 32, k = 160 }
+problem = [
+  { b_layout = "tiled", b_type = "u4", scale_type = "f16", group_size = 32, group_offset = "zero" },
+  { type = "e4m3", scale_type = "f32", group_columns = 128, b_layout = "col" },
+  { ragged = "m", batch = 4, a_rows = 5, gate = "pairs", activation = "silu" },
+  { ragged = "k", batch = 4, a_layout = "col" },
+]
+"""
 needs_gemm = unittest.skipUnless("gemm_tensorop: " in kreg("list").stdout, "needs the plugin gemm_tensorop")
 
 
@@ -81,6 +90,23 @@ class Recording(FileTest):
         self.assertEqual((result.returncode, self.output.exists()), (2, False))
         self.assertRegex(result.stderr, "incomplete record.*File too large")
         self.assertEqual(len(self.problems(record)), 3)
+
+
+class SpecialKinds(FileTest):
+    def test_they_are_recorded_tuned_and_trimmed(self) -> None:
+        self.workload.write_text(SPECIAL_KINDS)
+        record, tuning = (self.workload.with_name(name) for name in ("seen.toml", "tuned.toml"))
+        with mock.patch.dict(os.environ, KREG_RECORD=str(record)):
+            ran = [row["problem"] for row in self.rows(f"run {self.workload}")]
+        self.assertEqual([words for _, words in self.problems(record)], ran)
+
+        self.text(f"tune {record} -o {tuning} --seconds 0")
+        for row in self.rows(f"explain {self.workload} --tuning {tuning}"):
+            self.assertTrue(row["candidates"][0]["tuned"], row["problem"])
+
+        rows = self.rows(f"trim {record} plugin=reference --device sm_90 -o {self.output}")
+        self.assertEqual([row["status"] for row in rows], ["ok"] * len(ran))
+        self.assertEqual(len(self.problems(self.output)), len(ran))
 
 
 class Filtering(FileTest):

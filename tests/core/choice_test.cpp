@@ -66,6 +66,17 @@ TEST_CASE("a failed plan gives each plugin's reason, and the best kernel that wa
   CHECK_HOLDS(unserved(registry, gemm("plugin=absent")), "no plugin named absent was found in");
 }
 
+TEST_CASE("a plugin that predates the special kinds of gemm gets none, though it takes any type and layout") {
+  const Sandbox sandbox;
+  sandbox.add_plugin("older").keys = "op=gemm type b_type b_layout m n k batch activation";
+  const Registry registry = sandbox.open();
+  CHECK(chosen(registry, "activation=silu batch=2") == "older_kernel/0");
+  CHECK_HOLDS(unserved(registry, gemm("b_layout=tiled b_type=nf4 scale_type=f16")), "know the key scale_type");
+  CHECK_HOLDS(unserved(registry, gemm("type=e4m3 scale_type=f32")), "know the key scale_type");
+  CHECK_HOLDS(unserved(registry, gemm("gate=pairs activation=silu")), "know the key gate");
+  CHECK_HOLDS(unserved(registry, gemm("ragged=k batch=2")), "know the key ragged");
+}
+
 TEST_CASE("a plugin's decline does not disturb the last error") {
   const Sandbox sandbox;
   sandbox.add_plugin("picky").candidates.clear();

@@ -108,6 +108,13 @@ TEST_CASE("an Inf or a NaN that is spread, lost or turned shows") {
   fails("conv_multiplies_padding", "op=conv type=f32 n=1,3 c=1,9 k=1,9 size=5,6 filter=3 pad=1", "on Infs and NaNs");
 }
 
+TEST_CASE("a grouped product must clamp its ends, and leave the rows after the last") {
+  const std::string words = "m=40 n=8 k=9 ragged=m batch=4,9";
+  passes("flawless", words);
+  fails("trusts_ends", words, "out of order or range");
+  fails("fills_last_rows", words, " wrong");
+}
+
 TEST_CASE("prepared weights are checked") {
   fails("conv_prepares_short", "op=conv type=f32 n=2 c=4 k=9 size=5,6 filter=3", "with prepared weights");
 }

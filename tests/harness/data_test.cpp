@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "harness/compare.hpp"
@@ -149,6 +150,26 @@ TEST_CASE("sweeps multiply, but lists over spatial axes do not") {
       expand_sweeps(parse_words("type=f16,f32 size=7,9 pass=fprop,dgrad,wgrad type=s8"));
   REQUIRE(problems.size() == 6);
   CHECK(join_words(problems.back()) == "pass=wgrad size=7,9 type=f32");
+}
+
+TEST_CASE("a check's routing has empty and single-row experts, and a timed one is the same for every layer") {
+  Problem problem = resolve({.m = 500, .n = 8, .k = 8, .batch = 8, .ragged = KREG_RAGGED_M, .a_rows = 250});
+  std::vector<int32_t> sizes(problem.batch);
+  const Routing checked = make_recipe(problem, Data::random).routing;
+  std::adjacent_difference(checked.ends.begin(), checked.ends.end(), sizes.begin());
+  CHECK(std::ranges::min(sizes) == 0);
+  CHECK(std::ranges::count(sizes, 1) > 0);
+
+  const Routing timed = typical_routing(problem);
+  CHECK(live_share(problem, timed).end == 500);
+  CHECK(std::ranges::count(timed.row_index, 249) == 2);
+  problem.n = 4;
+  CHECK(typical_routing(problem).ends == timed.ends);
+}
+
+TEST_CASE("the weights of empty experts are not live") {
+  const Problem problem = resolve({.m = 1, .n = 100, .k = 100, .batch = 64, .ragged = KREG_RAGGED_M});
+  CHECK(live_bytes(problem) == 2 * (100 + 100 * 100 + 100) + sizeof(int32_t));
 }
 
 }  // namespace

@@ -51,6 +51,8 @@ enum Flaw {
   ignores_c_zero,
   packs_batches,
   mistakes_silu,
+  trusts_ends,
+  fills_last_rows,
   bad_variant,
   picky,
   refuses_to_run,
@@ -73,6 +75,7 @@ constexpr std::array<const char*, flaw_count> names{"flawless",          "flawle
                                                     "cuts_tf32",         "cuts_nan_payload",
                                                     "ignores_c_type",    "ignores_c_zero",
                                                     "packs_batches",     "mistakes_silu",
+                                                    "trusts_ends",       "fills_last_rows",
                                                     "bad_variant",       "picky",
                                                     "refuses_to_run",    "hangs"};
 constexpr std::array<const char*, 3> conv_names{"conv_flawless", "conv_multiplies_padding", "conv_prepares_short"};
@@ -95,6 +98,7 @@ class Product final : public Plan {
     std::fill_n(workspace, workspace_bytes + (flaw_ == past_workspace ? 1 : 0), std::byte{});
     const int64_t count = p_.batch * p_.heads * p_.m * p_.n;
     for (int64_t index = 0; index < count; ++index) {
+      if (p_.ragged == KREG_RAGGED_M && !is_routed(operands.ends, index / p_.n / p_.m, index / p_.n % p_.m)) continue;
       const Place at = place_of(index);
       const bool last = index == count - 1;
       if (last && flaw_ == unwritten) continue;
@@ -112,6 +116,12 @@ class Product final : public Plan {
   struct Place {
     int64_t a, b, c, out;
   };
+
+  [[nodiscard]] bool is_routed(const int32_t* ends, int64_t expert, int64_t row) const {
+    const int64_t before = flaw_ == trusts_ends ? std::max<int64_t>(expert - 1, 0) : 0;
+    const int32_t begin = expert == 0 ? 0 : *std::max_element(ends + before, ends + expert);
+    return row >= begin && (row < ends[expert] || (flaw_ == fills_last_rows && expert == p_.batch - 1));
+  }
 
   [[nodiscard]] Place place_of(int64_t index) const {
     const int64_t j = index % p_.n;
@@ -219,7 +229,7 @@ struct Family {
   static constexpr const char* name = "flawed";
   static constexpr const char* keys =
       "op=gemm,conv c size filter pad pad_end w_format alpha beta c_zero out_scale activation=none,relu,silu align "
-      "fast_accum"
+      "fast_accum ragged=none,m"
       " acc_type=f16,f32,s32 type=f16,bf16,tf32,f32,e4m3,s8 b_type=f16,bf16,tf32,f32,e4m3,s8"
       " out_type=" KREG_REAL_TYPES " c_type=" KREG_REAL_TYPES KREG_KEYS_GEMM_STORAGE;
 

@@ -16,6 +16,8 @@ struct CoverageList {
 const std::vector<CoverageList>& coverage_lists() {
   static const std::vector<CoverageList> lists{
       {"gemm", {"gemm_simt", "gemm_tensorop"}},
+      {"gemm_special", {"gemm_tensorop"}},
+      {"gemm_quantized", {"gemm_quantized"}},
       {"dwconv", {"dwconv"}},
       {"conv", {"conv"}},
   };

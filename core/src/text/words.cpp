@@ -14,8 +14,9 @@ using Kind = Key::Kind;
 }
 
 int64_t parse_integer(const Key& key, std::string_view spelling, const std::string& item) {
-  const bool derivable = key.kind != Kind::int32 && key.get<int64_t>(default_problem) == KREG_AUTO;
-  if (derivable && item == "auto") return KREG_AUTO;
+  // A derived key's default is no value that could be given: KREG_AUTO, or 0 in a field that a later release added.
+  const bool derivable = key.kind != Kind::int32 && key.get<int64_t>(default_problem) < key.min;
+  if (derivable && item == "auto") return key.get<int64_t>(default_problem);
   const std::optional<int64_t> number = parse_number<int64_t>(item);
   if (!number || *number < key.min || *number > key.max) {
     misread(spelling, item,
