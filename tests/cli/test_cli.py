@@ -174,14 +174,6 @@ class Benchmarking(CommandTest):
         self.assertIn("no time for cpu", declined["detail"])
         self.assertGreater(served["peer_us"], 0)
 
-    def test_only_a_peer_that_declines_gets_the_plain_product(self) -> None:
-        special = "b_layout=tiled b_type=u4 b_zero=8 scale_type=f16 gate=halves activation=silu"
-        (row,) = self.rows(f"bench m=2 n=8 k=32 {special} --vs reference --seconds 0")
-        self.assertNotIn("peer_problem", row)
-        (row,) = self.rows("bench m=2 n=8 k=32 gate=halves activation=silu --vs flawed --seconds 0")
-        self.assertEqual(row["peer_problem"], "op=gemm type=f16 m=2 n=8 k=32")
-        self.assertGreater(row["peer_us"], 0)
-
     def test_a_peer_that_serves_no_row_is_an_error(self) -> None:
         result = kreg(f"bench {SMALL} type=f64 --vs flawed --seconds 0")
         self.assertEqual(result.returncode, 1)

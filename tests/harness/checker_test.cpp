@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "flawed_rig.hpp"
+#include "harness/timer.hpp"
 
 namespace kreg::harness {
 namespace {
@@ -132,6 +133,23 @@ TEST_CASE("the scrutiny decides how many contenders meet Infs and NaNs") {
   CHECK(caught(Scrutiny::usual) == 0);
   CHECK(caught(Scrutiny::sampled) == 1);
   CHECK(caught(Scrutiny::close) == 3);
+}
+
+TEST_CASE("only a peer that declines a problem gets a plainer one, and operands of its own") {
+  Rig& rig = test::flawed_rig();
+  const Workload workload = Workload::open({"m=2 n=8 k=32 gate=halves activation=silu"});
+  Problem problem = *workload[0].problem;
+  CHECK_FALSE(line_up_peer(rig.registry, problem, rig.device, "reference").stand_in);
+
+  Lineup lineup = line_up_peer(rig.registry, problem, rig.device, "flawed");
+  CHECK(to_words(lineup.stand_in.value()) == "op=gemm type=f16 m=2 n=8 k=32");
+  Timer timer(rig);
+  timer.load_stand_in(*lineup.stand_in);
+  CHECK(timer.measure(std::array{&lineup.contenders.at(0)}, 0).at(0) > 0);
+
+  problem = *Workload::open({"m=2 n=8 k=32 b_layout=tiled b_type=u4 b_zero=8 scale_type=f16"})[0].problem;
+  lineup = line_up_peer(rig.registry, problem, rig.device, "flawed");
+  CHECK(to_words(lineup.stand_in.value()) == "op=gemm type=f16 m=2 n=8 k=32 b_layout=col");
 }
 
 TEST_CASE("an error from a run is that kernel's failure") { fails("refuses_to_run", "m=3 n=5 k=4", "not today"); }

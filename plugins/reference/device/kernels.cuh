@@ -174,7 +174,7 @@ struct Column : KernelBase<config> {
   using typename Base::Sum;
   using typename Base::Value;
   static_assert(config.rows == block_threads && config.columns == 1);
-  static constexpr int min_blocks = 2 * Base::min_blocks;  // only other warps hide the latency of its loads
+  static constexpr int min_blocks = Base::min_blocks + 1;  // only other warps hide the latency of its loads
 
   __device__ static void run(const Params& params) {
     __shared__ Step steps[block_threads];
