@@ -1,7 +1,4 @@
-// Decodes quantised weights in the tiled layout.
-//
-// There, a pair of columns has 16 words for each block of the depth. Transposing the words of a vector's worth of pairs
-// costs little, as each holds several codes. Then every shift and mask yields one depth of the even or the odd columns.
+// Reads quantised weights in the tiled layout, and the floats of one byte.
 #pragma once
 
 #include <kreg/quantized.h>
@@ -74,17 +71,7 @@ struct TableCodes {
   static constexpr int bits = 4;
   const float* table;
 
-  KREG_ALWAYS_INLINE Floats operator()(Words words, int shift) const {
-    const Words index = words >> shift;
-#if KREG_X86_LEVEL == 4
-    return _mm512_maskz_permutexvar_ps(-1, __m512i(index), load(table));
-#elif KREG_X86_LEVEL == 3
-    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), __m256i(index)),
-                            _mm256_permutevar8x32_ps(load(table + 8), __m256i(index)), Floats(index << 28));
-#else
-    return Floats{table[index[0] & 15], table[index[1] & 15], table[index[2] & 15], table[index[3] & 15]};
-#endif
-  }
+  KREG_ALWAYS_INLINE Floats operator()(Words words, int shift) const { return look_up(table, words >> shift); }
 };
 
 struct U4Codes {
@@ -108,34 +95,19 @@ struct E4m3Codes {
   }
 };
 
-// One batch's weights, a panel of two vectors' columns at a time. A panel starts at an even column, and holds its even
-// columns before its odd ones. A range of the depth starts at a multiple of KREG_TILED_DEPTH.
+constexpr int block_depth(int bits) { return KREG_TILED_BLOCK_BYTES * 8 / bits / KREG_TILED_COLUMNS; }
+
+// One batch's weights. A range of the depth starts at a multiple of KREG_TILED_DEPTH.
 class QuantizedWeights {
  public:
   static constexpr int width = lanes<float>;
-  static constexpr int step = 16;  // of the depth, in which the scales never change
+  static constexpr int step = 16;        // of the depth, in which the scales never change
+  static constexpr int pair_words = 16;  // in each block, for two columns
 
   QuantizedWeights(const kreg_problem& problem, const kreg_operands& operands, int64_t batch)
       : problem_(problem), operands_(operands), batch_(batch) {}
 
-  // Writes whole steps.
-  void decode(float* panel, int64_t column, Range depth) const {
-    with_codes([&](auto codes) { decode(codes, panel, column, depth); });
-  }
-
-  // Adds the product with one row, which has zeros up to a whole step.
-  void add_product(float* sums, const float* row, int64_t column, Range depth) const {
-    with_codes([&](auto codes) { add_product(codes, sums, row, column, depth); });
-  }
-
- private:
-  static constexpr int pair_words = 16;
-
-  // weight = value * scale + offset, for the even and the odd columns.
-  struct Group {
-    Floats scales[2];
-    Floats offsets[2];
-  };
+  [[nodiscard]] int64_t group_size() const { return problem_.group_size; }
 
   template <class Visit>
   KREG_ALWAYS_INLINE void with_codes(Visit visit) const {
@@ -146,105 +118,113 @@ class QuantizedWeights {
       case KREG_TYPE_NF4: return visit(TableCodes{code_table<KREG_TYPE_NF4>.data()});
       default:
         // One instruction looks up 16 entries, if a vector holds them.
-        if constexpr (width == 16)
+        if constexpr (width == 16) {
           return visit(TableCodes{code_table<KREG_TYPE_U4>.data()});
-        else
+        } else {
           return visit(U4Codes{});
+        }
     }
   }
+
+  // Of an even column and the next.
+  template <int bits>
+  [[nodiscard]] const uint32_t* words_at(int64_t column, int64_t depth) const {
+    const int64_t index = batch_ * problem_.b_batch_stride + kreg_tiled_index(bits, problem_.k, column, depth);
+    return static_cast<const uint32_t*>(operands_.b) + index / (32 / bits);
+  }
+
+  // A line of `count` columns for each group, such that weight = value * scale + offset. Columns past n get zeros.
+  [[gnu::noinline]] void read_groups(float* scales, float* offsets, int64_t count, int64_t column, Range groups) const {
+    const int64_t first_line = batch_ * ceil_div(problem_.k, problem_.group_size) + groups.begin;
+    const Grid grid{first_line * problem_.n + column, groups.count, problem_.n, std::min(count, problem_.n - column),
+                    1};
+    const int64_t numbers = groups.count * count;
+    if (grid.count < count) {
+      clear(scales, numbers);
+      clear(offsets, numbers);
+    }
+    read_floats(scales, count, {operands_.b_group_scales, problem_.scale_type}, grid);
+    if (problem_.group_offset == KREG_GROUP_OFFSET_MIN) {
+      return read_floats(offsets, count, {operands_.b_group_offsets, problem_.scale_type}, grid);
+    }
+    const bool has_zeros = problem_.group_offset == KREG_GROUP_OFFSET_ZERO;
+    if (has_zeros) read_floats(offsets, count, {operands_.b_group_offsets, KREG_TYPE_U8}, grid);
+    const Floats constant = splat(static_cast<float>(operands_.scalars->b_zero));
+    for (int64_t i = 0; i < numbers; i += width) {
+      store(offsets + i, -(has_zeros ? load(offsets + i) : constant) * load(scales + i));
+    }
+  }
+
+  // A panel of two vectors' columns, from an even one on. Each of its lines holds the even columns before the odd ones.
+  // It writes whole steps, and takes at most `most_depth`.
+  template <int most_depth>
+  void decode(float* panel, int64_t column, Range depth) const {
+    constexpr int most_groups = most_depth / step;
+    alignas(line_bytes) float scales[most_groups * 2 * width];
+    alignas(line_bytes) float offsets[most_groups * 2 * width];
+    const int64_t first = depth.begin / problem_.group_size;
+    read_groups(scales, offsets, 2 * width, column, {first, ceil_div(depth.end(), problem_.group_size) - first});
+    const Groups groups{scales, offsets, (first + 1) * problem_.group_size - depth.begin};
+    with_codes([&](auto codes) { decode(codes, panel, column, depth, groups); });
+  }
+
+ private:
+  // From the present one on.
+  struct Groups {
+    const float* scales;
+    const float* offsets;
+    int64_t end;  // of the present one, within the range of the depth
+  };
+
+  struct Sides {
+    Floats of[2];
+  };
 
   template <int side>
   static constexpr int of_side(int lane) {
     return 2 * lane + side;
   }
 
-  void read_sides(Floats (&sides)[2], const Input& input, int64_t column, int64_t group) const {
-    const int64_t first = (batch_ * ceil_div(problem_.k, problem_.group_size) + group) * problem_.n + column;
-    // Each group's lie a line of the matrix apart, where no prefetcher follows.
-    __builtin_prefetch(static_cast<const char*>(input.data) + (first + 4 * width) * kreg_type_bits(input.type) / 8, 0,
-                       2);
-    float line[2 * width]{};
-    read_floats(line, 0, input, {first, 1, 0, std::min<int64_t>(2 * width, problem_.n - column), 1});
+  KREG_ALWAYS_INLINE static Sides sides_of(const float* line) {
     constexpr std::make_index_sequence<width> all;
-    sides[0] = shuffle<float, of_side<0>>(load(line), load(line + width), all);
-    sides[1] = shuffle<float, of_side<1>>(load(line), load(line + width), all);
+    return {{shuffle<float, of_side<0>>(load(line), load(line + width), all),
+             shuffle<float, of_side<1>>(load(line), load(line + width), all)}};
   }
 
-  [[gnu::noinline]] void read_group(Group& to, int64_t column, int64_t group) const {
-    read_sides(to.scales, {operands_.b_group_scales, problem_.scale_type}, column, group);
-    if (problem_.group_offset == KREG_GROUP_OFFSET_MIN) {
-      return read_sides(to.offsets, {operands_.b_group_offsets, problem_.scale_type}, column, group);
-    }
-    Floats zeros[2];
-    zeros[0] = zeros[1] = splat(static_cast<float>(operands_.scalars->b_zero));
-    if (problem_.group_offset == KREG_GROUP_OFFSET_ZERO) {
-      read_sides(zeros, {operands_.b_group_offsets, KREG_TYPE_U8}, column, group);
-    }
-    for (int side = 0; side < 2; ++side) to.offsets[side] = -zeros[side] * to.scales[side];
-  }
-
-  // Calls visit(l, within, side, weights) for each depth l + within of the range, counted from its start. The second
-  // and third are known at compile time.
-  template <class Codes, class Visit>
-  KREG_ALWAYS_INLINE void for_each_weight(Codes codes, int64_t column, Range depth, Visit visit) const {
+  // Transposing the words of a vector's worth of pairs costs little, as each holds several codes. Then every shift and
+  // mask yields one depth of the even or of the odd columns.
+  template <class Codes>
+  [[gnu::noinline]] void decode(Codes codes, float* panel, int64_t column, Range depth, Groups groups) const {
     constexpr int bits = Codes::bits;
-    constexpr int block_depth = KREG_TILED_BLOCK_BYTES * 8 / bits / KREG_TILED_COLUMNS;
-    constexpr int lead = 4 * KREG_TILED_BLOCK_BYTES;
-    const char* pairs[width];
+    constexpr int block_words = KREG_TILED_BLOCK_BYTES / sizeof(uint32_t);
+    const uint32_t* pairs[width];
     for (int64_t pair = 0; pair < width; ++pair) {
-      const int64_t present = std::min(column + 2 * pair, (problem_.n - 1) / 2 * 2);
-      const int64_t index = batch_ * problem_.b_batch_stride + kreg_tiled_index(bits, problem_.k, present, depth.begin);
-      pairs[pair] = static_cast<const char*>(operands_.b) + index * bits / 8;
+      pairs[pair] = words_at<bits>(std::min(column + 2 * pair, (problem_.n - 1) / 2 * 2), depth.begin);
     }
-
-    Group group{};
-    int64_t next_group = depth.begin / problem_.group_size;
-    for (int64_t block = 0; block * block_depth < depth.count; ++block) {
+    for (int64_t first = 0; first < depth.count; first += block_depth(bits)) {
       alignas(line_bytes) float by_pair[width][pair_words];
       alignas(line_bytes) float by_word[pair_words][width];
       KREG_UNROLL
       for (int pair = 0; pair < width; ++pair) {
-        const char* from = pairs[pair] + block * KREG_TILED_BLOCK_BYTES;
-        __builtin_prefetch(from + lead);
+        const uint32_t* from = pairs[pair] + first / block_depth(bits) * block_words;
+        __builtin_prefetch(from + 4 * block_words);
         std::memcpy(by_pair[pair], from, sizeof by_pair[pair]);
       }
-      for (int word = 0; word < pair_words; word += width)
+      for (int word = 0; word < pair_words; word += width) {
         transpose(by_word[word], width, &by_pair[0][word], pair_words);
-
-      const int64_t first = block * block_depth;
-      for (int64_t l = first; l < std::min(first + block_depth, depth.count); l += step) {
-        if (depth.begin + l >= next_group * problem_.group_size) read_group(group, column, next_group++);
-        const auto* words = by_word + kreg_tiled_index(bits, block_depth, 0, l - first) * bits / 32;
-        const Group own = group;  // in registers
+      }
+      for (int64_t l = first; l < std::min(first + block_depth(bits), depth.count); l += step) {
+        if (l >= groups.end) groups = {groups.scales + 2 * width, groups.offsets + 2 * width, l + problem_.group_size};
+        const Sides scales = sides_of(groups.scales);
+        const Sides offsets = sides_of(groups.offsets);
+        const auto* words = by_word + (l - first) / step * (bits / 4);
         KREG_UNROLL
         for (int i = 0; i < 2 * step; ++i) {
-          const int side = i % 2;
-          const auto bit = static_cast<int>(kreg_tiled_index(bits, block_depth, side, i / 2) * bits);
-          visit(l, i / 2, side, codes(Words(load(words[bit / 32])), bit % 32) * own.scales[side] + own.offsets[side]);
+          const auto bit = static_cast<int>(kreg_tiled_index(bits, block_depth(bits), i % 2, i / 2) * bits);
+          store(panel + (2 * l + i) * width,
+                codes(Words(load(words[bit / 32])), bit % 32) * scales.of[i % 2] + offsets.of[i % 2]);
         }
       }
-    }
-  }
-
-  template <class Codes>
-  [[gnu::noinline]] void decode(Codes codes, float* panel, int64_t column, Range depth) const {
-    for_each_weight(
-        codes, column, depth, [=](int64_t l, int within, int side, Floats weights) __attribute__((always_inline)) {
-          store(panel + ((l + within) * 2 + side) * width, weights);
-        });
-  }
-
-  template <class Codes>
-  [[gnu::noinline]] void add_product(Codes codes, float* sums, const float* row, int64_t column, Range depth) const {
-    constexpr int chains = width == 16 ? 4 : 2;  // so that an addition need not wait for the one before
-    Floats partial[2][chains]{};
-    for_each_weight(
-        codes, column, depth, [&](int64_t l, int within, int side, Floats weights) __attribute__((always_inline)) {
-          partial[side][within % chains] += row[l + within] * weights;
-        });
-    KREG_UNROLL
-    for (int i = 0; i < 2 * chains; ++i) {
-      store(sums + i / chains * width, load(sums + i / chains * width) + partial[i / chains][i % chains]);
     }
   }
 

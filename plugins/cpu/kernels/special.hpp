@@ -1,11 +1,12 @@
 // A gemm with quantised weights, block scales, a gate or experts. The rows of a are converted into the second cache, b
-// is decoded into the first a panel at a time, and the microkernel of `packed` multiplies them.
+// is decoded into the first a panel at a time, and the microkernel of `packed` multiplies them. A few rows instead
+// stream past b where it lies.
 #pragma once
 
 #include "cpu/kernels/epilogue.hpp"
 #include "cpu/kernels/microkernel.hpp"
-#include "cpu/kernels/quantized.hpp"
-#include "cpu/kernels/special_job.hpp"
+#include "cpu/kernels/quantized_rows.hpp"
+#include "cpu/kernels/streamed.hpp"
 
 namespace kreg::cpu {
 inline namespace KREG_HOST_LEVEL {
@@ -27,11 +28,13 @@ class Special {
   // The sums of some columns of b: panel after panel, each with its rows end to end.
   struct Sums {
     float* data;
-    Range columns;  // from an even one
-    int64_t rows;   // an even count
+    Range columns;
+    int64_t rows;
+    int64_t panel_columns;
+    bool has_sides;  // each row of a panel has the even columns before the odd ones
 
-    [[nodiscard]] float* panel(int64_t j) const { return data + j / tile.n * rows * tile.n; }
-    [[nodiscard]] float* end() const { return panel(round_up(columns.count, tile.n)); }
+    [[nodiscard]] float* panel(int64_t j) const { return data + j / panel_columns * rows * panel_columns; }
+    [[nodiscard]] float* end() const { return panel(round_up(columns.count, panel_columns)); }
   };
 
   explicit Special(const Task<SpecialJob>& task)
@@ -79,31 +82,63 @@ class Special {
 
   // ---- The sums ----
 
-  // The fewer the rows, the more steps of the depth they have room for, and the longer the runs in which b is read.
+  static Range widened(Range range, int64_t grain) {
+    return {range.begin / grain * grain, range.count + range.begin % grain};
+  }
+
   Sums multiply(Range rows, Range columns, float* room) {
-    const Sums sums{room, {columns.begin / 2 * 2, columns.count + columns.begin % 2}, round_up(rows.count, 2)};
+    const bool streams = rows.count <= few_rows_tile.m && !is_fp8(problem_.type);
+    const Range read = widened(columns, !is_quantized() ? 1 : (streams ? KREG_TILED_COLUMNS : 2));
+    const Sums sums{room, read, round_up(rows.count, 2), streams ? round_up(read.count, KREG_TILED_COLUMNS) : tile.n,
+                    is_quantized() && !streams};
     std::fill(sums.data, sums.end(), 0.0F);
+    if (streams) {
+      stream(rows, sums);
+    } else {
+      multiply_panels(rows, sums);
+    }
+    return sums;
+  }
+
+  void stream(Range rows, const Sums& sums) {
+    using Plain = Streamed<ProductConfig{KREG_OP_GEMM, KREG_TYPE_F32, vector_bytes, few_rows_tile}>;
+    static_assert(width * Plain::left_pitch <= std::extent_v<decltype(SpecialScratch::left)>);
+    for (int64_t done = 0; done < depth_.count; done += few_rows_tile.k) {
+      const Range depth = depth_.within(done, few_rows_tile.k);
+      read_left(scratch_.left, Plain::left_pitch, rows, depth);
+      if (is_quantized()) {
+        QuantizedRows(weights_, scratch_.few_rows, scratch_.left, Plain::left_pitch, rows.count, depth)
+            .add_product(sums.data, sums.panel_columns, sums.columns);
+      } else {
+        Plain::add_product(
+            {sums.data, sums.panel_columns, scratch_.left, rows.count, sums.columns.count, depth.count, 0},
+            {operands_.b, problem_.b_type}, grid_of_b(depth, sums.columns).offset, problem_.b_layout == KREG_LAYOUT_COL,
+            problem_.ldb);
+      }
+    }
+  }
+
+  // The fewer the rows, the more steps of the depth they have room for, and the longer the runs in which b is read.
+  void multiply_panels(Range rows, const Sums& sums) {
     const int64_t span = problem_.b_layout == KREG_LAYOUT_ROW ? tile.k : most_rows / sums.rows * tile.k;
     const auto left_at = [&](int64_t l) { return scratch_.left + l / tile.k * sums.rows * left_pitch; };
     for (int64_t done = 0; done < depth_.count; done += span) {
       const Range depth = depth_.within(done, span);
-      for (int64_t l = 0; l < depth.count; l += tile.k) read_left(left_at(l), rows, depth.within(l, tile.k));
+      for (int64_t l = 0; l < depth.count; l += tile.k)
+        read_left(left_at(l), left_pitch, rows, depth.within(l, tile.k));
       for (int64_t j = 0; j < sums.columns.count; j += tile.n) {
         for (int64_t l = 0; l < depth.count; l += tile.k) {
           add_step(sums.panel(j), left_at(l), rows.count, sums.columns.within(j, tile.n), depth.within(l, tile.k));
         }
       }
     }
-    return sums;
   }
 
   void add_step(float* sums, const float* left, int64_t rows, Range columns, Range depth) {
-    if (!is_quantized()) {
-      read_right(columns, depth);
-    } else if (rows > 1) {
-      weights_.decode(scratch_.panel, columns.begin, depth);
+    if (is_quantized()) {
+      weights_.decode<tile.k>(scratch_.panel, columns.begin, depth);
     } else {
-      return weights_.add_product(sums, left, columns.begin, depth);
+      read_right(columns, depth);
     }
     for (int64_t i = 0; i < rows; i += tile.m) {
       float* own = sums + i * tile.n;
@@ -135,35 +170,39 @@ class Special {
     return problem_.a_rows != 0 ? std::clamp<int64_t>(operands_.row_index[row], 0, problem_.a_rows - 1) : row;
   }
 
-  void read_left(float* to, Range rows, Range depth) {
+  [[nodiscard]] Grid grid_of_b(Range depth, Range columns) const {
+    return grid_of(problem_.b_layout, batch_ * problem_.b_batch_stride, problem_.ldb, depth, columns);
+  }
+
+  // Zeros follow each row, up to a whole block of tiled weights.
+  void read_left(float* to, int64_t pitch, Range rows, Range depth) {
     const auto read = [&](float* lines, Range some) {
-      read_matrix(lines, left_pitch, {operands_.a, problem_.type},
+      read_matrix(lines, pitch, {operands_.a, problem_.type},
                   grid_of(problem_.a_layout, batch_ * problem_.a_batch_stride, problem_.lda, some, depth));
     };
     if (problem_.a_rows == 0) read(to, rows);
     for (int64_t i = 0; i < rows.count; ++i) {
-      float* line = to + i * left_pitch;
+      float* line = to + i * pitch;
       const int64_t source = row_of_a(rows.begin + i);
       if (problem_.a_rows != 0) read(line, {source, 1});
-      clear(line + depth.count, QuantizedWeights::step);
+      clear(line + depth.count, kreg_tiled_depth(depth.count) - depth.count);
       if (operands_.a_group_scales == nullptr) continue;
-      const int64_t pitch = problem_.a_rows != 0 ? problem_.a_rows : problem_.m;
+      const int64_t a_rows = problem_.a_rows != 0 ? problem_.a_rows : problem_.m;
       for (int64_t l = 0; l < depth.count; l += width) {
         const float scale =
-            static_cast<const float*>(operands_.a_group_scales)[block_at(depth.begin + l) * pitch + source];
+            static_cast<const float*>(operands_.a_group_scales)[block_at(depth.begin + l) * a_rows + source];
         store(line + l, load(line + l) * scale);
       }
     }
     // The microkernels take rows in pairs, and stale numbers could be slow ones.
-    if (rows.count % 2 != 0) clear(to + rows.count * left_pitch, depth.count);
+    if (rows.count % 2 != 0) clear(to + rows.count * pitch, depth.count);
   }
 
   static int64_t block_at(int64_t index) { return index / 128; }
 
   void read_right(Range columns, Range depth) {
     if (columns.count < tile.n) clear(scratch_.panel, depth.count * tile.n);
-    const Grid grid = grid_of(problem_.b_layout, batch_ * problem_.b_batch_stride, problem_.ldb, depth, columns);
-    read_matrix(scratch_.panel, tile.n, {operands_.b, problem_.b_type}, grid);
+    read_matrix(scratch_.panel, tile.n, {operands_.b, problem_.b_type}, grid_of_b(depth, columns));
     if (operands_.b_group_scales == nullptr) return;
 
     float scales[tile.n]{};
@@ -190,9 +229,9 @@ class Special {
   void collect(float* strip, const Sums& sums, Range rows, int64_t first, int64_t spacing) const {
     for (int64_t column = 0; column < columns_.count; ++column) {
       const int64_t j = first + column * spacing - sums.columns.begin;
-      const int64_t place = is_quantized() ? j % 2 * width + j % tile.n / 2 : j % tile.n;
-      const float* from = sums.panel(j) + rows.begin * tile.n + place;
-      for (int64_t i = 0; i < rows.count; ++i) strip[i * strip_pitch + column] = from[i * tile.n];
+      const int64_t place = sums.has_sides ? j % 2 * width + j % tile.n / 2 : j % sums.panel_columns;
+      const float* from = sums.panel(j) + rows.begin * sums.panel_columns + place;
+      for (int64_t i = 0; i < rows.count; ++i) strip[i * strip_pitch + column] = from[i * sums.panel_columns];
     }
     for (int64_t i = 0; i < rows.count; ++i) clear(strip + i * strip_pitch + columns_.count, width);
   }

@@ -2,9 +2,25 @@
 // task is a share of whatever it has, in one block of the output's columns.
 #pragma once
 
+#include <kreg/quantized.h>
+
 #include "cpu/kernels/rows.hpp"
 
 namespace kreg::cpu {
+
+// Up to this many rows stream past b where it lies. It is the tile of `streamed`, whose loops they share.
+inline constexpr Tile few_rows_tile{4, 16, 4096};
+
+// For a few rows and one strip of quantised weights.
+struct alignas(line_bytes) FewRowsScratch {
+  static constexpr int most_groups = few_rows_tile.k / 16;
+
+  float permuted[few_rows_tile.m][few_rows_tile.k];
+  float group_sums[few_rows_tile.m][most_groups];
+  float scales[most_groups * KREG_TILED_COLUMNS];
+  float offsets[most_groups * KREG_TILED_COLUMNS];
+  int group_of_step[most_groups];
+};
 
 // One layout for every level of processor.
 struct SpecialScratch {
@@ -20,6 +36,7 @@ struct SpecialScratch {
   // Each half of a gate may start and end inside a panel.
   float sums[most_rows * (most_columns + 2 * largest_tile.n)];
   float strips[2][largest_tile.m * strip_pitch];
+  FewRowsScratch few_rows;
 };
 
 struct SpecialJob {

@@ -13,6 +13,17 @@ inline namespace KREG_HOST_LEVEL {
 template <ProductConfig config>
 class Streamed {
  public:
+  using Sum = SumOf<config.sum>;
+  static constexpr int64_t left_pitch = config.pitch(config.tile.k + 1);
+
+  struct Step {
+    Sum* sums;
+    int64_t pitch;
+    const Sum* left;  // zeros follow each row, up to a whole vector
+    int64_t rows, columns, depth;
+    int32_t zero;
+  };
+
   static void run(const Task<ProductJob>& task) {
     const ProductJob& job = task.job;
     const Block<Sum> block(task, config.tile);
@@ -32,33 +43,28 @@ class Streamed {
       const int64_t offset =
           right.offset() + (factor.side.at(block.columns.begin) + factor.depth.at(depth.begin)).offset();
       const Step step{sums, pitch, rows, block.rows.count, block.columns.count, depth.count, right.input().zero};
-      with_input_codec<Sum>(right.input().type, [&]<class Codec>(Codec /*codec*/) {
-        const auto* matrix = static_cast<const typename Codec::Raw*>(right.input().data) + offset;
-        if (factor.along_depth) {
-          dot_columns<Codec>(step, matrix, factor.side.step().offset());
-        } else {
-          add_rows<Codec>(step, matrix, factor.depth.step().offset());
-        }
-      });
+      add_product(step, right.input(), offset, factor.along_depth, factor.across().step().offset());
     }
     block.deliver(sums, pitch, block.rows, block.columns);
   }
 
+  // The matrix's lines lie `stride` apart, and follow the depth or the columns.
+  static void add_product(const Step& step, const Input& right, int64_t offset, bool along_depth, int64_t stride) {
+    with_input_codec<Sum>(right.type, [&]<class Codec>(Codec /*codec*/) {
+      const auto* matrix = static_cast<const typename Codec::Raw*>(right.data) + offset;
+      if (along_depth) {
+        dot_columns<Codec>(step, matrix, stride);
+      } else {
+        add_rows<Codec>(step, matrix, stride);
+      }
+    });
+  }
+
  private:
-  using Sum = SumOf<config.sum>;
   using Sums = Vector<Sum>;
   static constexpr int width = lanes<Sum>;
   static constexpr int streams = 8;
-  static constexpr int64_t left_pitch = config.pitch(config.tile.k + 1);
   static_assert(config.vector_bytes == vector_bytes);
-
-  struct Step {
-    Sum* sums;
-    int64_t pitch;
-    const Sum* left;
-    int64_t rows, columns, depth;
-    int32_t zero;
-  };
 
   // Calls visit(i, read) for each vector of `count` elements, where read(stream) gives that vector of a stream.
   template <class Codec, class Raw, class Visit>

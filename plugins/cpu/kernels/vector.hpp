@@ -109,6 +109,29 @@ KREG_ALWAYS_INLINE void store_first(T* to, V vector, int64_t wanted) {
 #endif
 }
 
+// The same four floats in every 16 bytes.
+KREG_ALWAYS_INLINE Floats repeat_quad(const float* from) {
+#if KREG_X86_LEVEL == 4
+  return _mm512_maskz_broadcast_f32x4(-1, _mm_loadu_ps(from));
+#elif KREG_X86_LEVEL == 3
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+#else
+  return load(from);
+#endif
+}
+
+// Each lane's entry in a table of 16, by the lane's lowest four bits.
+KREG_ALWAYS_INLINE Floats look_up(const float* table, Words index) {
+#if KREG_X86_LEVEL == 4
+  return _mm512_maskz_permutexvar_ps(-1, __m512i(index), load(table));
+#elif KREG_X86_LEVEL == 3
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), __m256i(index)),
+                          _mm256_permutevar8x32_ps(load(table + 8), __m256i(index)), Floats(index << 28));
+#else
+  return Floats{table[index[0] & 15], table[index[1] & 15], table[index[2] & 15], table[index[3] & 15]};
+#endif
+}
+
 KREG_ALWAYS_INLINE bool is_zero(Words bits) {
 #if KREG_X86_LEVEL == 4
   return _mm512_test_epi32_mask(__m512i(bits), __m512i(bits)) == 0;
@@ -175,26 +198,32 @@ KREG_ALWAYS_INLINE void exchange_quads(Vector<T> (&rows)[lanes<T>]) {
   }
 }
 
-// Transposes a square, one vector wide.
-template <class T>
-[[gnu::noinline]] void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
+// Transposes each square of 16 bytes a side.
+template <class T, size_t count>
+KREG_ALWAYS_INLINE void transpose_quads(Vector<T> (&rows)[count]) {
   constexpr int quad = lanes_per_quad<T>;
   constexpr std::make_index_sequence<lanes<T>> all;
-  Vector<T> rows[lanes<T>];
-  KREG_UNROLL
-  for (int i = 0; i < lanes<T>; ++i) rows[i] = load(from + i * from_pitch);
   KREG_UNROLL
   for (int round = 0; round < quad / 2; ++round) {
-    Vector<T> mixed[lanes<T>];
+    Vector<T> mixed[count];
     KREG_UNROLL
-    for (int i = 0; i < lanes<T>; i += 2) {
-      const int upper = i / quad * quad + i % quad / 2;
+    for (size_t i = 0; i < count; i += 2) {
+      const size_t upper = i / quad * quad + i % quad / 2;
       mixed[i] = shuffle<T, interleaved<T, 0>>(rows[upper], rows[upper + quad / 2], all);
       mixed[i + 1] = shuffle<T, interleaved<T, 1>>(rows[upper], rows[upper + quad / 2], all);
     }
     KREG_UNROLL
-    for (int i = 0; i < lanes<T>; ++i) rows[i] = mixed[i];
+    for (size_t i = 0; i < count; ++i) rows[i] = mixed[i];
   }
+}
+
+// Transposes a square, one vector wide.
+template <class T>
+[[gnu::noinline]] void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
+  Vector<T> rows[lanes<T>];
+  KREG_UNROLL
+  for (int i = 0; i < lanes<T>; ++i) rows[i] = load(from + i * from_pitch);
+  transpose_quads<T>(rows);
   exchange_quads<T>(rows);
   KREG_UNROLL
   for (int i = 0; i < lanes<T>; ++i) store(to + i * to_pitch, rows[i]);
