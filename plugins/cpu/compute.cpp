@@ -22,7 +22,7 @@ const char* why_not_served(const kreg_problem& problem) {
   for (const kreg_type type : {problem.type, problem.b_type}) {
     if (!is_special(problem) && !among(type, {KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_TF32, KREG_TYPE_F32,
                                               KREG_TYPE_F64, KREG_TYPE_S8, KREG_TYPE_U8})) {
-      return "the inputs must be f16, bf16, tf32, f32, f64, s8 or u8";
+      return "the inputs must be f16, bf16, tf32, f32, f64, s8 or u8, or fp8 in a gemm with one head";
     }
   }
   for (const kreg_type type : {problem.out_type, problem.c_type, problem.bias}) {

@@ -56,8 +56,10 @@ TEST_CASE("products of many blocks") {
 TEST_CASE("special products of many blocks") {
   const std::string quantized = " b_layout=tiled scale_type=bf16 b_type=u4 group_size=96 group_offset=zero";
   check("m=1,2,260 n=301 k=600 type=bf16" + quantized);
-  check("m=1 n=34 k=33000 type=f32" + quantized);
+  check("m=1,5 n=34 k=13000 type=f32" + quantized);
   check("m=1,17 n=602 k=70 type=f32 gate=halves,pairs activation=silu bias=f32" + quantized);
+  check("m=3 n=50 k=4500 type=f16 gate=halves activation=silu a_layout=row,col b_layout=row,col");
+  check("m=3,30 n=50 k=300 batch=2 type=e4m3,e5m2 beta=2 a_layout=row,col b_layout=row,col out_layout=row,col");
   check("m=700 n=70 k=300 batch=2 ragged=m a_rows=0,90 type=f16 b_layout=row,col bias=f16");
   check("m=270 n=70 k=900 batch=3 ragged=k type=bf16 a_layout=row,col b_layout=row,col");
   check(

@@ -11,13 +11,14 @@ namespace {
 struct CoverageList {
   std::string name;                   // in configs/coverage
   std::vector<std::string> families;  // that serve it between them
+  int first_bf16_arch = 75;
 };
 
 const std::vector<CoverageList>& coverage_lists() {
   static const std::vector<CoverageList> lists{
       {"gemm", {"gemm_simt", "gemm_tensorop"}},
-      {"gemm_special", {"gemm_tensorop"}},
-      {"gemm_quantized", {"gemm_quantized"}},
+      {"gemm_special", {"gemm_tensorop"}, 80},
+      {"gemm_quantized", {"gemm_quantized"}, 80},
       {"dwconv", {"dwconv"}},
       {"conv", {"conv"}},
   };
@@ -64,6 +65,7 @@ void check_list(const CoverageList& list, const std::vector<std::string>& words)
   for (const char* arch : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120"}) {
     const Device device = Device::find(arch);
     for (const Workload::Entry& entry : workload) {
+      if (entry.problem->type == KREG_TYPE_BF16 && device.arch < list.first_bf16_arch) continue;
       INFO(std::string(arch), " ", std::string(entry.name), ": ", to_words(*entry.problem));
       CHECK(fault(list, *entry.problem, device) == "");
     }

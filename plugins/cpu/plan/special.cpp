@@ -3,6 +3,7 @@
 namespace kreg::cpu {
 
 bool is_special(const kreg_problem& problem) {
+  if (is_fp8(problem.type)) return problem.op == KREG_OP_GEMM && problem.heads == 1;
   return problem.scale_type != KREG_TYPE_NONE || problem.gate != KREG_GATE_NONE || problem.ragged != KREG_RAGGED_NONE;
 }
 

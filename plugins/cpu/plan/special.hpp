@@ -5,7 +5,7 @@
 
 namespace kreg::cpu {
 
-// Whether it has quantised weights, block scales, a gate or experts.
+// Whether it has quantised weights, block scales, a gate or experts, or is a gemm of fp8, which no other kernel reads.
 bool is_special(const kreg_problem& problem);
 
 Schedule<SpecialJob> schedule_special(const kreg_problem& problem, const SpecialConfig& config,
