@@ -70,7 +70,12 @@ struct Arithmetic<SumKind::hamming> : Arithmetic<SumKind::integer> {
 
 template <>
 struct Arithmetic<SumKind::special> : Arithmetic<SumKind::real> {
-  KREG_PLAIN static Value load(const Input& input, const Place& at) {
+#ifdef __CUDACC__
+  KREG_PLAIN
+#else
+  [[gnu::noinline]]  // or the host's loops are compiled once for each mix of types
+#endif
+  static Value load(const Input& input, const Place& at) {
     return input.groups.apply(load_code(input.data, input.format.part, at.element) - input.zero, at.group);
   }
   KREG_PLAIN static Value load(const Input& input, const GatedPlaces& at) { return load(input, at.gate); }
