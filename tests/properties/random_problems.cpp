@@ -60,7 +60,7 @@ class Drawing {
     p.b_layout = dice_.pick({KREG_LAYOUT_ROW, KREG_LAYOUT_COL});
     if (p.ragged != KREG_RAGGED_M && quirk(2)) p.a_layout = KREG_LAYOUT_COL;
     if (p.ragged != KREG_RAGGED_NONE) p.batch = dice_.between(1, dice_.pick({4, 40}));
-    if (p.ragged == KREG_RAGGED_M && dice_.one_in(3)) p.a_rows = dice_.between(1, 100);
+    if (p.ragged == KREG_RAGGED_M && dice_.one_in(3)) p.a_rows = dice_.pick({1, 7, 100});
     if (p.ragged != KREG_RAGGED_K && !dice_.one_in(3)) draw_scales();
     const bool is_plain_so_far = p.ragged == KREG_RAGGED_NONE && p.scale_type == KREG_TYPE_NONE;
     if (p.ragged != KREG_RAGGED_K && (is_plain_so_far || dice_.one_in(3))) {

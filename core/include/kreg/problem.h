@@ -250,7 +250,7 @@ typedef struct kreg_problem {
 
   /* gemm: the batches are experts, each with its own range of m or of k. */
   kreg_ragged ragged KREG_DEFAULT(KREG_RAGGED_NONE);
-  int64_t a_rows KREG_DEFAULT(0); /* not 0: a has this many rows, from which `row_index` picks the m */
+  int32_t a_rows KREG_DEFAULT(0); /* not 0: a has this many rows, from which `row_index` picks the m */
 } kreg_problem;
 
 /* The numbers of one run, in place of all the problem's. One that was planned as 0 or 1 must keep that value. */
@@ -275,7 +275,8 @@ typedef struct kreg_scalars {
      dgrad   dy   w    dx
      wgrad   x    dy   dw
 
-   The vectors are shared by all batches and heads, except column_sums, which holds batch * heads * n sums. */
+   The vectors are shared by all batches and heads, except column_sums, which holds batch * heads * n sums. With
+   ragged = m, bias and col_scale hold n for each batch. */
 typedef struct kreg_operands {
   size_t struct_size KREG_DEFAULT(sizeof(kreg_operands));
   const void* a KREG_DEFAULT(nullptr);
@@ -300,7 +301,8 @@ typedef struct kreg_operands {
   const void* c_scale KREG_DEFAULT(nullptr);
   const void* d_scale KREG_DEFAULT(nullptr);
 
-  /* With a `scale_type`. Each is packed, and has a line for each group of k. b's are given for each batch. */
+  /* With a `scale_type`. Each is packed: a's as [group of k][row], and b's as [batch][group][column]. With 128
+     `group_columns`, b's are [batch][block of columns][group]. */
   const void* a_group_scales KREG_DEFAULT(nullptr);
   const void* b_group_scales KREG_DEFAULT(nullptr);
   const void* b_group_offsets KREG_DEFAULT(nullptr);

@@ -18,7 +18,7 @@ inline constexpr auto keys = joined(
     integer(KREG_FIELD(heads)),
     flag(KREG_FIELD(pointer_arrays)),
     choice(KREG_FIELD(ragged), ragged_names),
-    plain(KREG_FIELD(a_rows), Kind::int64, 0, INT32_MAX),
+    plain(KREG_FIELD(a_rows), Kind::int32, 0, INT32_MAX),
 
     choice(KREG_FIELD(a_layout), layout_names, matrix_layouts),
     choice(KREG_FIELD(b_layout), layout_names, matrix_layouts | set_of(KREG_LAYOUT_TILED)),
