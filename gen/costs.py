@@ -1,6 +1,6 @@
 """Turns configs/costs into C++: python3 -m gen.costs HEADER SOURCE MODEL.toml...
 
-The header holds only the names, so that new values compile one small file.
+The header holds no value that is fitted, so that a fit compiles one small file.
 """
 
 import itertools
@@ -22,16 +22,8 @@ namespace kreg {{
 struct Costs {{
 {models}}};
 
-// Each plugin has its own. They may change only while no thread plans.
-[[gnu::visibility("hidden")]] extern Costs costs;
-
-struct NamedCost {{
-  const char* name;  // such as "wgmma.start"
-  double* value;
-}};
-
-// Ends with a null name.
-extern "C" const NamedCost* kreg_named_costs();
+// Each thread has its own, so that registries with different costs can plan at once.
+[[gnu::visibility("hidden")]] extern constinit thread_local Costs costs;
 
 }}  // namespace kreg
 """
@@ -40,16 +32,18 @@ SOURCE = """\
 // Generated from configs/costs.
 #include "costs.hpp"
 
+#include <cstring>
+
+#include "common/sdk/cost_table.hpp"
+
 namespace kreg {{
 
-constinit Costs costs{{
-{values}}};
+const char cost_names[] = "{names}";
+const double built_in_costs[]{{{values}}};
+constinit thread_local Costs costs{{{models}}};
 
-[[gnu::visibility("default")]] const NamedCost* kreg_named_costs() {{
-  static constexpr NamedCost all[]{{
-{names}      {{}}}};
-  return all;
-}}
+static_assert(sizeof costs == sizeof built_in_costs);
+void use_costs(const double* values) {{ std::memcpy(&costs, values, sizeof costs); }}
 
 }}  // namespace kreg
 """
@@ -60,39 +54,58 @@ class Cost:
     model: str
     name: str
     value: float
-    fixed: bool
+    guess: float  # where the fit of the built-in values starts
+    fixed: bool  # a constant of the code, which nothing fits
+    datasheet: bool  # only `kreg calibrate` fits it
 
     @property
     def key(self) -> str:
         return f"{self.model}.{self.name}"
 
 
+def _positive(entry: Table, key: str) -> float:
+    value = entry.items.get(key)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise entry.error("must be a positive number", key)
+    return float(value)
+
+
 def _cost(model: Table, name: str) -> Cost:
     entry = model.table(name)
-    entry.allow_only({"value", "unit", "meaning", "fixed"})
+    entry.allow_only({"value", "guess", "unit", "meaning", "fixed", "datasheet"})
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise entry.error("a name has only lower-case letters, digits and underscores")
     for text in ("unit", "meaning"):
         entry.get(text, str)
-    value = entry.items.get("value")
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise entry.error("must be a positive number", "value")
-    return Cost(model.path.stem, name, float(value), entry.get("fixed", bool, False))
+    value = _positive(entry, "value")
+    guess = _positive(entry, "guess") if "guess" in entry.items else value
+    return Cost(
+        model.path.stem, name, value, guess, entry.get("fixed", bool, False), entry.get("datasheet", bool, False)
+    )
 
 
 def read_costs(paths: Iterable[Path]) -> list[Cost]:
     return [_cost(model, name) for model in map(read_toml, paths) for name in model.items if name != "version"]
 
 
+def _member(cost: Cost) -> str:
+    return f"static constexpr double {cost.name} = {cost.value!r}" if cost.fixed else f"double {cost.name}"
+
+
+def _values(costs: Iterable[Cost]) -> str:
+    return ", ".join(repr(cost.value) for cost in costs if not cost.fixed)
+
+
 def write_code(costs: list[Cost], header: Path, source: Path) -> None:
-    models = values = ""
+    structs = models = ""
     for model, group in itertools.groupby(costs, lambda cost: cost.model):
         own = list(group)
-        models += "  struct {\n" + "".join(f"    double {cost.name};\n" for cost in own) + f"  }} {model};\n"
-        values += "    {" + ", ".join(repr(cost.value) for cost in own) + "},\n"
-    names = "".join(f'      {{"{cost.key}", &costs.{cost.key}}},\n' for cost in costs)
-    write_if_changed(header, HEADER.format(models=models))
-    write_if_changed(source, SOURCE.format(values=values, names=names))
+        members = "".join(f"    {_member(cost)};\n" for cost in own)
+        structs += f"  [[no_unique_address]] struct {model.title()} {{\n{members}  }} {model};\n"
+        models += f"{{{_values(own)}}}, "
+    names = " ".join(cost.key for cost in costs if not cost.fixed)
+    write_if_changed(header, HEADER.format(models=structs))
+    write_if_changed(source, SOURCE.format(names=names, values=_values(costs), models=models))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.gemv;
+thread_local const auto& cost = costs.gemv;
 
 bool fits(const GemvConfig& config, const kreg_problem& problem, const Product& product) {
   const kreg_type type = problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type;

@@ -14,7 +14,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.tiny;
+thread_local const auto& cost = costs.tiny;
 constexpr int64_t longest_side = 256;
 constexpr int unit_bytes = TinyConfig::unit_bytes;
 

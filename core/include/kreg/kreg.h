@@ -143,6 +143,7 @@ typedef struct kreg_registry_options {
   const char* tuning KREG_DEFAULT(nullptr); /* written by `kreg tune`; the config's */
   const char* record KREG_DEFAULT(nullptr); /* a workload that gains every problem planned; KREG_RECORD */
   kreg_bool untrimmed KREG_DEFAULT(0);      /* for a description of a device, every kernel counts as built */
+  const char* costs KREG_DEFAULT(nullptr);  /* a file, written by `kreg calibrate`; the config's */
 } kreg_registry_options;
 
 /* Reads the manifests; opens no library and starts no CUDA. `options` may be null. */

@@ -40,7 +40,8 @@ typedef struct kreg_compute_interface {
   const kreg_kernel_info* (*kernel_at)(size_t index);
 
   /* Adds every way to serve the problem, or returns KREG_UNSUPPORTED with the reason. A pure function of its
-     arguments, which sees only the class of each scalar. The core applies `kernel`, `variant` and `max_workspace`. */
+     arguments and the costs, which sees only the class of each scalar. The core applies `kernel`, `variant` and
+     `max_workspace`. */
   kreg_status (*offer)(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers);
 
   /* Loads all that an offered candidate needs. On a GPU, this and `run` are called with a context of the device
@@ -62,6 +63,14 @@ typedef struct kreg_compute_interface {
 
   /* Optional, unless a candidate has a w_format. Called as `run` is, with checked pointers. */
   kreg_status (*prepare_weights)(const void* plan, const void* weights, void* prepared, void* stream);
+
+  /* Optional, all three or none: the constants of its estimates, which `kreg calibrate` fits to a device. The names are
+     words such as "wgmma.start", and each has a positive value. Plugins that give the same name share that constant. */
+  const char* cost_names KREG_DEFAULT(nullptr);
+  const double* cost_values KREG_DEFAULT(nullptr);
+  /* This thread's calls of `offer` and `plan` go by these values, one for each name, until it is given others. The core
+     passes cost_values again afterwards. */
+  void (*use_costs)(const double* values) KREG_DEFAULT(nullptr);
 } kreg_compute_interface;
 
 /* Static data, with all that it points to. */

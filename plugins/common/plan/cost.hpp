@@ -1,4 +1,5 @@
-// What the cost models share. Their constants are in configs/costs, and reach them as `costs`.
+// What the cost models share. Their constants are in configs/costs, and reach them as `costs`. A registry may
+// have its own, so they hold only during an offer or a plan: keep nothing in a static that follows from them.
 #pragma once
 
 #include <kreg/kreg.h>

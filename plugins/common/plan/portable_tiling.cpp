@@ -7,7 +7,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.portable;
+thread_local const auto& cost = costs.portable;
 
 // Real multiply-adds of one SM in one cycle.
 struct Rates {

@@ -8,7 +8,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.wgmma;
+thread_local const auto& cost = costs.wgmma;
 
 // An element of one byte counts as two.
 double finish_per_byte(StoreMode store, const WgmmaConfig& config) {

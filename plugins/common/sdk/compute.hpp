@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "common/sdk/cost_table.hpp"
 #include "common/sdk/error.hpp"
 
 namespace kreg {
@@ -127,6 +128,9 @@ inline constexpr kreg_compute_interface compute_interface{
             return KREG_OK;
           });
         },
+    .cost_names = cost_names,
+    .cost_values = built_in_costs,
+    .use_costs = use_costs,
 };
 
 // The body of kreg_plugin_entry. Family also has the constants `name` and `keys`.

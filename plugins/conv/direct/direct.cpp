@@ -12,7 +12,7 @@ namespace kreg {
 namespace {
 
 using Config = DirectConvConfig;
-constexpr const auto& cost = costs.direct_conv;
+thread_local const auto& cost = costs.direct_conv;
 constexpr int resident_warps = 2 * Config::warps;
 
 // The variants. Neighbouring lanes read neighbouring pixels, so long pixels are worth a copy into planes.

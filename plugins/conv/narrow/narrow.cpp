@@ -11,7 +11,7 @@ namespace kreg {
 namespace {
 
 using Config = NarrowConfig;
-constexpr const auto& cost = costs.narrow;
+thread_local const auto& cost = costs.narrow;
 
 bool is_narrow(const ConvProblem& problem) {
   constexpr int64_t widest = 160;

@@ -135,7 +135,7 @@ OverlapAddParams params_of(const ConvProblem& problem, const OutputShape& output
 
 double estimated_us(const ConvProblem& problem, const OutputShape& output, double product_bytes,
                     const kreg_device& device) {
-  constexpr const auto& cost = costs.overlap_add;
+  const auto& cost = costs.overlap_add;
   const ConvShape geometry(problem);
   double rounds = 1;
   for (int axis = 0; axis < spatial_axes; ++axis) {

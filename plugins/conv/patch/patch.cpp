@@ -9,7 +9,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.patch;
+thread_local const auto& cost = costs.patch;
 
 // A variant is the count of warps.
 constexpr std::array warp_counts{4, PatchConfig::max_warps};

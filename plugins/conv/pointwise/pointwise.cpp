@@ -10,7 +10,7 @@ namespace kreg {
 namespace {
 
 using Config = PointwiseConfig;
-constexpr const auto& cost = costs.pointwise;
+thread_local const auto& cost = costs.pointwise;
 
 // Its epilogue has alpha, a bias, a residual and relu, all in f32.
 bool has_served_epilogue(const ConvProblem& problem) {

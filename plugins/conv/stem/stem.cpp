@@ -12,7 +12,7 @@ namespace kreg {
 namespace {
 
 using Config = StemConfig;
-constexpr const auto& cost = costs.stem;
+thread_local const auto& cost = costs.stem;
 
 bool is_stem(const ConvProblem& problem) {
   return problem.pass == KREG_PASS_FPROP && problem.groups == 1 && problem.axes <= 2 &&

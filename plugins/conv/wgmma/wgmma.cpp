@@ -9,7 +9,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.wgmma;
+thread_local const auto& cost = costs.wgmma;
 
 template <Form ProductForm>
 struct WgmmaEngine {

@@ -5,7 +5,7 @@
 namespace kreg::dwconv {
 namespace {
 
-constexpr const auto& cost = costs.dwconv;
+thread_local const auto& cost = costs.dwconv;
 
 struct DirectVariant {
   int slices = 1, warps = direct_data_threads / warp_size;

@@ -7,7 +7,7 @@
 namespace kreg::dwconv {
 namespace {
 
-constexpr const auto& cost = costs.dwconv;
+thread_local const auto& cost = costs.dwconv;
 constexpr int line_bytes = 128;
 
 GeneralOperand operand_of(const kreg_problem& problem, const Side& side, kreg_layout layout, bool follows_target) {

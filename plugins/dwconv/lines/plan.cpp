@@ -5,7 +5,7 @@
 namespace kreg::dwconv {
 namespace {
 
-constexpr const auto& cost = costs.dwconv;
+thread_local const auto& cost = costs.dwconv;
 constexpr int warps_per_block = line_threads / warp_size;
 
 // How far from an output the input that a tap joins to it lies.

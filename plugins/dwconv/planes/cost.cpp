@@ -5,7 +5,7 @@
 namespace kreg::dwconv {
 namespace {
 
-constexpr const auto& cost = costs.planes;
+thread_local const auto& cost = costs.planes;
 
 // What a block does for one tile, in clocks of one scheduler.
 struct TileWork {

@@ -7,7 +7,7 @@ namespace kreg::dwconv {
 namespace {
 
 constexpr int max_strips = 4096;
-constexpr const auto& cost = costs.sliding;
+thread_local const auto& cost = costs.sliding;
 
 struct SlidingVariant {
   int lanes, strips;

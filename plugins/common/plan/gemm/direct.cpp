@@ -11,7 +11,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.direct;
+thread_local const auto& cost = costs.direct;
 
 bool takes(const DirectGemmConfig& config, kreg_type type) {
   return type == config.type || (type == KREG_TYPE_BF16 && config.type == KREG_TYPE_F16) ||
