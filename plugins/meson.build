@@ -96,7 +96,6 @@ custom_target(output: 'cuda_archs.confirmed', build_by_default: true,
 plugin_install_dir = get_option('libdir') / 'kreg'
 exports = meson.current_source_dir() / 'exports.map'
 plugin_targets = []
-plugin_libraries = {}
 plugin_archives = {}  # each with the fatbins in it
 foreach name, spec : plugins
   summary(name, records[f'summary @name@'] + records.get(f'chosen @name@', []), section: 'Plugins')
@@ -161,5 +160,4 @@ foreach name, spec : plugins
     install: true, install_dir: plugin_install_dir, install_rpath: spec.get('install_rpath', ''), install_tag: name,
   )
   plugin_targets += [generated, library]
-  plugin_libraries += {name: library}
 endforeach

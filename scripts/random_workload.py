@@ -266,6 +266,12 @@ EVERYDAY_KINDS: dict[str, tuple[Kind, ...]] = {
 }
 PLAIN_KINDS = (gemm, conv)
 WIDE_KINDS = (gemm, conv, layer, depthwise, layer, gemm, conv, typed, layer, narrow)
+# What costs are fitted to. The everyday kinds among them come with their options.
+MIXED_KINDS = tuple(
+    kind
+    for everyday in itertools.zip_longest(*EVERYDAY_KINDS.values(), fillvalue=depthwise)
+    for kind in (*PLAIN_KINDS, *everyday, layer)
+) + (typed, narrow)
 
 
 def draw(kind: Kind, dice: random.Random) -> Problem:
@@ -274,27 +280,38 @@ def draw(kind: Kind, dice: random.Random) -> Problem:
     return problem
 
 
+def as_table(keys: Problem) -> str:
+    return "  { " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()) + " },"
+
+
+def as_literal(keys: Problem) -> str:
+    words = (f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}" for key, value in keys.items())
+    return json.dumps(" ".join(words)) + ","
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
     parser.add_argument("--count", type=int, default=200, help="(default: %(default)s)")
     parser.add_argument("--wide", action="store_true", help="add epilogues, types, narrow and depthwise convolutions")
     parser.add_argument("--everyday", nargs="+", choices=EVERYDAY_KINDS, help="draw everyday kinds of these operations")
+    parser.add_argument("--mixed", action="store_true", help="draw every kind, as `kreg calibrate` measures them")
+    parser.add_argument("--literals", action="store_true", help="print each problem's words as a C string instead")
     options = parser.parse_args()
 
     dice = random.Random(options.seed)
-    print("problem = [")
+    everyday = tuple(kind for op in options.everyday or EVERYDAY_KINDS for kind in EVERYDAY_KINDS[op])
     kinds: tuple[Kind, ...] = WIDE_KINDS if options.wide else PLAIN_KINDS
-    if options.everyday:
-        kinds = tuple(kind for op in options.everyday for kind in EVERYDAY_KINDS[op])
+    if options.everyday or options.mixed:
+        kinds = MIXED_KINDS if options.mixed else everyday
     drawn: Counter[object] = Counter()
+    rows = []
     for kind in itertools.islice(itertools.cycle(kinds), options.count):
         keys = {"name": f"{kind.__name__}_{drawn[kind]}"} | draw(kind, dice)
-        if options.everyday:
-            keys = with_options(keys, dice)
+        rows.append(with_options(keys, dice) if kind in everyday else keys)
         drawn[kind] += 1
-        print("  {", ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()), "},")
-    print("]")
+    lines = map(as_literal, rows) if options.literals else ["problem = [", *map(as_table, rows), "]"]
+    print(*lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -35,9 +35,13 @@ harness_dep = declare_dependency(
   dependencies: harness_deps,
 )
 
-cli_deps = [harness_dep, core_documents_dep, cli11_dep, json_dep]
+subdir('costs')
+
+cli_deps = [harness_dep, costs_dep, core_documents_dep, cli11_dep, json_dep]
 kreg_cli = executable('kreg',
   'cli/any_shape.cpp',
+  'cli/calibrate.cpp',
+  'cli/calibration_report.cpp',
   'cli/check.cpp',
   'cli/collectives.cpp',
   'cli/device_lock.cpp',
@@ -61,10 +65,6 @@ kreg_cli = executable('kreg',
   override_options: ['optimization=0'],  # it only parses and prints, and CLI11 is slow to optimise
   install: true, install_rpath: program_rpath, install_tag: 'runtime',
 )
-
-if have_cuda
-  subdir('costs')
-endif
 
 foreach folder : ['sets', 'workloads']
   install_subdir('../configs' / folder, install_dir: get_option('datadir') / 'kreg', install_tag: 'runtime')

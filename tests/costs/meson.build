@@ -1,6 +1,10 @@
-# The test fits among all of Hopper's candidates.
-is_untrimmed = get_option('kernels') + get_option('exclude_kernels') == [] and get_option('kernel_set') == ''
-if get_variable('cost_models', []).length() == 4 and is_untrimmed and '90' in gpu_archs.split(',')
-  test('costs', python, args: [unittest_args, 'tests.costs.test_fit'], suite: 'cpu', timeout: 300,
-    depends: [cost_models, kreg_fit, kreg_cli, plugin_targets], env: {'BUILD_FOLDER': meson.project_build_root()})
+environment = {'KREG_PROGRAM': kreg_cli.full_path(), 'KREG_FLAWED': fs.parent(flawed_plugin.full_path())}
+modules = {'calibrate': 'test_calibrate'}
+# A fit needs the cost models of every family, though none of their kernels.
+if have_cuda and get_option('plugins') == []
+  modules += {'costs': 'test_fit'}
 endif
+foreach name, module : modules
+  test(name, python, args: [unittest_args, f'tests.costs.@module@'], suite: 'cpu', timeout: 600,
+    depends: [kreg_cli, flawed_plugin, plugin_targets], env: environment)
+endforeach

@@ -17,6 +17,7 @@ struct Options {
   std::vector<std::string> paths;
   std::string config;
   std::string tuning;
+  std::string costs;
   std::string device;
 
   std::vector<std::string> problems;
@@ -45,6 +46,11 @@ struct Options {
   std::vector<std::string> targets;  // the devices to trim for
   bool exact = false;
 
+  double budget = 120;
+  std::string times;
+  std::vector<std::string> earlier_times;
+  std::vector<std::string> fitted_costs{"*"};
+
   std::vector<std::string> program;  // for exec, with its arguments; for doctor, the files to examine
   std::string only;
 };
@@ -59,6 +65,7 @@ ExitCode bench(const Options& options);
 ExitCode latency(const Options& options);
 ExitCode check(const Options& options);
 ExitCode tune(const Options& options);
+ExitCode calibrate(const Options& options);
 ExitCode trim(const Options& options);
 
 // Runs a command, and turns what it throws into a message and an exit code.

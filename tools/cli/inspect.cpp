@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cli/selection.hpp"
+#include "costs/models.hpp"
 
 namespace kreg::cli {
 namespace {
@@ -137,6 +138,12 @@ ExitCode doctor(const Options& options) {
       print("  " + plugin.name + ": " + (plugin.skipped.empty() ? loaded : "skipped: " + plugin.skipped) + " (" +
             plugin.manifest + ")");
     }
+  }
+  for (const Device& device : devices) {
+    const std::string origin = fitting::Models(registry, device).origin();
+    if (origin.empty() || (device.kind == KREG_DEVICE_CPU && no_gpu.empty())) continue;
+    print(options.json ? Json().text("costs", origin).text("on", &device.name[0]).str()
+                       : formatted("costs on {}: {}", &device.name[0], origin));
   }
   if (!any_serves) warn("no plugin can serve");
   return any_serves ? exit_ok : exit_not_ok;

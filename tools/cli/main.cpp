@@ -54,8 +54,7 @@ class CommandLine {
     take_supervision(bench);
     bench.add_option("--vs", options.peer, "Time this plugin too, at its best")->type_name("PLUGIN");
     take_timing(bench);
-    bench.add_option("--lock", options.lock, "Take turns on the device with the other processes that name this file")
-        ->type_name("FILE");
+    take_lock(bench);
     bench.add_flag("--latency", options.latency, "Measure the host's side: the first call, a run, and planning")
         ->excludes("--all-kernels", "--chain", "--lock");
 
@@ -77,6 +76,8 @@ class CommandLine {
         ->check([](const std::string& /*file*/) {
           return "tune reads no tuning file but the one that -o names, which it adds to";
         });
+
+    take_calibration(add("calibrate", "Check the kernels, and fit their costs to this device", kreg::cli::calibrate));
 
     CLI::App& trim = add("trim", "Write the kernel set that these problems need; needs no GPU", kreg::cli::trim);
     take_rows(trim);
@@ -134,6 +135,7 @@ class CommandLine {
         ->allow_extra_args(false);
     app.add_option("--config", options_.config, "A host's kreg.toml (default: KREG_CONFIG)")->type_name("FILE");
     app.add_option("--tuning", options_.tuning, "A file from kreg tune (default: the config's)")->type_name("FILE");
+    app.add_option("--costs", options_.costs, "A file from kreg calibrate (default: the config's)")->type_name("FILE");
     return app;
   }
 
@@ -174,6 +176,33 @@ class CommandLine {
     app.add_option("--seconds", options_.seconds, "Time to spend measuring each problem")
         ->check(seconds_up_to(3600))
         ->capture_default_str();
+  }
+
+  void take_lock(CLI::App& app) {
+    app.add_option("--lock", options_.lock, "Take turns on the device with the other processes that name this file")
+        ->type_name("FILE");
+  }
+
+  void take_calibration(CLI::App& app) {
+    app.add_option("PROBLEMS", options_.problems, "Workload files and key=value words (default: random layers)");
+    take_output(app, "The file of costs to make or add to");
+    app.get_option("--output")->required(false);
+    app.get_option("--costs")->description("Start from this file's costs (default: the built-in ones)");
+    take_device_and_shard(app);
+    take_supervision(app);
+    take_lock(app);
+    app.add_option("--seconds", options_.budget, "The most time to spend measuring, in all")
+        ->check(seconds_up_to(86400))
+        ->capture_default_str();
+    app.add_option("--times", options_.times, "Write the measured times here. Without -o, do nothing else")
+        ->type_name("FILE");
+    app.add_option("--from", options_.earlier_times, "Fit to these files of times, and use no device")
+        ->type_name("FILE")
+        ->excludes("PROBLEMS", "--times", "--device", "--shard", "--seconds", "--lock");
+    app.add_option("--only", options_.fitted_costs, "Fit only the costs that match, such as 'wgmma.*,common.*'")
+        ->type_name("GLOBS")
+        ->delimiter(',')
+        ->allow_extra_args(false);
   }
 
   // A restart appends its own --restarts and --resume to the command line.

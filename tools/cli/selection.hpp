@@ -32,7 +32,7 @@ class Selection {
   std::vector<Item> items_;
 };
 
-// What --config and --tuning say. The harness's own plans are never recorded.
+// What --config, --tuning and --costs say. The harness's own plans are never recorded.
 kreg_registry_options registry_options(const Options& options);
 Registry open_registry(const Options& options);
 

@@ -1,9 +1,17 @@
-// Gauss-Newton with step halving, over the logarithms of the costs, which keeps them positive.
+// Levenberg-Marquardt over the logarithms of the costs, which keeps them positive.
 #include "costs/fit.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <future>
 #include <numeric>
+#include <thread>
+#include <utility>
+
+#include "src/support/strings.hpp"
 
 namespace kreg::fitting {
 namespace {
@@ -11,13 +19,16 @@ namespace {
 using Vector = std::vector<double>;
 using Matrix = std::vector<Vector>;
 
-constexpr int most_rounds = 10, most_halvings = 6;
-constexpr double least_gain = 0.01;     // of the loss, for another round
-constexpr double longest_step = 0.5;    // of one cost's logarithm in a round
-constexpr double probe_step = 1e-3;     // for derivatives
-constexpr double contention_power = 4;  // a candidate twice as slow as the best weighs a sixteenth
-constexpr double shared_weight = 0.3;   // an error that moves all of a problem's candidates alike changes no choice
-constexpr double outlier_error = 0.2;   // larger log errors count less than their square
+double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
+const size_t most_rounds = knob("ROUNDS", 16), most_tries = 6;
+const double least_gain = knob("GAIN", 0.003);  // of the loss, for another round
+const double pull = knob("PULL", 0.02);  // weighs a cost's squared log change against one problem's squared log error
+const double longest_step = 1;  // of one cost's logarithm in a round
+const double probe_step = knob("PROBE", 1e-2);  // for derivatives
+const double steepest = 2;  // a steeper slope is a jump between two formulas
+const double contention_power = knob("POWER", 4);  // a candidate twice as slow as the best weighs a sixteenth
+const double shared_weight = knob("SHARED", 0.3);  // an error that moves all of a problem's candidates alike changes no choice
+const double outlier_error = knob("OUTLIER", 0.2);  // larger log errors count less than their square
 
 double dot(const Vector& a, const Vector& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
@@ -25,7 +36,7 @@ double dot(const Vector& a, const Vector& b) { return std::inner_product(a.begin
 Vector solve(Matrix a, Vector b) {
   for (size_t pivot = 0; pivot < b.size(); ++pivot) {
     for (size_t row = 0; row < b.size(); ++row) {
-      if (row == pivot) continue;
+      if (row == pivot || a[row][pivot] == 0) continue;
       const double factor = a[row][pivot] / a[pivot][pivot];
       for (size_t column = pivot; column < b.size(); ++column) a[row][column] -= factor * a[pivot][column];
       b[row] -= factor * b[pivot];
@@ -38,115 +49,181 @@ Vector solve(Matrix a, Vector b) {
 // One problem's errors, weighted for the costs at the start of a round.
 class Errors {
  public:
-  // A candidate could win if it is close to the fastest, or if the models believe so.
-  Errors(const Models& models, const Sample& sample)
-      : sample_(sample), estimates_(sample.timings.size(), INFINITY), weights_(estimates_.size()) {
-    models.estimate(sample, estimates_);
-    const double fastest = std::ranges::min(sample.timings, {}, &Timing::us).us;
-    const double lowest = std::ranges::min(estimates_);
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      if (std::isinf(estimates_[i])) continue;
-      weights_[i] = std::pow(std::max(fastest / sample.timings[i].us, lowest / estimates_[i]), contention_power);
-      total_weight_ += weights_[i];
+  Errors(const Models& models, const Sample& sample) : models_(models), sample_(sample) {}
+
+  // A problem depends on few of the costs, and neighbours in the list belong to one model. So halves are tried whole.
+  void find_costs(const Values& values, std::span<const size_t> suspects) {
+    const auto estimates_with = [&](double factor) {
+      Values tried = values;
+      for (const size_t cost : suspects) tried[cost] *= std::pow(factor, std::sqrt(cost % 7 + 1));  // lest two cancel
+      Vector us(sample_.timings.size());
+      models_.estimate(tried, sample_, us);
+      return us;
+    };
+    if (suspects.empty() || estimates_with(0.5) == estimates_with(2)) return;
+    if (suspects.size() == 1) return costs_.push_back(suspects.front());
+    find_costs(values, suspects.first(suspects.size() / 2));
+    find_costs(values, suspects.subspan(suspects.size() / 2));
+  }
+
+  void linearise(Values values) {
+    weigh(values);
+    residuals_ = residuals_at(values);
+    slopes_.clear();
+    for (const size_t cost : costs_) {
+      const double value = std::exchange(values[cost], values[cost] * std::exp(probe_step));
+      Vector& slope = slopes_.emplace_back(residuals_at(values));
+      values[cost] = value;
+      for (size_t i = 0; i < slope.size(); ++i) {
+        slope[i] = (slope[i] - residuals_[i]) / probe_step;
+        if (std::abs(slope[i]) > steepest * std::sqrt(weights_[i])) slope[i] = 0;
+      }
     }
   }
 
-  // A candidate that the present costs no longer offer keeps its estimate.
-  void append(const Models& models, Vector& residuals) const {
-    Vector errors = estimates_;
-    models.estimate(sample_, errors);
-    for (size_t i = 0; i < errors.size(); ++i)
-      errors[i] = weights_[i] > 0 ? std::log(errors[i] / sample_.timings[i].us) : 0;
-    const double shared = dot(errors, weights_) / total_weight_;
-    for (size_t i = 0; i < errors.size(); ++i) {
-      if (weights_[i] == 0) continue;
-      const double error = errors[i] - (1 - shared_weight) * shared;
-      residuals.push_back(std::sqrt(weights_[i] / total_weight_) * outlier_error * std::asinh(error / outlier_error));
+  void add_to(Matrix& normal, Vector& descent) const {
+    for (size_t i = 0; i < costs_.size(); ++i) {
+      for (size_t j = 0; j < costs_.size(); ++j) normal[costs_[i]][costs_[j]] += dot(slopes_[i], slopes_[j]);
+      descent[costs_[i]] -= dot(slopes_[i], residuals_);
     }
   }
+
+  void try_values(const Values& values) { residuals_ = residuals_at(values); }
+  // At the values last tried.
+  [[nodiscard]] double loss() const { return dot(residuals_, residuals_); }
 
  private:
+  // A candidate could win if it is close to the fastest, or if the models believe so. The weights add up to 1.
+  void weigh(const Values& values) {
+    estimates_.assign(sample_.timings.size(), INFINITY);
+    weights_.assign(estimates_.size(), 0);
+    models_.estimate(values, sample_, estimates_);
+    const double fastest = std::ranges::min_element(sample_.timings, {}, &Timing::us)->us;
+    const double lowest = std::ranges::min(estimates_);
+    double total = 0;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      if (!std::isnormal(estimates_[i])) continue;
+      total += weights_[i] = std::pow(std::max(fastest / sample_.timings[i].us, lowest / estimates_[i]), contention_power);
+    }
+    for (double& weight : weights_) weight = weight > 0 ? weight / total : 0;
+  }
+
+  // A candidate that these costs no longer offer keeps its estimate.
+  [[nodiscard]] Vector residuals_at(const Values& values) const {
+    Vector errors = estimates_;
+    models_.estimate(values, sample_, errors);
+    for (size_t i = 0; i < errors.size(); ++i) {
+      errors[i] = weights_[i] > 0 ? std::log(errors[i] / sample_.timings[i].us) : 0;
+    }
+    const double forgiven = (1 - shared_weight) * dot(errors, weights_);
+    for (size_t i = 0; i < errors.size(); ++i) {
+      errors[i] = std::sqrt(weights_[i]) * outlier_error * std::asinh((errors[i] - forgiven) / outlier_error);
+    }
+    return errors;
+  }
+
+  const Models& models_;
   const Sample& sample_;
-  Vector estimates_, weights_;
-  double total_weight_ = 0;
+  std::vector<size_t> costs_;  // those that it depends on
+  Vector estimates_, weights_, residuals_;
+  Matrix slopes_;  // of the residuals, for each of the costs
 };
 
 class Fit {
  public:
-  Fit(Models& models, const std::vector<std::string>& costs, const std::vector<Sample>& samples, double pull)
-      : models_(models), costs_(costs), samples_(samples), pull_(pull), changes_(costs.size()) {
-    for (const std::string& cost : costs) starts_.push_back(models.get(cost));
+  Fit(const Models& models, const std::vector<std::string>& globs, const std::vector<Sample>& samples)
+      : starts_(models.values()), changes_(starts_.size()) {
+    std::vector<size_t> free;
+    for (size_t cost = 0; cost < starts_.size(); ++cost) {
+      const std::string& name = models.names()[cost];
+      const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; };
+      if (name.ends_with(".shortlist")) {
+        starts_[cost] = 1e6;  // or a timed variant would drop out of sight whenever a cost moves it down the list
+      } else if (std::ranges::any_of(globs, matches)) {
+        free.push_back(cost);
+      }
+    }
+    for (const Sample& sample : samples) {
+      if (!sample.is_held_out()) errors_.emplace_back(models, sample);
+    }
+    on_all_cores([&](Errors& errors) { errors.find_costs(starts_, free); });
   }
+
+  [[nodiscard]] const Vector& changes() const { return changes_; }
 
   // Returns the share of the loss that the round removed.
   double improve() {
-    errors_.clear();
-    for (const Sample& sample : samples_) errors_.emplace_back(models_, sample);
-    const Vector residuals = residuals_at(changes_);
-    const double before = loss(residuals, changes_);
-    Vector step = newton_step(residuals);
-    for (int halvings = 0; halvings <= most_halvings; ++halvings) {
-      Vector tried = changes_;
-      for (size_t i = 0; i < step.size(); ++i) {
-        tried[i] += std::clamp(step[i], -longest_step, longest_step);
-        step[i] /= 2;
-      }
-      if (const double after = loss(residuals_at(tried), tried); after < before) {
+    const Values values = values_at(changes_);
+    on_all_cores([&](Errors& errors) { errors.linearise(values); });
+    Matrix normal(changes_.size(), Vector(changes_.size()));
+    Vector descent(changes_.size());
+    for (const Errors& errors : errors_) errors.add_to(normal, descent);
+    for (size_t i = 0; i < descent.size(); ++i) descent[i] -= pull * changes_[i];
+
+    const double before = loss(changes_);
+    for (size_t tries = 0; tries < most_tries; ++tries, damping_ *= 4) {
+      Matrix damped = normal;
+      for (size_t i = 0; i < damped.size(); ++i) damped[i][i] += pull + damping_;
+      Vector tried = solve(damped, descent);
+      for (size_t i = 0; i < tried.size(); ++i) tried[i] = changes_[i] + std::clamp(tried[i], -longest_step, longest_step);
+      const Values moved = values_at(tried);
+      on_all_cores([&](Errors& errors) { errors.try_values(moved); });
+      if (const double after = loss(tried); after < before) {
+        if (getenv("TRACE")) fprintf(stderr, "%g -> %g damping %g\n", before, after, damping_);
         changes_ = tried;
+        damping_ /= 4;
         return 1 - after / before;
       }
     }
-    apply(changes_);
     return 0;
   }
 
  private:
-  void apply(const Vector& changes) {
-    for (size_t i = 0; i < costs_.size(); ++i) models_.set(costs_[i], starts_[i] * std::exp(changes[i]));
-  }
-
-  Vector residuals_at(const Vector& changes) {
-    apply(changes);
-    Vector residuals;
-    for (const Errors& errors : errors_) errors.append(models_, residuals);
-    return residuals;
-  }
-
-  [[nodiscard]] double loss(const Vector& residuals, const Vector& changes) const {
-    return dot(residuals, residuals) + pull_ * dot(changes, changes);
-  }
-
-  Vector newton_step(const Vector& residuals) {
-    const size_t count = costs_.size();
-    Matrix slopes, normal(count, Vector(count));
-    Vector descent(count);
-    for (size_t i = 0; i < count; ++i) {
-      Vector probed = changes_;
-      probed[i] += probe_step;
-      Vector& slope = slopes.emplace_back(residuals_at(probed));
-      for (size_t row = 0; row < slope.size(); ++row) slope[row] = (slope[row] - residuals[row]) / probe_step;
-      for (size_t j = 0; j <= i; ++j) normal[i][j] = normal[j][i] = dot(slope, slopes[j]);
-      normal[i][i] += pull_;
-      descent[i] = -dot(slope, residuals) - pull_ * changes_[i];
+  template <class Body>
+  void on_all_cores(const Body& body) {
+    std::atomic<size_t> next = 0;
+    std::vector<std::future<void>> workers(std::clamp(std::thread::hardware_concurrency(), 1U, 16U));
+    for (std::future<void>& worker : workers) {
+      worker = std::async(std::launch::async, [&] {
+        for (size_t i = next++; i < errors_.size(); i = next++) body(errors_[i]);
+      });
     }
-    return solve(normal, descent);
+    for (std::future<void>& worker : workers) worker.get();
   }
 
-  Models& models_;
-  const std::vector<std::string>& costs_;
-  const std::vector<Sample>& samples_;
-  double pull_;
-  Vector starts_, changes_;  // the costs, and the logarithms of the factors on them
+  [[nodiscard]] Values values_at(const Vector& changes) const {
+    Values values = starts_;
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= std::exp(changes[i]);
+    return values;
+  }
+
+  [[nodiscard]] double loss(const Vector& changes) const {
+    double sum = pull * dot(changes, changes);
+    for (const Errors& errors : errors_) sum += errors.loss();
+    return sum;
+  }
+
+  Values starts_;
+  Vector changes_;  // the logarithms of the factors on them
   std::vector<Errors> errors_;
+  double damping_ = 0.1;
 };
 
 }  // namespace
 
-void fit(Models& models, const std::vector<std::string>& costs, const std::vector<Sample>& samples, double pull) {
-  Fit state(models, costs, samples, pull);
-  for (int round = 0; round < most_rounds; ++round) {
-    if (state.improve() < least_gain) return;
+Values fit(const Models& models, const std::vector<std::string>& globs, const std::vector<Sample>& samples,
+           const Progress& progress) {
+  progress(0, most_rounds);
+  Fit state(models, globs, samples);
+  for (size_t round = 1; state.improve() >= least_gain && round < most_rounds; ++round) progress(round, most_rounds);
+
+  Values values = models.values();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (state.changes()[i] == 0) continue;
+    const double value = std::clamp(values[i] * std::exp(state.changes()[i]), 1e-9, 1e9);
+    values[i] = core::parse_number<double>(core::formatted("{:.4g}", value)).value_or(value);
   }
+  return values;
 }
 
 }  // namespace kreg::fitting

@@ -1,14 +1,11 @@
-# The families' own objects, linked once more so that their costs can be set from outside.
-cost_models = []
-foreach name, library : plugin_libraries
-  if name in ['gemm_simt', 'gemm_tensorop', 'conv', 'dwconv']
-    cost_models += shared_module(name, name_prefix: '', objects: library.extract_all_objects(recursive: false),
-      dependencies: plugin_host_dep, link_depends: 'exports.map',
-      link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map')
-  endif
-endforeach
+# So that `kreg calibrate` needs neither Python nor a file beside it.
+random_problems = custom_target(output: 'random_problems.inc', capture: true,
+  input: '../../scripts/random_workload.py',
+  command: [python, '-B', '@INPUT@', '--mixed', '--literals', '--seed=1', '--count=2400'])
 
-kreg_fit = executable('kreg-fit', 'fit.cpp', 'main.cpp', 'models.cpp',
-  include_directories: '..', dependencies: [kreg_dep, plugin_host_dep.partial_dependency(includes: true, sources: true),
-                                            json_dep, dl_dep],
-  override_options: ['optimization=1'], implicit_include_directories: false)
+costs_dep = declare_dependency(
+  link_with: static_library('costs', 'fit.cpp', 'models.cpp', 'problems.cpp', 'times.cpp', random_problems,
+    dependencies: [harness_dep, core_documents_dep],
+    override_options: ['optimization=1'],
+  ),
+)

@@ -1,45 +1,37 @@
 // The plugins' own cost models, with constants that can be set.
 #pragma once
 
-#include <kreg/plugin.h>
+#include <kreg/costs.h>
 
-#include <kreg/kreg.hpp>
-#include <map>
 #include <span>
-#include <string>
-#include <vector>
+
+#include "costs/times.hpp"
 
 namespace kreg::fitting {
 
-struct Timing {
-  std::string plugin, kernel;
-  int64_t variant;
-  double us;
-};
-
-// The measured candidates of one problem.
-struct Sample {
-  Problem problem;
-  kreg_device device;
-  std::vector<Timing> timings;
-};
+using Values = std::vector<double>;  // one for each of the models' names
 
 class Models {
  public:
-  // Of plugins that export kreg_named_costs. They stay loaded.
-  explicit Models(const std::vector<std::string>& libraries);
+  // The registry must outlive it.
+  Models(const Registry& registry, const kreg_device& device);
 
-  void set(const std::string& cost, double value);
-  [[nodiscard]] double get(const std::string& cost) const { return *places_of(cost).front(); }
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  // What the registry plans by, and where that comes from.
+  [[nodiscard]] Values values() const;
+  [[nodiscard]] std::string origin() const { return kreg_costs_origin(costs_.get()); }
 
   // Writes an estimate for each timing, but leaves those of candidates that are not offered.
-  void estimate(const Sample& sample, std::span<double> us) const;
+  void estimate(const Values& values, const Sample& sample, std::span<double> us) const;
+  // The time of the timed candidate with the lowest estimate, over that of the fastest. NaN if none is offered.
+  [[nodiscard]] double regret(const Values& values, const Sample& sample) const;
+
+  // Without values, only makes sure that the file is there and sound.
+  void store(const std::string& path, const Values* values) const;
 
  private:
-  [[nodiscard]] const std::vector<double*>& places_of(const std::string& cost) const;
-
-  std::vector<const kreg_plugin*> plugins_;
-  std::map<std::string, std::vector<double*>> places_;
+  std::unique_ptr<kreg_costs, detail::Closer<kreg_costs_close>> costs_;
+  std::vector<std::string> names_;
 };
 
 }  // namespace kreg::fitting

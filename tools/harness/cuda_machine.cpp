@@ -7,9 +7,10 @@ namespace {
 using cuda::driver;
 using Owned = std::shared_ptr<void>;
 
-// Each thread adds 1 to its own float. The driver compiles it, so that the harness needs no Toolkit.
-constexpr unsigned increment_threads = 32;
-constexpr const char* increment_ptx = R"(
+// In `increment`, each thread adds 1 to its own float. In `read`, each reads 16 bytes. The driver compiles them, so that
+// the harness needs no Toolkit.
+constexpr unsigned increment_threads = 32, read_threads = 1024;
+constexpr const char* kernels_ptx = R"(
 .version 6.3
 .target sm_75
 .address_size 64
@@ -25,6 +26,19 @@ constexpr const char* increment_ptx = R"(
   ld.global.f32 %value, [%address];
   add.f32 %value, %value, 0f3F800000;
   st.global.f32 [%address], %value;
+  ret;
+}
+
+.visible .entry read(.param .u64 values) {
+  .reg .u32 %thread, %block;
+  .reg .u64 %address, %low, %high;
+  ld.param.u64 %address, [values];
+  cvta.to.global.u64 %address, %address;
+  mov.u32 %thread, %tid.x;
+  mov.u32 %block, %ctaid.x;
+  mad.lo.u32 %thread, %block, 1024, %thread;
+  mad.wide.u32 %address, %thread, 16, %address;
+  ld.volatile.global.v2.u64 {%low, %high}, [%address];
   ret;
 }
 )";
@@ -74,19 +88,10 @@ class CudaMachine final : public Machine {
     return [this, executable] { driver().launch_graph(executable.get(), stream()); };
   }
 
-  Work foreign_kernel() override {
-    cuda::Handle handle = nullptr;
-    cuda::Handle kernel = nullptr;
-    driver().load_module(&handle, increment_ptx);
-    const Owned code = own(handle, driver().unload_module);
-    driver().find_kernel(&kernel, handle, "increment");
-    const Memory values = allocate(Side::device, increment_threads * sizeof(float));
-    fill(values.get(), std::byte{0}, increment_threads * sizeof(float));
-    return [this, code, kernel, values] {
-      void* address = values.get();
-      void* parameter = &address;
-      driver().launch(kernel, 1, 1, 1, increment_threads, 1, 1, 0, stream(), &parameter, nullptr);
-    };
+  Work foreign_kernel() override { return launch_of("increment", 1, increment_threads, sizeof(float)); }
+  Work cache_flush(size_t bytes) override {
+    constexpr size_t thread_bytes = 16;
+    return launch_of("read", bytes / (read_threads * thread_bytes) + 1, read_threads, thread_bytes);
   }
 
   // Everything is enqueued before the first wait, so that the GPU never idles between items.
@@ -113,6 +118,22 @@ class CudaMachine final : public Machine {
   }
 
  private:
+  // On memory of its own, which starts as zeros.
+  Work launch_of(const char* name, size_t blocks, unsigned threads, size_t thread_bytes) {
+    cuda::Handle handle = nullptr;
+    cuda::Handle kernel = nullptr;
+    driver().load_module(&handle, kernels_ptx);
+    const Owned code = own(handle, driver().unload_module);
+    driver().find_kernel(&kernel, handle, name);
+    const Memory values = allocate(Side::device, blocks * threads * thread_bytes);
+    fill(values.get(), std::byte{0}, blocks * threads * thread_bytes);
+    return [this, code, kernel, values, blocks, threads] {
+      void* address = values.get();
+      void* parameter = &address;
+      driver().launch(kernel, static_cast<unsigned>(blocks), 1, 1, threads, 1, 1, 0, stream(), &parameter, nullptr);
+    };
+  }
+
   // The strictest mode, which refuses an allocation or a wait inside `work`.
   Owned capture(const Work& work) {
     cuda::Handle graph = nullptr;

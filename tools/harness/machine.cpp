@@ -26,6 +26,9 @@ class CpuMachine final : public Machine {
 
   Work record(const Work& work) override { return work; }
   Work foreign_kernel() override { return {}; }
+  Work cache_flush(size_t /*bytes*/) override {
+    return [] {};
+  }
 
   std::vector<double> time(std::span<const Work> items) override {
     std::vector<double> times;

@@ -48,6 +48,8 @@ class Machine {
   // On a GPU, the launch of a tiny kernel that overlaps neither of its neighbours, as a framework's elementwise kernels
   // do not. Empty on the CPU, where calls never overlap.
   [[nodiscard]] virtual Work foreign_kernel() = 0;
+  // On a GPU, the launch of a kernel that reads `bytes` of its own, and so leaves a cache cold and clean.
+  [[nodiscard]] virtual Work cache_flush(size_t bytes) = 0;
   // Runs the items back to back, and returns the microseconds of each.
   virtual std::vector<double> time(std::span<const Work> items) = 0;
 };

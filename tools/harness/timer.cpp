@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 
 #include "harness/stopwatch.hpp"
 
@@ -23,9 +24,16 @@ constexpr double shortest_us = 0.01;  // what noise may leave of a call, once th
 constexpr size_t calls_per_heat = 16;
 constexpr size_t most_finalists = 4;
 
+// A skim goes from single calls, which are timed with their launch, to a short graph, which the closest sides replay.
+constexpr double skim_us = 120, most_skimmed_calls = 8;
+constexpr double skimmed_within = 2, launch_us = 10;
+constexpr std::array replayed_within{1.4, 1.12};
+
 constexpr size_t foreign_kernels_per_graph = 200;
 constexpr size_t foreign_kernel_replays = 9;
 constexpr size_t largest_kept_workspace = size_t{512} << 20;
+
+double fastest_of(double first_us, double second_us) { return std::fmin(first_us, second_us); }
 
 size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
@@ -109,6 +117,49 @@ std::vector<double> Timer::measure(std::span<Contender* const> sides, double sec
   }
   take_turns(entrants, seconds, SIZE_MAX);
   for (size_t i = 0; i < places.size(); ++i) times[places[i]] = entrants[i].us;
+  release_large_workspace();
+  return times;
+}
+
+// A short graph cannot visit all the copies, so a flush empties the cache before it. That also lets the host get ahead.
+std::vector<double> Timer::skim(std::span<Contender* const> sides) {
+  if (!cache_flush_) cache_flush_ = machine_.cache_flush(2 * static_cast<size_t>(rig_.device.l2_bytes));
+  reserve_workspace(sides);
+  std::vector<double> times(sides.size(), NAN);
+  const auto best = [&] { return std::reduce(times.begin(), times.end(), HUGE_VAL, fastest_of); };
+  for (size_t i = 0; i < sides.size(); ++i) {
+    const Work once = [&] { call(*sides[i]->plan); };
+    rig_.attempt(*sides[i], [&] { times[i] = machine_.time(std::array{cache_flush_, once}).back(); });
+  }
+
+  const double far_us = skimmed_within * best() + launch_us;
+  const auto calls = static_cast<size_t>(std::clamp(skim_us / best(), 1.0, most_skimmed_calls));
+  const double overhead_us = skim_overhead_us(calls);
+  std::vector<Work> graphs(sides.size());
+  const auto replay = [&](size_t i) {
+    const Work reload_code = [&] {
+      next_ = 0;
+      if (calls > 1) call(*sides[i]->plan);
+      if (foreign_kernel_) foreign_kernel_();
+    };
+    const double us = machine_.time(std::array{cache_flush_, reload_code, graphs[i]}).back();
+    times[i] = std::fmin(times[i], std::max((us - overhead_us) / static_cast<double>(calls), shortest_us));
+  };
+  for (size_t i = 0; i < sides.size(); ++i) {
+    if (!(times[i] < far_us)) continue;
+    rig_.attempt(*sides[i], [&] {
+      next_ = 1;
+      times[i] = NAN;
+      graphs[i] = record_calls(*sides[i]->plan, calls);
+      replay(i);
+    });
+  }
+  for (const double within : replayed_within) {
+    const double close_us = within * best();
+    for (size_t i = 0; i < sides.size(); ++i) {
+      if (graphs[i] && times[i] < close_us) rig_.attempt(*sides[i], [&] { replay(i); });
+    }
+  }
   release_large_workspace();
   return times;
 }
@@ -201,12 +252,7 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   for (Entrant& entrant : entrants) {
     rig_.attempt(*entrant.side, [&] {
       const size_t calls = std::min(calls_per_burst(entrant.us, rotation_.size()), most_calls);
-      const Work burst = machine_.record([this, side = entrant.side, calls] {
-        for (size_t i = 0; i < calls; ++i) {
-          call(*side->plan);
-          if (foreign_kernel_) foreign_kernel_();
-        }
-      });
+      const Work burst = record_calls(*entrant.side->plan, calls);
       // A fault in a replay shows here, where it has one suspect.
       round_us += machine_.time(std::array{burst}).back();
       runners.push_back({&entrant, calls, burst, {}});
@@ -230,6 +276,30 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   const std::vector<double> times = machine_.time(bursts);
   for (size_t i = 0; i < times.size(); ++i) order[i]->times.push_back(times[i] / static_cast<double>(order[i]->calls));
   for (const Runner& runner : runners) runner.entrant->us = std::max(median(runner.times) - foreign_us, shortest_us);
+}
+
+Work Timer::record_calls(const Plan& plan, size_t calls) {
+  return machine_.record([this, &plan, calls] {
+    for (size_t i = 0; i < calls; ++i) {
+      call(plan);
+      if (foreign_kernel_) foreign_kernel_();
+    }
+  });
+}
+
+// The launch of a short graph, and its foreign kernels.
+double Timer::skim_overhead_us(size_t calls) {
+  if (!foreign_kernel_) return 0;
+  const auto [known, is_new] = skim_overheads_.try_emplace(calls);
+  if (is_new) {
+    const Work idle = machine_.record([&] {
+      for (size_t i = 0; i < calls; ++i) foreign_kernel_();
+    });
+    std::vector<double> times(foreign_kernel_replays);
+    for (double& us : times) us = machine_.time(std::array{cache_flush_, foreign_kernel_, idle}).back();
+    known->second = median(times);
+  }
+  return known->second;
 }
 
 // Measured anew each time, since it follows the clock.

@@ -1,6 +1,7 @@
 // Times plans as docs/command-line.md describes: out of cache, in graphs, apart, and taking turns.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "harness/pointer_arrays.hpp"
@@ -25,6 +26,9 @@ class Timer {
   // three. A slow side that is far behind another gets one call. One that fails gets NaN, and its failure is set.
   std::vector<double> measure(std::span<Contender* const> sides, double seconds);
 
+  // As `measure`, but in about a millisecond for each side. One that is far behind another gets a single call.
+  std::vector<double> skim(std::span<Contender* const> sides);
+
   // The fastest by a brief measurement; null if none runs.
   Contender* fastest(std::span<Contender> contenders);
 
@@ -39,6 +43,8 @@ class Timer {
   double probe(Contender& side);
   std::vector<Entrant> probe_hopefuls(std::vector<Contender*> sides);
   void take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls);
+  Work record_calls(const Plan& plan, size_t calls);
+  double skim_overhead_us(size_t calls);
   double foreign_kernel_us();
   void call(const Plan& plan);
 
@@ -47,6 +53,8 @@ class Timer {
   Spacing spacing_;
   Work foreign_kernel_;   // empty if nothing stands between calls
   Work foreign_kernels_;  // a graph of it alone
+  Work cache_flush_;
+  std::map<size_t, double> skim_overheads_;  // by the number of calls
   Problem problem_;
   Block copies_;
   Block workspace_;

@@ -42,8 +42,10 @@ Plan::Plan(const Registry& registry, const Request& request, const kreg_device& 
   while (true) {
     compute_ = offer.plugin->provider()->compute;
     clear_plugin_error();
-    const kreg_status status =
-        compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
+    const kreg_status status = [&] {
+      const CostScope costs(compute_, offer.plugin->costs_on(device));
+      return compute_.plan(&request.form_for(offer.plugin->manifest()).problem, &device, &candidate_, &state_);
+    }();
     if (status == KREG_OK) return;
 
     // An offer goes by the device's description, and the driver may know better.

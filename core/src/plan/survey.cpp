@@ -39,6 +39,7 @@ class Survey {
     }
     const auto offer = contains(collectives, problem_.op) ? provider->communicator.offer : provider->compute.offer;
     if (offer == nullptr) return decline([&] { return concat("has no interface for ", op_name(problem_.op)); });
+    const CostScope costs(provider->compute, plugin.costs_on(device_));
     collect(offer, form.problem);
   }
 

@@ -30,7 +30,7 @@ std::vector<Config::Mention> read_plugins(const Document& document, std::string_
 }  // namespace
 
 Config read_config(const std::filesystem::path& path) {
-  const Document document(path, config_version, {"paths", "enable", "disable", "order", "tuning"});
+  const Document document(path, config_version, {"paths", "enable", "disable", "order", "tuning", "costs"});
   const std::filesystem::path folder = path.parent_path();
   Config config;
   for (const Node& item : document.items("paths")) config.folders.push_back(folder / path_in(document, item));
@@ -38,6 +38,7 @@ Config read_config(const std::filesystem::path& path) {
   config.enable = read_plugins(document, "enable", config.disable);
   config.order = read_plugins(document, "order");
   if (const Node* tuning = document.root().find("tuning")) config.tuning = folder / path_in(document, *tuning);
+  if (const Node* costs = document.root().find("costs")) config.costs = folder / path_in(document, *costs);
   return config;
 }
 

@@ -14,7 +14,7 @@ struct Config {
 
   std::vector<std::filesystem::path> folders;
   std::vector<Mention> enable, disable, order;
-  std::filesystem::path tuning;
+  std::filesystem::path tuning, costs;
 };
 
 Config read_config(const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 #include "src/registry/library.hpp"
 #include "src/support/fork.hpp"
 #include "src/support/sized_struct.hpp"
+#include "src/text/device_model.hpp"
 
 namespace kreg::core {
 namespace {
@@ -68,11 +69,32 @@ Provider load(const Manifest& manifest) {
   if (plugin.keys == nullptr || !(computes || only_communicates)) {
     fail(KREG_INVALID, library, ": lacks its keys, or a function of kreg_compute_interface");
   }
+  if (compute.cost_names != nullptr && (compute.cost_values == nullptr || compute.use_costs == nullptr)) {
+    fail(KREG_INVALID, library, ": has cost_names, but lacks cost_values or use_costs");
+  }
   check_kernel_table(compute.kernel_at, library);
   return {plugin.name, compute, read_communicator(plugin, library), Vocabulary(plugin.keys)};
 }
 
+// Names are looked up here, once, so that planning only passes on a pointer.
+auto calibrated_costs(const kreg_compute_interface& compute, const Calibration& calibration) {
+  std::vector<std::pair<const kreg_device*, std::vector<double>>> models;
+  for (const Calibration::Entry& entry : calibration.entries()) {
+    if (!entry.is_of_this_release()) continue;
+    std::vector<double> values;
+    for (const std::string_view name : cost_names_of(compute)) {
+      values.push_back(entry.value_of(name, compute.cost_values[values.size()]));
+    }
+    if (!values.empty()) models.emplace_back(&entry.device, std::move(values));
+  }
+  return models;
+}
+
 }  // namespace
+
+std::vector<std::string_view> cost_names_of(const kreg_compute_interface& compute) {
+  return split_words(compute.cost_names != nullptr ? compute.cost_names : "");
+}
 
 Plugin::Plugin(const std::filesystem::path& manifest_path) : manifest_path_(manifest_path.string()) {
   try {
@@ -89,7 +111,8 @@ Plugin::Plugin(const std::string& name, std::string where, std::string why_skipp
   skip(std::move(why_skipped));
 }
 
-void Plugin::configure(const Config& config) {
+void Plugin::configure(const Config& config, const Calibration& calibration) {
+  calibration_ = &calibration;
   const Config::Mention* place = find_mention(config.order, manifest_.name);
   rank_ = place != nullptr ? place - config.order.data() : config.order.size() + (manifest_.last_resort ? 1 : 0);
   if (find_mention(config.enable, manifest_.name) != nullptr) manifest_.on_request = 0;
@@ -108,13 +131,22 @@ const Provider* Plugin::provider() const {
   if (!listed_) return nullptr;
   std::call_once(loaded_, [this] {
     try {
-      provider_ = load(manifest_);
+      Provider loaded = load(manifest_);
+      costs_ = calibrated_costs(loaded.compute, *calibration_);
+      provider_ = std::move(loaded);
       if (logging()) log_line(concat("loaded ", manifest_.name, " from ", manifest_.library.string()));
     } catch (const Failure& failure) {
       skip(failure.what());
     }
   });
   return provider_ ? &*provider_ : nullptr;
+}
+
+const double* Plugin::costs_on(const kreg_device& device) const {
+  for (const auto& [model, values] : costs_) {
+    if (is_same_model(*model, device)) return values.data();
+  }
+  return nullptr;
 }
 
 void Plugin::skip(std::string why) const {

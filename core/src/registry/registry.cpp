@@ -64,6 +64,9 @@ Registry::Registry(const kreg_registry_options& options) : untrimmed_(options.un
   if (const fs::path path = options.tuning != nullptr ? options.tuning : config.tuning; !path.empty()) {
     tuning_ = Tuning(path);
   }
+  if (const fs::path path = options.costs != nullptr ? options.costs : config.costs; !path.empty()) {
+    calibration_ = Calibration(path);
+  }
   if (const fs::path path = file_named_by(options.record, "KREG_RECORD"); !path.empty()) {
     recorder_ = std::make_shared<Recorder>(fs::absolute(path).string());
   }
@@ -109,7 +112,7 @@ void Registry::add_absent(const std::vector<Config::Mention>& mentions) {
 void Registry::apply(const Config& config) {
   for (const auto* mentions : {&config.enable, &config.disable, &config.order}) add_absent(*mentions);
   for (Plugin& plugin : plugins_) {
-    plugin.configure(config);
+    plugin.configure(config, calibration_);
     ranked_.push_back(&plugin);
   }
   std::stable_sort(ranked_.begin(), ranked_.end(),

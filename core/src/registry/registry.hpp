@@ -21,6 +21,7 @@ class Registry {
   // The same, by Plugin::rank.
   [[nodiscard]] const std::vector<const Plugin*>& ranked_plugins() const { return ranked_; }
   [[nodiscard]] const Tuning& tuning() const { return tuning_; }
+  [[nodiscard]] const Calibration& calibration() const { return calibration_; }
   [[nodiscard]] bool is_untrimmed() const { return untrimmed_; }
 
   // Null unless the host records.
@@ -39,6 +40,7 @@ class Registry {
   std::deque<Plugin> plugins_;
   std::vector<const Plugin*> ranked_;
   Tuning tuning_;
+  Calibration calibration_;
   std::shared_ptr<Recorder> recorder_;
   bool untrimmed_;
 };

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "src/problem/scalars.hpp"
-#include "src/text/document.hpp"
+#include "src/text/device_model.hpp"
 #include "src/text/words.hpp"
 #include "src/text/workload.hpp"
 
@@ -14,29 +13,9 @@ namespace {
 
 constexpr int tuning_version = 1;
 
-// All of a description, so that `kreg trim` can choose for the model as a host on it would.
-struct Figure {
-  std::string_view key;
-  int32_t kreg_device::*narrow = nullptr;
-  int64_t kreg_device::*wide = nullptr;
-};
-constexpr std::array<Figure, 8> figures{{{"arch", &kreg_device::arch},
-                                         {"processors", &kreg_device::processors},
-                                         {"shared_bytes_per_block", &kreg_device::shared_bytes_per_block},
-                                         {"shared_bytes_per_processor", &kreg_device::shared_bytes_per_processor},
-                                         {"threads_per_processor", &kreg_device::threads_per_processor},
-                                         {"clock_mhz", &kreg_device::clock_mhz},
-                                         {"l2_bytes", nullptr, &kreg_device::l2_bytes},
-                                         {"memory_bytes_per_us", nullptr, &kreg_device::memory_bytes_per_us}}};
-
-std::string_view name_of(const kreg_device& device) { return {device.name, strnlen(device.name, sizeof device.name)}; }
-
 template <class Models>
 auto find_model(Models& models, const kreg_device& device) {
-  return std::find_if(models.begin(), models.end(), [&](const Tuning::Model& model) {
-    return model.device.kind == device.kind && model.device.arch == device.arch &&
-           model.device.processors == device.processors && name_of(model.device) == name_of(device);
-  });
+  return std::ranges::find_if(models, [&](const Tuning::Model& model) { return is_same_model(model.device, device); });
 }
 
 // Pins count, since their winner beat only the candidates that they let in.
@@ -53,27 +32,6 @@ const Winner* find_under_cap(const Tuning::Model& model, kreg_problem problem) {
     found = indices.find(identity_of(problem));
   }
   return found != indices.end() ? &model.winners[found->second].second : nullptr;
-}
-
-kreg_device read_model(const Document& document, const Node& table) {
-  std::vector<std::string_view> keys{"name", "kind", "winners"};
-  for (const Figure& figure : figures) keys.push_back(figure.key);
-  document.allow_only(table, keys);
-
-  kreg_device device{.kind = document.device_kind(document.required(table, "kind")), .ordinal = -1};
-  const Node& name = document.required(table, "name");
-  if (document.text(name).size() >= sizeof device.name) {
-    document.refuse(name, "longer than the limit of ", sizeof device.name - 1, " bytes");
-  }
-  name.text.copy(device.name, name.text.size());
-  for (const Figure& figure : figures) {
-    const Node& node = document.required(table, figure.key);
-    const int64_t value = document.integer(node);
-    if (value < 0 || (figure.narrow != nullptr && value > INT32_MAX)) document.refuse(node, value, " is out of range");
-    if (figure.narrow != nullptr) device.*figure.narrow = static_cast<int32_t>(value);
-    if (figure.wide != nullptr) device.*figure.wide = value;
-  }
-  return device;
 }
 
 Winner read_winner(const Document& document, const Node& table) {
@@ -96,14 +54,14 @@ Document Tuning::read_document(const std::string& path, std::string text) {
 
 std::string Tuning::identity_of_table(const Node& table) {
   if (const Node* problem = table.find("problem")) return identity_of(only_problem_of(row_from_words(problem->text)));
-  return concat(table.find("arch")->text, " ", table.find("processors")->text, " ", table.find("name")->text);
+  return identity_of_model(table);
 }
 
 Tuning::Tuning(const std::filesystem::path& path) : Tuning(read_document(path, read_file(path))) {}
 
 Tuning::Tuning(const Document& document) {
   for (const Node& table : document.items("device")) {
-    const kreg_device device = read_model(document, table);
+    const kreg_device device = read_model(document, table, {"winners"});
     for (const Node& entry : items_of(document.required(table, "winners"))) {
       const Winner winner = read_winner(document, entry);
       const Node& problem = document.required(entry, "problem");
@@ -154,12 +112,7 @@ std::string Tuning::text() const {
 std::string Tuning::tables() const {
   std::string text;
   for (const auto& [device, winners, index_of_problem] : models_) {
-    text += concat("\n[[device]]\nname = ", toml_string(name_of(device)),
-                   "\nkind = ", toml_string(device.kind == KREG_DEVICE_CPU ? "cpu" : "cuda"), "\n");
-    for (const Figure& figure : figures) {
-      text += concat(figure.key, " = ", figure.narrow != nullptr ? device.*figure.narrow : device.*figure.wide, "\n");
-    }
-    text += "winners = [\n";
+    text += concat("\n[[device]]\n", model_lines(device), "winners = [\n");
     for (const auto& [problem, winner] : winners) {
       text += concat("  { problem = ", toml_string(problem), ", plugin = ", toml_string(winner.plugin),
                      ", kernel = ", toml_string(winner.kernel), ", variant = ", winner.variant, ", us = ", winner.us,
