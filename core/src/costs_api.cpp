@@ -47,8 +47,8 @@ std::string origin_of(const kreg_costs& costs, const Calibration& calibration) {
     for (const auto& [name, value] : entry.costs) {
       if (std::ranges::count(costs.names, name) == 0) unknown.emplace_back(name);
     }
-    return concat(calibration.path(), " sets ", entry.costs.size() - unknown.size(), " costs",
-                  unknown.empty() ? "" : "; no plugin has ", join(unknown, ", "));
+    return concat(calibration.path(), " sets ", entry.costs.size() - unknown.size(), " of ", costs.names.size(),
+                  " costs", unknown.empty() ? "" : "; no plugin has ", join(unknown, ", "));
   }
   return concat(calibration.path(), " has no costs ", why_none, ", so the built-in ones hold");
 }

@@ -136,13 +136,14 @@ TEST_CASE("every format refuses a newer version, and a file over the limits") {
     std::string message = failure([&] {
       if (format == "config") Registry::open({}, {.config = path.c_str()});
       if (format == "tuning") Registry::open({}, {.tuning = path.c_str()});
+      if (format == "costs") Registry::open({}, {.costs = path.c_str()});
       if (format == "record") Registry::open({}, {.record = path.c_str()});
       if (format == "workload" || format == "kernel_set") Workload::open({path});
     });
     CHECK((sandbox.read(format + "/file.toml") == text));
     return message;
   };
-  for (const std::string format : {"manifest", "workload", "kernel_set", "tuning", "config", "record"}) {
+  for (const std::string format : {"manifest", "workload", "kernel_set", "tuning", "costs", "config", "record"}) {
     INFO(format);
     const std::string text = sample(format);
     const std::string version = "version = 1";

@@ -1,78 +1,47 @@
-"""The built-in costs play the GPU: their estimates are the times, and the fit starts from wrong costs."""
+"""The fit, on the times in configs/times."""
 
-import json
 import math
 import os
 import random
-import re
 import shutil
 import subprocess
 import sys
-import tempfile
-import unittest
 from pathlib import Path
 
 from gen.costs import read_costs
-from gen.files import SOURCE_ROOT
-from scripts.fit_costs import write_value
+from gen.files import SOURCE_ROOT, read_toml
+from scripts.fit_costs import TIMES, costs_text, write_value
+from tests.cli.test_cli import CommandTest
 
-BUILD = Path(os.environ["BUILD_FOLDER"])
-
-
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, cwd=SOURCE_ROOT, capture_output=True, text=True, check=True).stdout
+PROGRAM = Path(os.environ["KREG_PROGRAM"])
+COSTS = SOURCE_ROOT / "configs/costs"
 
 
-class FitTest(unittest.TestCase):
-    def setUp(self) -> None:
-        self.folder = Path(tempfile.mkdtemp())
-        self.addCleanup(shutil.rmtree, self.folder)
-        self.costs = Path(shutil.copytree(SOURCE_ROOT / "configs/costs", self.folder / "costs"))
-        self.results = self.folder / "results.json"
+class Fitting(CommandTest):
+    def test_the_times_give_exactly_the_built_in_costs(self) -> None:
+        command = [sys.executable, "-B", "-m", "scripts.fit_costs", str(PROGRAM)]
+        result = subprocess.run(command, cwd=SOURCE_ROOT, capture_output=True, text=True, check=False)
+        self.assertEqual(result.returncode, 0, f"run `{' '.join(command)} --write`\n{result.stdout}{result.stderr}")
+        self.assertRegex(result.stdout, r"\nall +\d+ +[\d.]+ +1\.0[0-2]\d ")
 
-    def measure(self, count: int, noise: float) -> None:
-        workload = self.folder / "random.toml"
-        workload.write_text(output(sys.executable, "-B", "-m", "scripts.random_workload", "--wide", f"--count={count}"))
-        lines = [output(BUILD / "tools/costs/kreg-fit", "sm_90").strip()]
+    def test_wrong_costs_are_mended_and_those_of_other_cards_stay(self) -> None:
+        times = min(TIMES.glob("*.toml"))
         dice = random.Random(0)
-        explained = output(BUILD / "tools/kreg", "explain", workload, "--json", "--device=sm_90")
-        for row in map(json.loads, explained.splitlines()):
-            for candidate in row["candidates"]:
-                us = candidate["estimated_us"] * math.exp(dice.gauss(0, noise))
-                lines.append(json.dumps(candidate | {"problem": row["problem"], "status": "ok", "us": us}))
-        self.results.write_text("\n".join(lines))
-
-    def fit(self) -> str:
-        arguments = (BUILD, self.results, "--costs", self.costs, "--write")
-        return output(sys.executable, "-B", "-m", "scripts.fit_costs", *arguments)
-
-    def values(self) -> dict[str, float]:
-        return {cost.key: cost.value for cost in read_costs(self.costs.glob("*.toml"))}
-
-    def test_wrong_costs_are_mended_and_unobserved_ones_stay(self) -> None:
-        dice = random.Random(0)
-        for cost in read_costs(sorted(self.costs.glob("*.toml"))):
-            if not cost.fixed:
-                write_value(self.costs, cost, cost.value * math.exp(dice.gauss(0, 0.5)))
-        wrong = self.values()
-        self.measure(count=300, noise=0.005)
-        before, after = map(float, re.findall(r"held out, all +\d+ +([\d.]+)% +([\d.]+)%", self.fit())[0])
-        self.assertGreater(before, 2)
-        self.assertLess(after, 1)
-        mended = self.values()
+        costs = [cost for cost in read_costs(sorted(COSTS.glob("*.toml"))) if not cost.fixed]
+        wrong = {cost.key: cost.value * math.exp(dice.gauss(0, 0.7)) for cost in costs}
+        path = self.workload.with_name("costs.toml")
+        path.write_text(costs_text(PROGRAM, read_toml(times).table("measured_on").items, wrong))
+        (row,) = (row for row in self.rows(f"calibrate --from {times} --costs {path} -o {path}") if row.get("op") == "all")
+        self.assertGreater(row["before"], 1.08)
+        self.assertLess(row["after"], 1.04)
+        mended = read_toml(path).table_list("device")[0].table("costs").items
         self.assertNotEqual(mended["wgmma.start"], wrong["wgmma.start"])
         self.assertEqual(mended["portable.f32_sm75"], wrong["portable.f32_sm75"])
 
-    def test_right_costs_are_reproduced(self) -> None:
-        right = self.values()
-        self.measure(count=40, noise=0)
-        self.assertNotIn("does not offer", self.fit())
-        self.assertEqual(self.values(), right)
-
-    def test_bad_results_are_named(self) -> None:
-        row = {"problem": "m=8 n=8 k=8", "status": "ok", "plugin": "gemm_simt", "kernel": "x", "variant": 0, "us": 1}
-        for text, cause in [(json.dumps(row), "must come first"), ("\nproblem status", ":2: not a row"), ("", "few")]:
-            self.results.write_text(text)
-            with self.assertRaises(subprocess.CalledProcessError) as failure:
-                self.fit()
-            self.assertIn(cause, failure.exception.stderr)
+    def test_writing_a_value_keeps_its_guess(self) -> None:
+        path = Path(shutil.copy(COSTS / "common.toml", self.workload.parent))
+        first, *others = read_costs([path])
+        for value in (123.5, first.guess, 0.25):
+            write_value(path.parent, read_costs([path])[0], value)
+            written, *rest = read_costs([path])
+            self.assertEqual((written.value, written.guess, rest), (value, first.guess, others))

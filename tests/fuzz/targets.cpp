@@ -89,6 +89,12 @@ bool accepts_tuning(const std::string& text) {
   return true;
 }
 
+bool accepts_costs(const std::string& text) {
+  const std::string path = as_file(text);
+  return unless_invalid([&] { return Registry::open({}, {.config = "", .record = "", .costs = path.c_str()}); })
+      .has_value();
+}
+
 bool accepts_record(const std::string& text) {
   const std::string path = as_file(text);
   const auto registry = unless_invalid([&] { return Registry::open({}, {.config = "", .record = path.c_str()}); });
@@ -108,11 +114,12 @@ bool accepts_device(const std::string& text) {
   return unless_invalid([&] { return Device::find("sm_" + text); }).has_value();
 }
 
-constexpr std::array<FuzzTarget, 7> targets{{{"words", accepts_words},
+constexpr std::array<FuzzTarget, 8> targets{{{"words", accepts_words},
                                              {"workload", accepts_workload},
                                              {"manifest", accepts_manifest},
                                              {"config", accepts_config},
                                              {"tuning", accepts_tuning},
+                                             {"costs", accepts_costs},
                                              {"record", accepts_record},
                                              {"device", accepts_device}}};
 

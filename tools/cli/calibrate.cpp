@@ -9,7 +9,7 @@
 #include "cli/supervisor.hpp"
 #include "costs/fit.hpp"
 #include "costs/problems.hpp"
-#include "harness/collectives/ensemble.hpp"
+#include "harness/collectives/oracle.hpp"
 #include "harness/conformance.hpp"
 #include "harness/stopwatch.hpp"
 

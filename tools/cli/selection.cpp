@@ -54,7 +54,10 @@ int Selection::label_width() const {
 
 kreg_registry_options registry_options(const Options& options) {
   const auto if_given = [](const std::string& path) { return path.empty() ? nullptr : path.c_str(); };
-  return {.config = if_given(options.config), .tuning = if_given(options.tuning), .record = "", .costs = if_given(options.costs)};
+  return {.config = if_given(options.config),
+          .tuning = if_given(options.tuning),
+          .record = "",
+          .costs = if_given(options.costs)};
 }
 
 Registry open_registry(const Options& options) { return Registry::open(options.paths, registry_options(options)); }

@@ -23,11 +23,12 @@ double knob(const char* name, double value) { return getenv(name) ? atof(getenv(
 const size_t most_rounds = knob("ROUNDS", 16), most_tries = 6;
 const double least_gain = knob("GAIN", 0.003);  // of the loss, for another round
 const double pull = knob("PULL", 0.02);  // weighs a cost's squared log change against one problem's squared log error
-const double longest_step = 1;  // of one cost's logarithm in a round
-const double probe_step = knob("PROBE", 1e-2);  // for derivatives
-const double steepest = 2;  // a steeper slope is a jump between two formulas
+const double longest_step = 1;           // of one cost's logarithm in a round
+const double probe_step = knob("PROBE", 1e-2);     // for derivatives
+const double steepest = 2;                         // a steeper slope is a jump between two formulas
 const double contention_power = knob("POWER", 4);  // a candidate twice as slow as the best weighs a sixteenth
-const double shared_weight = knob("SHARED", 0.3);  // an error that moves all of a problem's candidates alike changes no choice
+const double shared_weight =
+    knob("SHARED", 0.3);  // an error that moves all of a problem's candidates alike changes no choice
 const double outlier_error = knob("OUTLIER", 0.2);  // larger log errors count less than their square
 
 double dot(const Vector& a, const Vector& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
@@ -103,7 +104,8 @@ class Errors {
     double total = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (!std::isnormal(estimates_[i])) continue;
-      total += weights_[i] = std::pow(std::max(fastest / sample_.timings[i].us, lowest / estimates_[i]), contention_power);
+      total += weights_[i] =
+          std::pow(std::max(fastest / sample_.timings[i].us, lowest / estimates_[i]), contention_power);
     }
     for (double& weight : weights_) weight = weight > 0 ? weight / total : 0;
   }
@@ -165,7 +167,8 @@ class Fit {
       Matrix damped = normal;
       for (size_t i = 0; i < damped.size(); ++i) damped[i][i] += pull + damping_;
       Vector tried = solve(damped, descent);
-      for (size_t i = 0; i < tried.size(); ++i) tried[i] = changes_[i] + std::clamp(tried[i], -longest_step, longest_step);
+      for (size_t i = 0; i < tried.size(); ++i)
+        tried[i] = changes_[i] + std::clamp(tried[i], -longest_step, longest_step);
       const Values moved = values_at(tried);
       on_all_cores([&](Errors& errors) { errors.try_values(moved); });
       if (const double after = loss(tried); after < before) {

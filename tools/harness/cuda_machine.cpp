@@ -7,8 +7,8 @@ namespace {
 using cuda::driver;
 using Owned = std::shared_ptr<void>;
 
-// In `increment`, each thread adds 1 to its own float. In `read`, each reads 16 bytes. The driver compiles them, so that
-// the harness needs no Toolkit.
+// In `increment`, each thread adds 1 to its own float. In `read`, each reads 16 bytes. The driver compiles them, so
+// that the harness needs no Toolkit.
 constexpr unsigned increment_threads = 32, read_threads = 1024;
 constexpr const char* kernels_ptx = R"(
 .version 6.3

@@ -1,6 +1,6 @@
 /* Costs: the constants by which plugins estimate a candidate's time. `kreg calibrate` fits and stores them with this
-   API. A host that only uses the stored file names it in its config or in kreg_registry_options. The rules at the top of
-   kreg.h hold. */
+   API. A host that only uses the stored file names it in its config or in kreg_registry_options. The rules at the top
+   of kreg.h hold. */
 #ifndef KREG_COSTS_H
 #define KREG_COSTS_H
 

@@ -40,7 +40,8 @@ void read_costs(const Document& document, const Node& table, const std::string& 
 }
 
 Entry read_entry(const Document& document, const Node& table) {
-  Entry entry{read_model(document, table, {"release", "costs"}), document.name(document.required(table, "release")), {}};
+  Entry entry{
+      read_model(document, table, {"release", "costs"}), document.name(document.required(table, "release")), {}};
   const Node& costs = document.required(table, "costs");
   if (costs.kind != Node::Kind::table) document.refuse(costs, "expected a table of names and numbers");
   read_costs(document, costs, "", entry);
@@ -69,8 +70,8 @@ Calibration::Calibration(const Document& document) {
 }
 
 std::string Calibration::text() const {
-  std::string text = concat("# Written by kreg calibrate: the costs that were fitted to each device.\nversion = ",
-                            costs_version, "\n");
+  std::string text = concat(
+      "# Written by kreg calibrate: the costs that were fitted to each device.\nversion = ", costs_version, "\n");
   for (const Entry& entry : entries_) {
     text += concat("\n[[device]]\n", model_lines(entry.device), "release = ", toml_string(entry.release),
                    "\n\n[device.costs]\n");
