@@ -6,7 +6,7 @@ import pty
 from gen.files import read_toml
 from tests.cli.test_cli import CommandTest, kreg
 
-PROBLEMS = "op=gemm type=f32 m=8,16,24,32 n=16,32,48 k=32"
+PROBLEMS = "--device cpu op=gemm type=f32 m=8,16,24,32 n=16,32,48 k=32"
 
 
 class Calibrating(CommandTest):
@@ -27,7 +27,7 @@ class Calibrating(CommandTest):
 
     def test_it_draws_its_own_problems_and_shows_progress_on_a_terminal(self) -> None:
         ours, theirs = pty.openpty()
-        result = kreg(f"calibrate --times {self.times} --seconds 0.2", stderr=theirs)
+        result = kreg(f"calibrate --device cpu --times {self.times} --seconds 0.2", stderr=theirs)
         os.close(theirs)
         self.assertEqual(result.returncode, 0)
         self.assertRegex(os.read(ours, 100).decode(), r"\[1/\d{4}\] measuring")
@@ -42,7 +42,7 @@ class Calibrating(CommandTest):
 
     def test_too_few_times_leave_the_costs_as_they_were(self) -> None:
         self.costs.write_text("# Mine.\nversion = 1\n")
-        self.text(f"calibrate m=8 n=8 k=8 --times {self.times}")
+        self.text(f"calibrate --device cpu m=8 n=8 k=8 --times {self.times}")
         result = kreg(f"calibrate --from {self.times} -o {self.costs}")
         self.assertEqual(result.returncode, 1)
         self.assertIn("1 problem timed, but a fit needs", result.stderr)
@@ -52,12 +52,13 @@ class Calibrating(CommandTest):
         workload = self.workload.read_text()
         for words, cause in {
             "": "-o costs.toml",
-            f"-o {self.folder}/absent/costs.toml": "No such file",
-            f"-o {self.workload}": "unknown key",
-            f"--times {self.workload}": "unknown key",
+            f"-o {self.costs}": "there is no GPU",
+            f"--device cpu -o {self.folder}/absent/costs.toml": "No such file",
+            f"--device cpu -o {self.workload}": "unknown key",
+            f"--device cpu --times {self.workload}": "unknown key",
             f"--from {self.workload}": "unknown key",
             f"-o {self.costs} --device sm_86": "only describes a device",
-            f"-o {self.costs} --only nothing.*": "no cost matches nothing.*",
+            f"--device cpu -o {self.costs} --only nothing.*": "no cost matches nothing.*",
             f"-o {self.costs} --seconds -1": "--seconds",
         }.items():
             with self.subTest(words):
@@ -68,7 +69,7 @@ class Calibrating(CommandTest):
         self.assertEqual(self.workload.read_text(), workload)
 
     def test_a_damaged_time_is_named(self) -> None:
-        self.text(f"calibrate m=8 n=8 k=8 --times {self.times}")
+        self.text(f"calibrate --device cpu m=8 n=8 k=8 --times {self.times}")
         sound = self.times.read_text()
         for timing, cause in {"[999,0,1]": "no place", "[0,0,0]": "expected a time", "[0,1]": "expected ["}.items():
             self.times.write_text(sound.replace("times = [", f"times = [{timing},"))

@@ -63,6 +63,7 @@ void fit_and_store(const Options& options, const Models& models, const std::vect
   say(options, "fitted", formatted("{} of {} costs in {:.0f} s", moved, after.size(), stopwatch.us() / 1e6));
 
   const Regrets regrets(models, samples, before, after);
+  if (moved == 0 && samples.front().device.kind == KREG_DEVICE_CPU) warn("the CPU's estimates use none of the costs");
   if (!options.output.empty()) {
     models.store(options.output, regrets.got_worse() ? &before : &after);
     say(options, "stored",
@@ -220,6 +221,9 @@ ExitCode calibrate(const Options& options) {
   if (!options.earlier_times.empty()) return refit(options);
   if (options.output.empty() && options.times.empty()) {
     throw Error(KREG_INVALID, "name the file for the costs, as in: kreg calibrate -o costs.toml");
+  }
+  if (options.device.empty() && find_device(options).kind != KREG_DEVICE_CUDA) {
+    throw Error(KREG_NO_DEVICE, "there is no GPU to calibrate: kreg doctor says why");
   }
   return Calibrator(options).run();
 }

@@ -14,7 +14,6 @@ namespace {
 constexpr double burst_us = 1500;
 // A side that takes longer than this over all the copies is too slow for the cache to matter, and need not visit all.
 constexpr double longest_burst_us = 20000;
-constexpr size_t most_copies = 2048;  // recording a longer graph takes longer than measuring it
 constexpr double fewest_rounds = 3;
 constexpr double most_rounds = 1000;
 constexpr double far_behind = 4;
@@ -35,8 +34,6 @@ constexpr size_t largest_kept_workspace = size_t{512} << 20;
 
 double fastest_of(double first_us, double second_us) { return std::fmin(first_us, second_us); }
 
-size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
-
 size_t calls_per_burst(double call_us, size_t copies) {
   call_us = std::max(call_us, 1.0);
   const auto calls_in = [&](double us) { return static_cast<size_t>(std::max(1.0, us / call_us)); };
@@ -54,9 +51,9 @@ Timer::Timer(Rig& rig, Spacing spacing)
     : rig_(rig),
       machine_(*rig.machine),
       spacing_(spacing),
-      copies_(machine_, Side::device),
-      workspace_(machine_, Side::device),
-      arrays_(machine_) {}
+      rotation_(rig),
+      stand_in_rotation_(rig),
+      workspace_(machine_, Side::device) {}
 
 void Timer::load(const Problem& problem) {
   // Not at construction, which commands that time nothing go through too.
@@ -65,41 +62,7 @@ void Timer::load(const Problem& problem) {
     if (foreign_kernel_) foreign_kernel_();  // loads its code outside any graph
   }
   problem_ = problem;
-  Stage& stage = rig_.stage;
-  stage.place(problem);
-  stage.load(make_recipe(problem, Data::timing));
-
-  const auto alignment = static_cast<size_t>(timed_alignment(problem));
-  const size_t grain = std::max(Machine::allocation_alignment, alignment);
-  std::vector<size_t> offsets(operand_table().size());
-  size_t stride = 0;
-  for (const StagedOperand& operand : stage) {
-    if (operand.tensor.bytes() == 0) continue;
-    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand) : 0);
-    stride = round_up(offsets.at(operand.which) + operand.tensor.bytes(), grain);
-  }
-  const size_t count =
-      std::min(2 * static_cast<size_t>(rig_.device.l2_bytes) / std::max(stride, grain) + 1, most_copies);
-  std::byte* first = copies_.reserve(count * stride + grain);
-  first += -reinterpret_cast<uintptr_t>(first) % grain;
-
-  for (const StagedOperand& operand : stage) {
-    if (!operand.is_output())
-      machine_.copy(first + offsets.at(operand.which), operand.buffer.data(), operand.tensor.bytes());
-  }
-  for (size_t done = 1; done < count; done *= 2)
-    machine_.copy(first + done * stride, first, std::min(done, count - done) * stride);
-  machine_.synchronize();
-
-  rotation_.clear();
-  for (size_t copy = 0; copy < count; ++copy) {
-    Operands& operands = rotation_.emplace_back();
-    for (const StagedOperand& operand : stage) {
-      if (operand.tensor.bytes() == 0) continue;
-      set_operand(operands, info_of(operand.which), first + copy * stride + offsets.at(operand.which));
-    }
-  }
-  arrays_.substitute(problem, rotation_);
+  rotation_.load(problem);
 }
 
 std::vector<double> Timer::measure(std::span<Contender* const> sides, double seconds) {
@@ -128,7 +91,7 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
   std::vector<double> times(sides.size(), NAN);
   const auto best = [&] { return std::reduce(times.begin(), times.end(), HUGE_VAL, fastest_of); };
   for (size_t i = 0; i < sides.size(); ++i) {
-    const Work once = [&] { call(*sides[i]->plan); };
+    const Work once = [&] { call(*sides[i]); };
     rig_.attempt(*sides[i], [&] { times[i] = machine_.time(std::array{cache_flush_, once}).back(); });
   }
 
@@ -138,8 +101,8 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
   std::vector<Work> graphs(sides.size());
   const auto replay = [&](size_t i) {
     const Work reload_code = [&] {
-      next_ = 0;
-      if (calls > 1) call(*sides[i]->plan);
+      rotation_.turn_to(0);
+      if (calls > 1) call(*sides[i]);
       if (foreign_kernel_) foreign_kernel_();
     };
     const double us = machine_.time(std::array{cache_flush_, reload_code, graphs[i]}).back();
@@ -148,9 +111,9 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
   for (size_t i = 0; i < sides.size(); ++i) {
     if (!(times[i] < far_us)) continue;
     rig_.attempt(*sides[i], [&] {
-      next_ = 1;
+      rotation_.turn_to(1);
       times[i] = NAN;
-      graphs[i] = record_calls(*sides[i]->plan, calls);
+      graphs[i] = record_calls(*sides[i], calls);
       replay(i);
     });
   }
@@ -209,7 +172,7 @@ double Timer::probe(Contender& side) {
     double host_us = 0;
     const Work once = [&] {
       const Stopwatch enqueuing;
-      call(*side.plan);
+      call(side);
       host_us = enqueuing.us();
     };
     const double first_us = machine_.time(std::array{once}).back();
@@ -251,8 +214,8 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   double round_us = 0;
   for (Entrant& entrant : entrants) {
     rig_.attempt(*entrant.side, [&] {
-      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_.size()), most_calls);
-      const Work burst = record_calls(*entrant.side->plan, calls);
+      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_of(*entrant.side).size()), most_calls);
+      const Work burst = record_calls(*entrant.side, calls);
       // A fault in a replay shows here, where it has one suspect.
       round_us += machine_.time(std::array{burst}).back();
       runners.push_back({&entrant, calls, burst, {}});
@@ -278,10 +241,10 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   for (const Runner& runner : runners) runner.entrant->us = std::max(median(runner.times) - foreign_us, shortest_us);
 }
 
-Work Timer::record_calls(const Plan& plan, size_t calls) {
-  return machine_.record([this, &plan, calls] {
+Work Timer::record_calls(const Contender& side, size_t calls) {
+  return machine_.record([this, &side, calls] {
     for (size_t i = 0; i < calls; ++i) {
-      call(plan);
+      call(side);
       if (foreign_kernel_) foreign_kernel_();
     }
   });
@@ -313,8 +276,9 @@ double Timer::foreign_kernel_us() {
   return median(machine_.time(std::vector(foreign_kernel_replays, foreign_kernels_))) / foreign_kernels_per_graph;
 }
 
-void Timer::call(const Plan& plan) {
-  plan.run(rotation_[next_++ % rotation_.size()], {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
+void Timer::call(const Contender& side) {
+  const Plan& plan = side.plan.value();
+  plan.run(rotation_of(side).next(), {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
 }
 
 }  // namespace kreg::harness
