@@ -56,6 +56,9 @@ void fit_and_store(const Options& options, const Models& models, const std::vect
   }
   const harness::Stopwatch stopwatch;
   const Values before = models.values();
+  if (std::ranges::all_of(samples, [&](const Sample& sample) { return std::isnan(models.regret(before, sample)); })) {
+    throw Error(KREG_UNSUPPORTED, "no plugin offers any of the timed kernels: kreg doctor shows the plugins");
+  }
   const Values after = fit(models, options.fitted_costs, samples,
                            [](size_t done, size_t most) { show_progress(done, most, "fitting"); });
   size_t moved = 0;

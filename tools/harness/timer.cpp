@@ -25,8 +25,8 @@ constexpr size_t most_finalists = 4;
 
 // A skim goes from single calls, which are timed with their launch, to a short graph, which the closest sides replay.
 constexpr double skim_us = 120, most_skimmed_calls = 8;
-constexpr double skimmed_within = 2, launch_us = 10;
-constexpr std::array replayed_within{1.4, 1.12};
+constexpr double skimmed_within = 1.6, launch_us = 10;
+constexpr std::array replayed_within{1.3, 1.1};
 
 constexpr size_t foreign_kernels_per_graph = 200;
 constexpr size_t foreign_kernel_replays = 9;
@@ -92,7 +92,7 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
   const auto best = [&] { return std::reduce(times.begin(), times.end(), HUGE_VAL, fastest_of); };
   for (size_t i = 0; i < sides.size(); ++i) {
     const Work once = [&] { call(*sides[i]); };
-    rig_.attempt(*sides[i], [&] { times[i] = machine_.time(std::array{cache_flush_, once}).back(); });
+    rig_.attempt(*sides[i], [&] { times[i] = time_last(std::array{cache_flush_, once}); });
   }
 
   const double far_us = skimmed_within * best() + launch_us;
@@ -105,7 +105,7 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
       if (calls > 1) call(*sides[i]);
       if (foreign_kernel_) foreign_kernel_();
     };
-    const double us = machine_.time(std::array{cache_flush_, reload_code, graphs[i]}).back();
+    const double us = time_last(std::array{cache_flush_, reload_code, graphs[i]});
     times[i] = std::fmin(times[i], std::max((us - overhead_us) / static_cast<double>(calls), shortest_us));
   };
   for (size_t i = 0; i < sides.size(); ++i) {
@@ -248,6 +248,21 @@ Work Timer::record_calls(const Contender& side, size_t calls) {
       if (foreign_kernel_) foreign_kernel_();
     }
   });
+}
+
+// If the device had to wait for the host, as it does while a kernel's code is first loaded, the items run once more.
+double Timer::time_last(std::span<const Work> items) {
+  const Stopwatch stopwatch;
+  double enqueued_us = 0;
+  std::vector<Work> watched(items.begin(), items.end());
+  watched.back() = [&] {
+    items.back()();
+    enqueued_us = stopwatch.us();
+  };
+  const std::vector<double> times = machine_.time(watched);
+  const double waited_us = enqueued_us - std::reduce(times.begin(), times.end() - 1);
+  if (waited_us < std::max(launch_us, times.back() / 50)) return times.back();
+  return std::min(times.back(), machine_.time(items).back());
 }
 
 // The launch of a short graph, and its foreign kernels.

@@ -45,6 +45,7 @@ class Timer {
   std::vector<Entrant> probe_hopefuls(std::vector<Contender*> sides);
   void take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls);
   Work record_calls(const Contender& side, size_t calls);
+  double time_last(std::span<const Work> items);
   double skim_overhead_us(size_t calls);
   double foreign_kernel_us();
   Rotation& rotation_of(const Contender& side) { return side.has_stand_in ? stand_in_rotation_ : rotation_; }
