@@ -130,7 +130,7 @@ TEST_CASE_FIXTURE(Calibrated, "plugins share the costs that they name alike, and
 
 TEST_CASE_FIXTURE(Calibrated, "storing replaces one entry, and keeps the others and the comments") {
   const std::string others = entry("\"a.b\" = 2  # theirs", "another") + entry("\"a.b\" = 4", "cpu", "0.0.1");
-  write("out/costs.toml", heading + entry("# Mine.\nfake.first = 9") + others);
+  write("out/costs.toml", heading + entry("# Mine.\n\"fake.first\" = 9") + others);
   check(store({3, 0.25}));
   CHECK_HOLDS(text(), "# Mine.\n\"fake.first\" = 3\n\"fake.other\" = 0.25\n" + others);
   CHECK(choice(open({.costs = path.c_str()})) == "other");
