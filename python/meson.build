@@ -21,7 +21,7 @@ package_rpath = '$ORIGIN' / run_command(
 ).stdout()
 
 native_sources = files('native/communicators.cpp', 'native/dlpack.cpp', 'native/gil.c', 'native/module.cpp',
-                       'native/plans.cpp')
+                       'native/plans.cpp', 'native/weights.cpp')
 native_exports = meson.current_source_dir() / 'native/exports.map'
 
 subdir('kreg')

@@ -4,6 +4,9 @@ Capsule = NewType("Capsule", object)
 Export = Capsule | object  # or an array whose type has an exchange table
 Plan = NewType("Plan", object)
 Rank = NewType("Rank", object)
+Memory = tuple[int, int]  # an address on the host, and its bytes
+Tensor = tuple[str, Memory, int, tuple[int, ...]]  # its name, memory, kreg_type and shape
+Form = tuple[int, int, int, int, int, int, int]  # the fields of kreg._weights.Form, as numbers
 
 def version() -> str: ...
 def has_exchange_table(array_type: type, /) -> bool: ...
@@ -25,6 +28,14 @@ def explain(words: str, device: str, /) -> list[tuple[str, tuple[str, str, int, 
     """For each verdict: why it was declined, if it was, and then the fields of kreg.Candidate."""
 
 def reopen_registry(tuning_file: bytes | None, /) -> None: ...
+def import_weights(
+    format: str, tensors: tuple[Tensor, ...], n: int, k: int, group_size: int, b_type: int, scale_type: int, /
+) -> tuple[object, Form, int | None, tuple[int, ...]]:
+    """The owner of the weights, their form, the size of their stack, and the addresses of their five arrays."""
+
+def dequantize(form: Form, batch: int, codes: Memory, scales: Memory, offsets: Memory, *addresses: int) -> None:
+    """`addresses` are those of col_scale, of order and of the result."""
+
 def new_id(device: str, plugin: str | None, /) -> bytes: ...
 def join(id: bytes, rank: int, size: int, device: str, timeout: float, transport: int, /) -> Rank: ...
 def join_all(id: bytes, devices: tuple[str, ...], timeout: float, transport: int, /) -> tuple[Rank, ...]: ...

@@ -2,6 +2,7 @@
 #include "communicators.hpp"
 #include "dlpack.hpp"
 #include "plans.hpp"
+#include "weights.hpp"
 
 namespace kreg::python {
 namespace {
@@ -24,6 +25,8 @@ PyMethodDef methods[] = {
     method<run>("run"),
     method<explain>("explain"),
     method<reopen_registry>("reopen_registry"),
+    method<import_weights>("import_weights"),
+    method<dequantize>("dequantize"),
     method<new_id>("new_id"),
     method<join>("join"),
     method<join_all>("join_all"),
