@@ -16,7 +16,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -55,6 +55,7 @@ class Case:
     make_input: Callable[[], Tensor]
     channels_last: bool = False
     training: bool = False
+    dtype: torch.dtype = torch.float16  # of inference
 
 
 def vision(title: str, name: str, batch: int, channels_last: bool = True, training: bool = False) -> Case:
@@ -70,6 +71,9 @@ def text(title: str, make_model: Callable[[], nn.Module], batch: int, length: in
 
 # With dropout, the sides' results could not be compared.
 BERT = partial(Hidden, "bert", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+# Two layers as wide as Llama-3-8B's, and one of Mixtral's.
+LLAMA = partial(Hidden, "llama", num_hidden_layers=2, intermediate_size=14336, num_key_value_heads=8, use_cache=False)
+MIXTRAL = partial(Hidden, "mixtral", num_hidden_layers=1, use_cache=False)
 CASES = {
     "resnet50": vision("ResNet-50", "resnet50", 64),
     "resnet50_one": vision("ResNet-50", "resnet50", 1),
@@ -85,6 +89,9 @@ CASES = {
     "swin": vision("Swin-T", "swin_tiny_patch4_window7_224", 64),
     "gpt2": text("GPT-2", partial(Hidden, "gpt2", use_cache=False), 8, 512),
     "densenet": vision("DenseNet-121", "densenet121", 64),
+    "llama": text("2 layers of Llama-3-8B", LLAMA, 2, 1024),
+    "mixtral": replace(text("1 layer of Mixtral, bf16", MIXTRAL, 4, 1024), dtype=torch.bfloat16),
+    "mixtral_decode": replace(text("1 layer of Mixtral, bf16", MIXTRAL, 32, 1), dtype=torch.bfloat16),
     "train_resnet50": vision("training ResNet-50", "resnet50", 64, training=True),
     "train_bert": text("training BERT-base", BERT, 8, 384, training=True),
 }
@@ -127,31 +134,35 @@ def reference(case: Case, model: nn.Module, x: Tensor) -> Tensor:
         return flat(step(model, x, case.training, autocast=False))
 
 
+def variant(side: str, case: Case, model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
+    """A side's own copy of the model, and its input."""
+    model = copy.deepcopy(model)
+    if not case.training:
+        model, x = model.to(case.dtype), x.to(case.dtype) if x.is_floating_point() else x
+    return torch.compile(model, backend=side, dynamic=False) if side in PAIRS["compiled"] else model, x
+
+
+def settings(side: str) -> AbstractContextManager[object]:
+    if side == "inductor":
+        return torch._inductor.config.patch(freezing=True)  # type: ignore[no-any-return]
+    return kreg.torch.enable() if side == "enable" else nullcontext()
+
+
 class Side:
     """One way to run a case, captured in a graph."""
 
     def __init__(self, name: str, case: Case, model: nn.Module, x: Tensor, expected: Tensor) -> None:
         self.name = name
-        model = copy.deepcopy(model)
-        if not case.training:
-            model, x = model.half(), x.half() if x.is_floating_point() else x
-        if name in ("inductor", "kreg"):
-            model = torch.compile(model, backend=name, dynamic=False)
-        self.step = partial(step, model, x, case.training)
+        self.step = partial(step, *variant(name, case, model, x), case.training)
         self.graph = torch.cuda.CUDAGraph()
         self.capture()
         self.graph.replay()
         self.error = float((flat(self.results) - expected).norm() / expected.norm())
 
-    def settings(self) -> AbstractContextManager[object]:
-        if self.name == "inductor":
-            return torch._inductor.config.patch(freezing=True)  # type: ignore[no-any-return]
-        return kreg.torch.enable() if self.name == "enable" else nullcontext()
-
     def capture(self) -> None:
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with self.settings(), torch.cuda.stream(stream):
+        with settings(self.name), torch.cuda.stream(stream):
             for _ in range(WARM_UP_CALLS):
                 self.step()
             with torch.cuda.graph(self.graph, stream=stream):

@@ -27,6 +27,7 @@ PLAN_CACHES: list[dict[Any, Any]] = []  # those that other modules keep in front
 _PLAIN_TYPES = frozenset((bool, int, float, str, tuple))
 _LAYOUT_SYNONYMS = {"ncw": "nchw", "ncdhw": "nchw", "nwc": "nhwc", "ndhwc": "nhwc"}
 _OUT = OPERANDS["out"].position
+_INDICES = ("ends", "row_index")  # `align` does not apply to these
 
 
 class Description(NamedTuple):
@@ -41,6 +42,8 @@ class Operation:
     input_names: tuple[str, str]
     # Removes from the caller's keys those that it interprets itself.
     describe: Callable[[Operands, Keys], Description]
+    # Gives raw bytes the types and shapes that they stand for.
+    reinterpret: Callable[[Operands, Keys], Operands] = lambda operands, _: operands
 
 
 @dataclass(frozen=True)
@@ -144,7 +147,7 @@ def _plan(operation: Operation, framework: Framework, layouts: _Layouts, setting
     for name in given.keys() & OPERANDS.keys():
         if OPERANDS[name].holds == Holds.SCALAR:
             raise TypeError(f"{name}: must be an array that holds one number, on the operands' device")
-    operands = _decode(operation, framework, layouts)
+    operands = operation.reinterpret(_decode(operation, framework, layouts), given)
     description = operation.describe(operands, given)
     settled = description.keys | _numeric_keys(operands, given, description.keys["op"])
     for name in given.keys() & settled.keys():
@@ -212,8 +215,10 @@ def _extra_keys(operands: Operands, given: Keys, op: Value) -> Keys:
     keys: Keys = {
         name: name in operands.extras
         for name, row in OPERANDS.items()
-        if row.position > _OUT and row.holds != Holds.SCALAR
+        if row.position > _OUT and row.holds not in (Holds.SCALAR, Holds.OWN)
     }
+    if op != "gemm" and (stray := operands.holding(Holds.OWN)):
+        raise TypeError(f"{stray[0].name}: is not an argument of this function")
     keys["device_scalars"] = bool(operands.holding(Holds.SCALAR))
     keys["bias"] = operands.extras["bias"].type if keys["bias"] else "none"
     if keys["mask"] and op != "gemm":
@@ -227,7 +232,9 @@ def _extra_keys(operands: Operands, given: Keys, op: Value) -> Keys:
 
 def _numeric_keys(operands: Operands, given: Keys, op: Value) -> Keys:
     """The types, the parts of the epilogue and the alignment."""
-    extras = [view for name, view in operands.extras.items() if OPERANDS[name].holds != Holds.SCALAR]
+    extras = [
+        view for name, view in operands.extras.items() if OPERANDS[name].holds != Holds.SCALAR and name not in _INDICES
+    ]
     keys: Keys = {
         "type": operands.a.type,
         "b_type": operands.b.type,

@@ -10,6 +10,8 @@ from kreg._frameworks import Array
 from kreg._operands import Holds, Operands
 from kreg._view import LayoutError, Shape, View, packed_strides
 
+SCALED_BLOCK = 128  # the side of a block of fp8 numbers that share a scale
+
 
 def matmul(
     a: Array,
@@ -27,6 +29,10 @@ def matmul(
     Each matrix needs adjacent elements along its rows or its columns. `beta` defaults to 1 if there is a `residual`,
     which may be `out`. The epilogue's other operands go by their names too: `mask`, `column_sums`, `pre_activation`,
     and single numbers on the device, such as `a_scale`.
+
+    With `ends`, each matrix of `b` multiplies its own range of the rows of `a`, which `row_index` may gather. If `b` is
+    one matrix, `ends` cuts the sum instead, and each range gives a matrix. With `gate`, the result has half the
+    columns. `a_group_scales` and `b_group_scales` scale blocks of fp8 factors.
     """
     return call(MATMUL, (a, b, residual, out, bias, row_scale, col_scale), keys)
 
@@ -119,10 +125,14 @@ def _as_more_rows(axis: _Axis, stored: dict[str, _Matrices]) -> dict[str, _Matri
     return folded
 
 
-def _storage_keys(stored: dict[str, _Matrices], axes: list[_Axis]) -> Keys:
+def _storage_keys(stored: dict[str, _Matrices], axes: list[_Axis], row_major: tuple[str, ...] = ()) -> Keys:
     if len(axes) > 2:
         raise LayoutError("the arrays' batch axes must merge into at most two: expand them and make them contiguous")
     layouts = {name: matrices.layouts() for name, matrices in stored.items()}
+    for name in row_major:
+        if "row" not in layouts[name]:
+            raise stored[name].view.misfit("must have adjacent elements along its rows")
+        layouts[name] = ["row"]
     if "c" in stored:
         layouts["c"] = layouts["out"] = [layout for layout in layouts["out"] if layout in layouts["c"]]
         if not layouts["out"]:
@@ -137,7 +147,59 @@ def _storage_keys(stored: dict[str, _Matrices], axes: list[_Axis]) -> Keys:
     return keys
 
 
+def _output_columns(n: int, given: Keys) -> int:
+    return n if given.get("gate", "none") == "none" else n // 2
+
+
+def _output(operands: Operands, shape: Shape) -> View:
+    for view in filter(None, (operands.out, operands.residual)):
+        view.require_shape(shape)
+    return operands.out or replace(operands.a, name="out", shape=shape, strides=packed_strides(shape))
+
+
+def _block_scale_keys(operands: Operands, given: Keys, rows: int, n: int, k: int, experts: Shape = ()) -> Keys:
+    of_a, of_b = operands.extras.get("a_group_scales"), operands.extras.get("b_group_scales")
+    if not of_a:
+        return {}
+    if not of_b:
+        raise ValueError("b_group_scales: must be given with a_group_scales")
+    groups = -(-k // SCALED_BLOCK)
+    by_column = given.get("group_columns", 1 if of_b.shape == (*experts, groups, n) else SCALED_BLOCK) == 1
+    of_a.require_shape((groups, rows))
+    of_b.require_shape((*experts, groups, n) if by_column else (*experts, -(-n // SCALED_BLOCK), groups))
+    of_a.require_packed()
+    of_b.require_packed()
+    return {"scale_type": of_a.type, "group_size": SCALED_BLOCK, "group_columns": 1 if by_column else SCALED_BLOCK}
+
+
+def _describe_grouped(operands: Operands, given: Keys) -> Description:
+    a, b, experts = operands.a, operands.b, operands.extras["ends"].length()
+    if len(a.shape) != 2 or len(b.shape) not in (2, 3):
+        raise ValueError(f"with ends, {a.name} must have 2 axes and {b.name} 2 or 3, not {a.shape} and {b.shape}")
+    (rows, k), n, cuts_rows = a.shape, b.shape[-1], len(b.shape) == 3
+    b.require_shape((experts, k, n) if cuts_rows else (k, n))
+    index = operands.extras.get("row_index")
+    m, columns = index.length() if index else rows, _output_columns(n, given)
+    if m and not rows:
+        raise ValueError(f"row_index: {a.name} has no rows to pick")
+
+    out = _output(operands, (m, columns) if cuts_rows else (experts, m, columns))
+    operands.require_extras(out, m, n, experts=(experts,))
+    sizes = {"a": (a, rows, k), "b": (b, k, n), "out": (out, m, columns)}
+    stored = {name: _spread(view, (experts, *size), ()) for name, (view, *size) in sizes.items()}
+    axis = _Axis(experts, {name: matrices.strides[0] for name, matrices in stored.items()})
+    keys: Keys = {"op": "gemm", "m": m, "n": n, "k": k, "ragged": "m" if cuts_rows else "k"}
+    keys["a_rows"] = rows if index else 0
+    keys |= _storage_keys(stored, [axis], ("a", "out") if cuts_rows else ())
+    keys |= _block_scale_keys(operands, given, rows, n, k, (experts,))
+    return Description(keys, out.shape, out.strides, m * n * k)
+
+
 def _describe(operands: Operands, given: Keys) -> Description:
+    if "ends" in operands.extras:
+        return _describe_grouped(operands, given)
+    if "row_index" in operands.extras:
+        raise ValueError("row_index: gathers the rows of a grouped product, but no ends were given")
     a, b = operands.a, operands.b
     if not a.shape or not b.shape:
         raise ValueError(f"{a.name} and {b.name} must each have at least one axis")
@@ -147,24 +209,23 @@ def _describe(operands: Operands, given: Keys) -> Description:
     depth, n = (*b.shape, 1) if no_columns else b.shape[-2:]
     if k != depth:
         raise ValueError(f"shapes {a.shape} and {b.shape} do not multiply: {k} is not {depth}")
-    batch = _batch_shape(a, b)
-    shape = batch + (() if no_rows else (m,)) + (() if no_columns else (n,))
-
-    for view in filter(None, (operands.out, operands.residual)):
-        view.require_shape(shape)
-    out = operands.out or replace(a, name="out", shape=shape, strides=packed_strides(shape))
+    batch, columns = _batch_shape(a, b), _output_columns(n, given)
+    out = _output(operands, batch + (() if no_rows else (m,)) + (() if no_columns else (columns,)))
     operands.require_extras(out, m, n, batch)
+    scales = _block_scale_keys(operands, given, m, n, k)
+    products = math.prod(batch) * m * n * k
 
     stored = {"a": _spread(a, (*batch, m, k), no_rows), "b": _spread(b, (*batch, k, n), no_columns)}
     for name, result in (("out", out), ("c", operands.residual)):
         if result:
-            stored[name] = _spread(result, (*batch, m, n), no_columns + no_rows)
+            stored[name] = _spread(result, (*batch, m, columns), no_columns + no_rows)
     axes = _batch_axes(batch, stored)
-    rows_are_alike = not operands.holding(Holds.ROWS) and not operands.holding(Holds.BATCH_COLUMNS)
+    rows_are_alike = not (scales or operands.holding(Holds.ROWS) or operands.holding(Holds.BATCH_COLUMNS))
     if axes and rows_are_alike and (folded := _as_more_rows(axes[-1], stored)):
         stored, m = folded, m * axes.pop().size
-    keys: Keys = {"op": "gemm", "m": m, "n": n, "k": k, **_storage_keys(stored, axes)}
-    return Description(keys, shape, out.strides, math.prod(shape) * k)
+    keys: Keys = {"op": "gemm", "m": m, "n": n, "k": k, **scales}
+    keys |= _storage_keys(stored, axes, () if columns == n else ("out",))
+    return Description(keys, out.shape, out.strides, products)
 
 
 def _describe_linear(operands: Operands, given: Keys) -> Description:

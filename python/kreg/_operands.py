@@ -37,20 +37,20 @@ class Operands:
     b: View
     residual: View | None
     out: View | None
-    extras: dict[str, View]  # the epilogue's other operands, if they were given
+    extras: dict[str, View]  # the other operands, if they were given
 
     def holding(self, holds: Holds) -> list[View]:
         return [view for name, view in self.extras.items() if OPERANDS[name].holds == holds]
 
-    def require_extras(self, out: View, rows: int, columns: int, batch: Shape = ()) -> None:
-        """Checks their shapes and strides."""
+    def require_extras(self, out: View, rows: int, columns: int, batch: Shape = (), experts: Shape = ()) -> None:
+        """Checks their shapes and strides, but not of those that have a shape of their own."""
         for view in self.holding(Holds.OUTPUT):
             view.require_shape(out.shape)
             if not view.has_strides(out.strides):
                 raise view.misfit(f"must have the output's strides, {out.strides}")
         for holds, shape in {
             Holds.ROWS: (rows,),
-            Holds.COLUMNS: (columns,),
+            Holds.COLUMNS: (*experts, columns),
             Holds.BATCH_COLUMNS: (*batch, columns),
         }.items():
             for view in self.holding(holds):

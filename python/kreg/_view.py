@@ -40,6 +40,9 @@ TYPES = (
     ElementType("u32", "uint32", (1, 32)),
     ElementType("s64", "int64", (0, 64)),
     ElementType("u64", "uint64", (1, 64)),
+    ElementType("e2m1"),
+    ElementType("nf4"),
+    ElementType("e8m0"),
 )
 
 TYPE_NUMBERS = {element.name: number for number, element in enumerate(TYPES)}
@@ -119,6 +122,13 @@ class View:
     def require_packed(self) -> None:
         if not self.is_packed:
             raise self.misfit("must be contiguous")
+
+    def length(self) -> int:
+        """Of a contiguous vector, which it must be."""
+        if len(self.shape) != 1:
+            raise ValueError(f"{self.name}: must be a vector, but has shape {self.shape}")
+        self.require_packed()
+        return self.shape[0]
 
     def require_aligned(self) -> None:
         number_bytes = self.element_bytes // 2 if self.type.startswith("cf") else self.element_bytes

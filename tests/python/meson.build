@@ -13,7 +13,8 @@ pytest_settings = {
 # Apart, so that a missing framework or data set shows as a skip.
 foreach name, modules : {
   'numpy': ['numpy', 'process', 'choice'], 'onnx': ['onnx'],
-  'torch': ['torch', 'autograd', 'random', 'communicators', 'enable'], 'compile': ['compile'], 'models': ['models'],
+  'torch': ['torch', 'autograd', 'random', 'communicators', 'enable'], 'compile': ['compile'],
+  'experts': ['experts'], 'models': ['models'],
 }
   paths = []
   foreach module : modules

@@ -9,7 +9,7 @@ import pytest
 pytest.importorskip("torch", minversion="2.10")
 import kreg.torch
 import torch
-from kreg.torch._compiler.operators import CONV, CONV_GRAD, JOIN, MATMUL
+from kreg.torch._compiler.operators import CONV, CONV_GRAD, GATED_MATMUL, JOIN, MATMUL
 from kreg.torch._compiler.projections import merge_projections
 from kreg.torch._compiler.rewrite import rewrite
 from torch import nn
@@ -240,6 +240,47 @@ def test_addmm_takes_any_addend(addend, alpha, beta):
     assert len(check(function, *random(addend, (4, 3), (3, 5)))) == 1
 
 
+def swiglu(gate, up):
+    return functional.silu(gate) * up
+
+
+def zeroing_rows(y, value):
+    return y.masked_fill(torch.arange(len(y))[:, None] > 6, value)
+
+
+@pytest.mark.parametrize("mode", ["fake", "symbolic"])
+@pytest.mark.parametrize(
+    ("unit", "fused"),
+    [
+        (lambda x, w, b: swiglu(*functional.linear(x, w, b).chunk(2, -1)), "halves silu"),
+        (lambda x, w, b: (y := x @ w.t())[..., 1::2] * functional.gelu(y[..., ::2]), "pairs gelu"),
+        (lambda x, w, b: gelu_as_gpt2_writes_it((y := x @ w.t())[..., :6]) * y[..., 6:], "halves gelu_tanh"),
+        (lambda x, w, b: swiglu(*functional.linear(x, w, b).chunk(2, -1)[::-1]), "halves silu"),
+        (lambda x, w, b: swiglu(functional.linear(x, w, b), functional.linear(x, -w, b + 1)), "halves silu"),
+        (lambda x, w, b: swiglu(*zeroing_rows(x.flatten(0, 1) @ w.t(), 0).chunk(2, -1)), "halves silu"),
+        (lambda x, w, b: swiglu(*zeroing_rows(x.flatten(0, 1) @ w.t(), 1).chunk(2, -1)), None),
+        (lambda x, w, b: swiglu(functional.linear(x, w, b), functional.linear(x, w)), None),
+        (lambda x, w, b: swiglu(functional.linear(x, w), functional.linear(-x, w)), None),
+        (lambda x, w, b: swiglu(*(x @ w.t()).chunk(2, 0)), None),
+        (lambda x, w, b: (swiglu(*(y := x @ w.t()).chunk(2, -1)), y), None),
+        (lambda x, w, b: (y := x @ w.t())[..., :6].relu() * y[..., 6:], None),
+    ],
+)
+def test_a_gate_joins_its_product(unit, fused, mode):
+    x, w, b = random((2, 5, 8), (12, 8), (12,))
+    graph = rewritten(lambda x, w, b: torch._check(w.shape[0] == 12) or unit(x, w, b), x, w, b, mode=mode)
+    gates = [" ".join(node.args[-2:]) for node in graph.graph.find_nodes(op="call_function", target=GATED_MATMUL)]
+    assert gates == ([fused] if fused else [])
+    with kreg.torch.watch() as usage:
+        result = graph(x, w, b)
+    assert_near(result, unit(x, w, b))
+    assert any("gate=" in problem.words for problem in usage.problems) == bool(fused)
+
+
+def test_a_gate_with_no_kernel_runs_on_pytorch(no_kernels):
+    check(lambda x, w: swiglu(*(x @ w).chunk(2, -1)), *random((3, 8), (8, 12)))
+
+
 class Attention(nn.Module):
     def __init__(self, biases):
         super().__init__()
@@ -350,6 +391,17 @@ def test_a_compiled_model_follows_every_change_of_its_weights(device):
             compiled(x)
     assert usage.share == 1
     assert sum("activation=relu" in problem.words for problem in usage.problems) == 2
+
+
+def test_frozen_weights_are_prepared_once(device):
+    model, x = Block().eval().to(device), torch.randn(2, 8, 6, 10, device=device)
+    compiled = torch.compile(model, backend="kreg", options={"freezing": True})
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        assert_near(compiled(x), model(x))
+        with kreg.torch.watch() as usage:
+            compiled(x)
+    assert usage.share == 1
+    assert not any("col_scale=True" in problem.words for problem in usage.problems)
 
 
 def test_a_subclass_that_multiplies_integers_runs_on_pytorch_and_is_counted():

@@ -4,6 +4,7 @@ from kreg.torch._backend import backend
 from kreg.torch._convolutions import conv, conv_transpose
 from kreg.torch._eager import disable, enable
 from kreg.torch._flops import register_formulas as _register_flop_formulas
+from kreg.torch._grouped import grouped_mm
 from kreg.torch._layers import (
     Conv1d,
     Conv2d,
@@ -17,6 +18,7 @@ from kreg.torch._layers import (
     revert,
 )
 from kreg.torch._products import linear, matmul
+from kreg.torch._scaled import scaled_mm
 from kreg.torch._usage import Usage, watch
 
 __all__ = [
@@ -35,9 +37,11 @@ __all__ = [
     "convert",
     "disable",
     "enable",
+    "grouped_mm",
     "linear",
     "matmul",
     "revert",
+    "scaled_mm",
     "watch",
 ]
 

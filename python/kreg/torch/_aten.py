@@ -11,12 +11,9 @@ from kreg._conv import CONV, TRANSPOSE, WEIGHT_GRAD
 from kreg._matmul import MATMUL
 from kreg.torch._autograd import Numbers
 from kreg.torch._convolutions import each, lower_conv
-from kreg.torch._precision import convolutions_allow_tf32, products_allow_tf32
-from kreg.torch._products import lower_product
+from kreg.torch._precision import convolutions_allow_tf32, never, products_allow_tf32
+from kreg.torch._products import lower_product, lower_with_copies
 from kreg.torch._runner import Lowered, Tensors, runner
-
-# A bad argument is one too, so that the error is PyTorch's own.
-REFUSALS = (NotImplementedError, TypeError, ValueError)
 
 Sizes = Sequence[int]
 
@@ -84,6 +81,8 @@ def _lower_gradient(tensors: Tensors, numbers: Numbers) -> Lowered:
 
 # Its numbers are the keys of the epilogue.
 product = runner(lambda *call: _unless_slow(lower_product(MATMUL, *call)), products_allow_tf32)
+# The same, but it leaves the factors' types as they are, for products that have no form in tf32.
+exact_product = runner(lambda *call: _unless_slow(lower_with_copies(MATMUL, *call)), never)
 _convolution = runner(lambda *call: _unless_slow(_lower_convolution(*call)), convolutions_allow_tf32)
 _gradient = runner(lambda *call: _unless_slow(_lower_gradient(*call)), convolutions_allow_tf32)
 

@@ -131,7 +131,7 @@ def lower_conv(
     operation: Operation, tensors: Tensors, geometry: Geometry, more: Settings = (), channels_last: bool | None = None
 ) -> Lowered:
     """`channels_last` is for the result, which by default follows the inputs."""
-    a, b, bias, residual, scale = tensors
+    a, b, bias, residual, scale, _ = tensors
     if channels_last is None:
         channels_last = prefers_channels_last(a, b)
     inputs_last = channels_last and not (a.is_contiguous() and b.is_contiguous())

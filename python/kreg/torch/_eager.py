@@ -14,12 +14,14 @@ import torch
 from torch import Tensor
 
 from kreg._call import Settings
-from kreg.torch import _aten
-from kreg.torch._aten import REFUSALS, Geometry
+from kreg.torch import _aten, _grouped, _scaled
+from kreg.torch._aten import Geometry
 from kreg.torch._convolutions import bias_grad
-from kreg.torch._fallback import because, obstacle
+from kreg.torch._fallback import REFUSALS, because, obstacle
+from kreg.torch._precision import FLOAT_TYPES
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+_GROUPED_ROW_BYTES = 16
 
 
 def _require_alike(a: Tensor, b: Tensor, third: Tensor | None = None) -> None:
@@ -82,6 +84,21 @@ def _convolution_backward(
     )
 
 
+def _grouped_mm(x: Tensor, w: Tensor, offsets: Tensor | None = None, *rest: Any) -> Tensor:
+    _require_alike(x, w)
+    if any(argument is not None and argument is not x.dtype for argument in rest):
+        raise ValueError("PyTorch's own takes no bias, and no other out_dtype")
+    if w.shape[-1] * w.element_size() % _GROUPED_ROW_BYTES:
+        raise NotImplementedError(f"PyTorch pads the rows of a grouped product to {_GROUPED_ROW_BYTES} bytes")
+    return _grouped.on_kreg(x, w, offsets)
+
+
+def _scaled_mm(*arguments: Any) -> Tensor:
+    if any(type(argument) not in _PLAIN_TYPES for argument in arguments if isinstance(argument, Tensor)):
+        raise TypeError("a tensor is of a subclass")
+    return _scaled.on_kreg(*arguments)
+
+
 _KERNELS: dict[str, Callable[..., object]] = {
     "mm": partial(_product, 2),
     "bmm": partial(_product, 3),
@@ -90,7 +107,10 @@ _KERNELS: dict[str, Callable[..., object]] = {
     "_addmm_activation": _addmm_activation,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
+    "_grouped_mm": _grouped_mm,
+    "_scaled_mm": _scaled_mm,
 }
+_DTYPES = {"_grouped_mm": _grouped.GROUPED_TYPES, "_scaled_mm": _scaled.SCALED_TYPES}
 
 
 def _with_fallback(name: str, key: str) -> Callable[..., object]:
@@ -101,7 +121,8 @@ def _with_fallback(name: str, key: str) -> Callable[..., object]:
         try:
             return ours(*arguments, **keywords)
         except REFUSALS as refusal:
-            reason = obstacle(*[value for value in arguments if isinstance(value, Tensor)]) or str(refusal)
+            tensors = [value for value in arguments if isinstance(value, Tensor)]
+            reason = obstacle(*tensors, dtypes=_DTYPES.get(name, FLOAT_TYPES)) or str(refusal)
         with because(reason):
             return theirs.call_boxed(keys, *arguments, **keywords)
 

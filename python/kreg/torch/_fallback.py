@@ -1,7 +1,7 @@
 """Which tensors are left to PyTorch, and the journal from which `watch` learns where an operation ran, and why."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -12,12 +12,15 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from kreg._call import Work
 from kreg.torch._precision import FLOAT_TYPES
 
+# A bad argument is one too, so that the error is PyTorch's own.
+REFUSALS = (NotImplementedError, TypeError, ValueError)
+
 # Tracers stand these last two in for plain tensors.
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 
-def obstacle(*tensors: Tensor | None) -> str | None:
-    """Why kreg cannot take one of these tensors, if so."""
+def obstacle(*tensors: Tensor | None, dtypes: Container[torch.dtype] | None = FLOAT_TYPES) -> str | None:
+    """Why kreg cannot take one of these tensors, if so. Without `dtypes`, any will do."""
     for tensor in tensors:
         if tensor is None:
             continue
@@ -27,7 +30,7 @@ def obstacle(*tensors: Tensor | None) -> str | None:
             return f"a tensor has the layout {tensor.layout}"
         if tensor.is_nested:
             return "a tensor is nested"
-        if tensor.dtype not in FLOAT_TYPES:
+        if dtypes is not None and tensor.dtype not in dtypes:
             return f"a tensor has the type {tensor.dtype}"
         if not (tensor.is_cuda or tensor.is_cpu):
             return f"a tensor is on the device {tensor.device.type}"

@@ -23,6 +23,7 @@ def _convolution(y: Sizes, w: Sizes) -> int:
 def register_formulas() -> None:
     operators = torch.ops.kreg
     register_flop_formula([operators.linear, operators.matmul])(_product)
+    register_flop_formula([operators.grouped_mm, operators.scaled_mm])(lambda a, b, *_, **__: 2 * math.prod(a) * b[-1])
     register_flop_formula(operators.conv)(lambda x, w, *_, out_shape, **__: _convolution(out_shape, w))
     register_flop_formula(operators.conv_transpose)(lambda y, w, *_, **__: _convolution(y, w))
     register_flop_formula(operators.conv_weight_grad)(lambda x, dy, *_, out_shape, **__: _convolution(dy, out_shape))
@@ -51,7 +52,7 @@ def _convolution_backward(grad: Tensor, x: Tensor, w: Tensor, *rest: Any) -> int
 
 # PyTorch has no formula for these, or one that ignores groups.
 _MORE_FORMULAS: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("dot", "vdot", "mv", "_int_mm"), _of_factors),
+    **dict.fromkeys(("dot", "vdot", "mv", "_int_mm", "_grouped_mm"), _of_factors),
     **dict.fromkeys(("addmv", "addmv_", "addmm_", "addbmm", "addbmm_", "baddbmm_", "_addmm_activation"), _after_addend),
     "convolution_backward": _convolution_backward,
     "kreg_inductor::matmul": _of_factors,

@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from kreg.torch._autograd import Backward, Forward, Numbers, differentiate, save, with_every_mode, with_reverse_mode
-from kreg.torch._fallback import because
+from kreg.torch._fallback import REFUSALS, because
 
 if not hasattr(torch.library, "custom_op"):
     raise ImportError(f"kreg.torch needs PyTorch 2.4 or later, not {torch.__version__}")
@@ -39,6 +39,38 @@ def _lack_memory(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
 
 def _traces_before_dispatch() -> bool:
     return bool(torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch))
+
+
+def _is_in_forward_mode() -> bool:
+    """In which an operator would silently have a tangent of zero."""
+    return forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled()
+
+
+def _define(signature: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
+    name = signature.partition("(")[0]
+    schema = f"{signature.removeprefix(name)} -> Tensor"
+    torch.library.custom_op(f"kreg::{name}", run, mutates_args=(), schema=schema).register_fake(fake)
+    return getattr(torch.ops.kreg, name).default
+
+
+def define_with_fallback(
+    signature: str, on_kreg: Callable[..., Tensor], on_pytorch: Callable[..., Tensor], fake: Callable[..., Tensor]
+) -> Any:
+    """An operator of `torch.ops.kreg` with any arguments and a contiguous result. It always takes the dispatcher."""
+
+    def run(*arguments: Any) -> Tensor:
+        if _is_in_forward_mode():
+            raise NotImplementedError(f"kreg.torch.{signature.partition('(')[0]} has no forward mode")
+        try:
+            return on_kreg(*arguments)
+        except REFUSALS as refusal:
+            try:
+                with because(refusal):
+                    return on_pytorch(*arguments).contiguous()
+            except RuntimeError as error:
+                raise refusal from error
+
+    return _define(signature, run, fake)
 
 
 class Operator:
@@ -70,20 +102,18 @@ class Operator:
             return tuple(tuple(value) if isinstance(value, list) else value for value in inputs[tensors:])
 
         def run_dispatched(*inputs: Any) -> Tensor:
-            if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
+            if _is_in_forward_mode():
                 raise NotImplementedError(f"torch.ops.kreg.{name} has no forward mode: call it through kreg.torch")
             return run(inputs[0], inputs[1], inputs[2] if tensors == 3 else None, numbers_of(inputs))
 
         def save_dispatched(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             save(ctx, inputs[0], inputs[1], numbers_of(inputs))
 
-        schema = f"{signature.removeprefix(name)} -> Tensor"
-        definition = torch.library.custom_op(f"kreg::{name}", run_dispatched, mutates_args=(), schema=schema)
-        definition.register_fake(lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
-        definition.register_autograd(partial(differentiate, backward), setup_context=save_dispatched)
+        registered = _define(signature, run_dispatched, lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
+        torch.library.register_autograd(registered, partial(differentiate, backward), setup_context=save_dispatched)
 
         self._tensors = tensors
-        self._registered: Callable[..., Tensor] = getattr(torch.ops.kreg, name).default
+        self._registered: Callable[..., Tensor] = registered
         self._run = run
         self._run_with_reverse_mode = with_reverse_mode(name, run, backward)
         self._run_with_every_mode = with_every_mode(name, self._dispatch, backward)

@@ -1,5 +1,6 @@
 """PyTorch's switches for precision: autocast and TF32."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,10 @@ from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 
 from kreg._call import Settings
+from kreg._view import TYPES
 
 FLOAT_TYPES = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
+_TYPE_NAMES = {f"torch.{element.dtype}": element.name for element in TYPES if element.dlpack}
 
 
 def autocast(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -38,6 +41,13 @@ def type_settings(x: Tensor, w: Tensor, allows_tf32: Callable[[], bool]) -> Sett
     if w.dtype is not dtype:
         raise TypeError(f"the two factors must have one dtype, not {dtype} and {w.dtype}")
     return (("type", "tf32"),) if dtype is torch.float32 and x.is_cuda and allows_tf32() else ()
+
+
+@functools.cache
+def output_settings(dtype: torch.dtype) -> Settings:
+    if not dtype.is_floating_point or str(dtype) not in _TYPE_NAMES:
+        raise TypeError(f"out_dtype: kreg.torch does not write {dtype}")
+    return (("out_type", _TYPE_NAMES[str(dtype)]),)
 
 
 # Since PyTorch 2.9, reading `allow_tf32` is an error once `fp32_precision` has been set.

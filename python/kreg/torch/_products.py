@@ -30,21 +30,23 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def lower_product(operation: Operation, tensors: Tensors, settings: Settings = ()) -> Lowered:
+    return lower_with_copies(operation, tensors, settings + type_settings(tensors.a, tensors.b, products_allow_tf32))
+
+
+def lower_with_copies(operation: Operation, tensors: Tensors, settings: Settings) -> Lowered:
     a, b = tensors[:2]
-    settings += type_settings(a, b, products_allow_tf32)
     try:
         return lowered(operation, tensors, settings)
     except LayoutError:
         if a.ndim > 2 and b.ndim > 2:
             batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
-    rest = [None if tensor is None else tensor.contiguous() for tensor in tensors[2:]]
-    return lowered(operation, Tensors(_usable(a), _usable(b), *rest), settings)
+    return lowered(operation, tensors.with_factors(_usable(a), _usable(b)), settings)
 
 
 def _usable(tensor: Tensor) -> Tensor:
-    """Copies, unless it is one packed matrix, such as a transposed weight."""
-    return tensor if tensor.ndim == 2 and tensor.t().is_contiguous() else tensor.contiguous()
+    """Copies, unless its matrices are packed, as those of a transposed weight are."""
+    return tensor if tensor.ndim > 1 and tensor.mT.is_contiguous() else tensor.contiguous()
 
 
 def _as_rows(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from kreg.torch._compiler.nodes import CAST, COPIES, aten, value
 
-_MOST_NODES = 16
+MOST_NODES = 16
 _X = sympy.Symbol("x")
 # Opaque, since SymPy's own are slow, and would simplify as if there were no NaNs.
 _max, _min, _erf, _tanh, _exp, _positive, _where = map(
@@ -101,7 +101,7 @@ def find_activation(source: Node, dtype: torch.dtype) -> Activation | None:
     formulas = {source: _X}
     waiting = set(source.users)
     found = None
-    while waiting and len(formulas) <= _MOST_NODES:
+    while waiting and len(formulas) <= MOST_NODES:
         node = min(waiting)  # in the graph's order
         formula = _formula(node, formulas, dtype)
         if formula is None:

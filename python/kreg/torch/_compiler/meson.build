@@ -1,5 +1,5 @@
-sources = ['__init__.py', 'activations.py', 'epilogue.py', 'gates.py', 'narrowing.py', 'nodes.py', 'operators.py',
-           'projections.py', 'rewrite.py', 'strides.py', 'weights.py']
+sources = ['__init__.py', 'activations.py', 'epilogue.py', 'excitation.py', 'gates.py', 'narrowing.py', 'nodes.py',
+           'operators.py', 'projections.py', 'rewrite.py', 'strides.py', 'weights.py']
 foreach source : sources
   python_targets += fs.copyfile(source)
 endforeach

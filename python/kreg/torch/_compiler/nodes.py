@@ -9,6 +9,8 @@ from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from kreg.torch._fallback import obstacle
+
 aten = torch.ops.aten
 
 CAST = torch.ops.prims.convert_element_type.default
@@ -24,6 +26,13 @@ def value(node: Node) -> Any:
 
 def is_tensor(argument: object) -> bool:
     return isinstance(argument, Node) and isinstance(value(argument), torch.Tensor)
+
+
+def is_served(product: Node) -> bool:
+    tensors = [value(argument) for argument in product.args if is_tensor(argument)]
+    is_alike = len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
+    has_plain_numbers = all(type(number) in (int, float) for number in product.kwargs.values())
+    return is_alike and has_plain_numbers and not obstacle(*tensors)
 
 
 def is_static(node: Node) -> bool:
@@ -52,6 +61,11 @@ def has_tag(node: Node, tag: torch.Tag) -> bool:
 
 def is_view(node: Node) -> bool:
     return node.target in RESHAPES or bool(getattr(node.target, "is_view", False))
+
+
+def unshaped(node: Node) -> Node:
+    """Before any reshapes, with which each linear layer flattens its input for itself."""
+    return unshaped(node.args[0]) if node.target in RESHAPES else node
 
 
 def call(graph: Graph, target: Callable[..., Any], *arguments: Any, **keywords: Any) -> Node:

@@ -11,9 +11,9 @@ from torch._inductor.lowering import cat, make_fallback, pointwise_cat, register
 from torch.nn import functional
 
 from kreg._call import Settings, Value
-from kreg.torch import _aten
-from kreg.torch._aten import REFUSALS, Geometry
-from kreg.torch._fallback import because
+from kreg.torch import _aten, _grouped
+from kreg.torch._aten import Geometry
+from kreg.torch._fallback import REFUSALS, because
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "none": lambda x, _: x,
@@ -77,6 +77,23 @@ def _matmul(a: Tensor, b: Tensor, dtype: torch.dtype, alpha: float, beta: float,
     return _fake_matmul(a, b, dtype).copy_(result)
 
 
+def _fake_gated_matmul(a: Tensor, b: Tensor, *_: object) -> Tensor:
+    return a.new_empty((*a.shape[:-1], b.shape[-1] // 2))
+
+
+def _gated_matmul(a: Tensor, b: Tensor, ends: Tensor | None, bias: Tensor | None, gate: str, activation: str) -> Tensor:
+    keys = (("gate", gate), ("activation", activation))
+    try:
+        return _aten.exact_product(a, b, bias, keys) if ends is None else _grouped.on_kreg(a, b, ends, bias, None, keys)
+    except REFUSALS:  # the product alone may still have a kernel
+        if ends is None:
+            both = _matmul(a, b, a.dtype, 1, 1, bias, None, None, "none", 0, False)
+        else:
+            both = _grouped.GROUPED_MM(a, b, ends, bias)
+    gates, ups = both.chunk(2, -1) if gate == "halves" else (both[..., ::2], both[..., 1::2])
+    return torch.mul(_ACTIVATIONS[activation](gates, 0), ups, out=_fake_gated_matmul(a, b))
+
+
 def _fake_conv(x: Tensor, w: Tensor, channels_last: bool, *rest: Any) -> Tensor:
     return _empty(x, Geometry(*rest[:6]).result_shape(x.shape, w.shape), channels_last)
 
@@ -120,9 +137,12 @@ def _stored(tensor: IRNode | None, channels_last: bool = False) -> IRNode | None
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def _lay_out_matmul(_: object, a: IRNode, b: IRNode, *rest: Any) -> Arguments:
-    factors = [ExternKernel.require_stride1(ExternKernel.realize_input(factor)) for factor in (a, b)]
-    return (*factors, *rest[:5], _stored(rest[5]), *rest[6:]), {}
+def _lay_out_factors(_: object, a: IRNode, b: IRNode, *rest: Any) -> Arguments:
+    return (*[ExternKernel.require_stride1(ExternKernel.realize_input(factor)) for factor in (a, b)], *rest), {}
+
+
+def _lay_out_matmul(node: object, *arguments: Any) -> Arguments:
+    return _lay_out_factors(node, *arguments[:7], _stored(arguments[7]), *arguments[8:])
 
 
 def _lay_out_conv(node: torch.fx.Node, x: IRNode, w: IRNode, channels_last: bool, *rest: Any) -> Arguments:
@@ -162,6 +182,12 @@ MATMUL = _define(
     _matmul,
     _fake_matmul,
     _lay_out_matmul,
+)
+GATED_MATMUL = _define(
+    "gated_matmul(Tensor a, Tensor b, Tensor? ends, Tensor? bias, str gate, str activation)",
+    _gated_matmul,
+    _fake_gated_matmul,
+    _lay_out_factors,
 )
 CONV = _define(
     f"conv(Tensor x, Tensor w, bool channels_last, {_GEOMETRY}, {_EPILOGUE})", _conv, _fake_conv, _lay_out_conv

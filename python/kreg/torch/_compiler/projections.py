@@ -10,7 +10,7 @@ import torch
 from torch._inductor.inductor_prims import force_stride_order
 from torch.fx import Graph, Node
 
-from kreg.torch._compiler.nodes import RESHAPES, aten, call, is_static, is_view, value
+from kreg.torch._compiler.nodes import aten, call, is_static, is_view, unshaped, value
 from kreg.torch._compiler.operators import CONCATENATE, MATMUL
 
 _MOST_MERGED_BYTES = 8 << 20  # copying more takes longer than the launches that merging spares
@@ -54,9 +54,7 @@ def _as_projection(node: Node) -> _Projection | None:
 def _find_groups(graph: Graph, device_type: str) -> list[list[_Projection]]:
     groups: dict[object, list[_Projection]] = defaultdict(list)
     for found in filter(None, map(_as_projection, graph.find_nodes(op="call_function", target=MATMUL))):
-        source = found.node.args[0]
-        while source.target in RESHAPES:  # each layer flattens the input for itself
-            source = source.args[0]
+        source = unshaped(found.node.args[0])
         if value(source).device.type == device_type:
             groups[source, value(found.weight).shape[1]].append(found)
     return [

@@ -8,21 +8,24 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from kreg.torch._compiler.epilogue import Epilogue, longest_epilogue
-from kreg.torch._compiler.gates import find_gate
+from kreg.torch._compiler.excitation import find_excitation
+from kreg.torch._compiler.gates import fuse_gates
 from kreg.torch._compiler.narrowing import narrowed
-from kreg.torch._compiler.nodes import PRODUCTS, aten, call, equal, example, is_tensor, shape_of, value
+from kreg.torch._compiler.nodes import PRODUCTS, aten, call, equal, example, is_served, is_tensor, shape_of, value
 from kreg.torch._compiler.operators import CONV, CONV_GRAD, MATMUL, is_plain_stem
 from kreg.torch._compiler.projections import merge_projections
 from kreg.torch._compiler.strides import pin_strides, with_strides_of
 from kreg.torch._compiler.weights import Weights
 from kreg.torch._convolutions import prefers_channels_last
-from kreg.torch._fallback import obstacle
+from kreg.torch._grouped import GROUPED_MM
+from kreg.torch._scaled import SCALED_MM
 
 # Past this, depthwise convolutions have fast kernels only with their channels first.
 _LARGEST_CHANNELS_LAST_DEPTHWISE = 7
 # A scale slows an epilogue, but scaling the filter costs a pass over that, and a share of a launch.
 _LEAST_FOLDED_OUTPUTS = 1 << 20
 _LEAST_OUTPUTS_FOR_EACH_WEIGHT = 4
+_SAME_ARGUMENTS = {aten._grouped_mm.default: GROUPED_MM, aten._scaled_mm.default: SCALED_MM}
 
 
 def _writes_early(node: Node) -> bool:
@@ -30,12 +33,6 @@ def _writes_early(node: Node) -> bool:
     return (
         isinstance(node.target, OpOverload) and node.target._schema.is_mutable and node.target is not aten.copy_.default
     )
-
-
-def _is_served(node: Node) -> bool:
-    tensors = [value(argument) for argument in node.args if is_tensor(argument)]
-    is_alike = len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
-    return is_alike and not obstacle(*tensors) and all(type(number) in (int, float) for number in node.kwargs.values())
 
 
 def _gains_by_folding(convolution: Node) -> bool:
@@ -52,8 +49,15 @@ class _Rewriter:
         self._keeps_order = any(map(_writes_early, graph.nodes))
 
     def run(self) -> None:
+        for node in self._graph.nodes:
+            if node.target in _SAME_ARGUMENTS and value(node).is_contiguous():  # PyTorch pads some rows
+                with self._graph.inserting_before(node):
+                    node.replace_all_uses_with(call(self._graph, _SAME_ARGUMENTS[node.target], *node.args))
+                self._graph.erase_node(node)
+        if not self._keeps_order:
+            fuse_gates(self._graph)
         for node in list(self._graph.nodes):
-            if node.target not in (*PRODUCTS, aten.convolution_backward.default) or not _is_served(node):
+            if node.target not in (*PRODUCTS, aten.convolution_backward.default) or not is_served(node):
                 continue
             if node.target is aten.convolution.default:
                 self._convolution(node)
@@ -111,8 +115,8 @@ class _Rewriter:
         epilogue = self._epilogue(node, 1, bias)
         with self._graph.inserting_before(epilogue.end):
             operands = epilogue.operands(bias, self._weights)
-            if gated := None if self._keeps_order else find_gate(node):
-                self._replace(node, epilogue, gated.product(w, operands))
+            if excitation := None if self._keeps_order else find_excitation(node):
+                self._replace(node, epilogue, excitation.product(w, operands))
                 self._graph.erase_node(x)
                 return
             if not self._keeps_order and self._weights.can_prepare(w):
