@@ -2,6 +2,7 @@
 examples = [
   {'name': 'gemm', 'source': 'gemm.cpp', 'served_by': ['cpu', 'reference'], 'suite': 'cpu'},
   {'name': 'conv', 'source': 'conv.c', 'served_by': ['cpu', 'reference'], 'suite': 'cpu'},
+  {'name': 'quantized', 'source': 'quantized.c', 'served_by': ['cpu', 'reference'], 'suite': 'cpu'},
   {'name': 'dlopen', 'source': 'dlopen.c', 'served_by': [], 'dependencies': dl_dep},  # run on an installed tree
   {'name': 'all-reduce', 'source': 'all_reduce.cpp', 'served_by': ['cpu'], 'suite': 'cpu'},
 ]

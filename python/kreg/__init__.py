@@ -10,7 +10,9 @@ from kreg._choice import Candidate, Explanation, explain, tune, use_tuning
 from kreg._communicator import Communicator, group
 from kreg._conv import conv, conv_transpose, conv_weight_grad, depthwise_conv
 from kreg._matmul import matmul
+from kreg._quantized import quantized_matmul
 from kreg._view import LayoutError
+from kreg._weights import QuantizedWeights, import_weights, quantize
 
 __all__ = [
     "Candidate",
@@ -18,13 +20,17 @@ __all__ = [
     "Explanation",
     "LayoutError",
     "Problem",
+    "QuantizedWeights",
     "conv",
     "conv_transpose",
     "conv_weight_grad",
     "depthwise_conv",
     "explain",
     "group",
+    "import_weights",
     "matmul",
+    "quantize",
+    "quantized_matmul",
     "tune",
     "use_tuning",
 ]

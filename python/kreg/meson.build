@@ -1,5 +1,6 @@
 sources = ['__init__.py', '__main__.py', '_call.py', '_choice.py', '_communicator.py', '_conv.py', '_frameworks.py',
-           '_matmul.py', '_native.pyi', '_operands.py', '_view.py', 'py.typed']
+           '_host.py', '_matmul.py', '_native.pyi', '_operands.py', '_quantized.py', '_view.py', '_weights.py',
+           'py.typed']
 foreach source : sources
   python_targets += fs.copyfile(source)
 endforeach

@@ -23,7 +23,7 @@ test_suites += [
     'name': 'core',
     'sources': files('abi_test.cpp', 'choice_test.cpp', 'config_test.cpp', 'device_test.cpp', 'formats_test.cpp',
                      'fork_test.cpp', 'loading_test.cpp', 'overlap_test.cpp', 'problem_test.cpp', 'record_test.cpp',
-                     'run_test.cpp', 'text_test.cpp', 'tuning_store_test.cpp'),
+                     'run_test.cpp', 'text_test.cpp', 'tuning_store_test.cpp', 'weights_test.cpp'),
     'dependencies': core_sandbox_dep,
     'depends': core_fixtures,
     'has_gpu_cases': true,

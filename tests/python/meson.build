@@ -15,6 +15,7 @@ foreach name, modules : {
   'numpy': ['numpy', 'process', 'choice'], 'onnx': ['onnx'],
   'torch': ['torch', 'autograd', 'random', 'communicators', 'enable'], 'compile': ['compile'],
   'experts': ['experts'], 'models': ['models'],
+  'importers': ['importers'], 'quantized': ['quantized'],
 }
   paths = []
   foreach module : modules

@@ -1,7 +1,6 @@
 // The formats that keep codes, scales and zeros in tensors of their own.
-#include <kreg/quantized.h>
-
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <optional>
 

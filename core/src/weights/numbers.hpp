@@ -2,9 +2,9 @@
 #pragma once
 
 #include <kreg/problem.h>
+#include <kreg/quantized.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -104,10 +104,9 @@ inline float load_number(const void* data, kreg_type type, int64_t index) {
 
 // What a code stands for, before its zero and its scale.
 inline float code_value(kreg_type type, int code) {
-  constexpr std::array nf4{-1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0.0F, 0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F};
   switch (type) {
-    case KREG_TYPE_NF4: return nf4[code];
-    case KREG_TYPE_E2M1: return E2m1::decode(code);
+    case KREG_TYPE_NF4: 
+    case KREG_TYPE_E2M1: return kreg_table_value(type, code);
     case KREG_TYPE_E4M3: return E4m3::decode(code);
     default: return static_cast<int8_t>(code);
   }

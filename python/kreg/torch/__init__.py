@@ -18,6 +18,7 @@ from kreg.torch._layers import (
     revert,
 )
 from kreg.torch._products import linear, matmul
+from kreg.torch._quantized_layers import QuantizedLinear, quantize
 from kreg.torch._scaled import scaled_mm
 from kreg.torch._usage import Usage, watch
 
@@ -29,6 +30,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Linear",
+    "QuantizedLinear",
     "Report",
     "Usage",
     "backend",
@@ -40,6 +42,7 @@ __all__ = [
     "grouped_mm",
     "linear",
     "matmul",
+    "quantize",
     "revert",
     "scaled_mm",
     "watch",

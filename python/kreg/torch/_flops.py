@@ -22,7 +22,7 @@ def _convolution(y: Sizes, w: Sizes) -> int:
 
 def register_formulas() -> None:
     operators = torch.ops.kreg
-    register_flop_formula([operators.linear, operators.matmul])(_product)
+    register_flop_formula([operators.linear, operators.matmul, operators.quantized_linear])(_product)
     register_flop_formula([operators.grouped_mm, operators.scaled_mm])(lambda a, b, *_, **__: 2 * math.prod(a) * b[-1])
     register_flop_formula(operators.conv)(lambda x, w, *_, out_shape, **__: _convolution(out_shape, w))
     register_flop_formula(operators.conv_transpose)(lambda y, w, *_, **__: _convolution(y, w))

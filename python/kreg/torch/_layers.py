@@ -1,7 +1,7 @@
 """PyTorch's layers with kreg's forward pass, and the swap of one for the other."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -130,11 +130,11 @@ def convert(model: nn.Module, *, select: Callable[[str, nn.Module], bool] | None
     report = Report()
     for name, layer in model.named_modules():
         if not isinstance(layer, tuple(_REPLACEMENTS)):
-            if why := _hidden_product(layer):
+            if why := hidden_product(layer):
                 report.left_alone[name] = why
         elif _is_converted(layer):
             report.converted.append(name)
-        elif why := "not selected" if select and not select(name, layer) else _obstacle(layer):
+        elif why := "not selected" if select and not select(name, layer) else layer_obstacle(layer):
             report.left_alone[name] = why
         else:
             layer.__class__ = _REPLACEMENTS[type(layer)]
@@ -153,8 +153,8 @@ def _is_converted(layer: nn.Module) -> bool:
     return any(type(layer) is ours for ours in _REPLACEMENTS.values())
 
 
-def _obstacle(layer: nn.Module) -> str | None:
-    if type(layer) not in _REPLACEMENTS:
+def layer_obstacle(layer: nn.Module, known: Container[type] = _REPLACEMENTS) -> str | None:
+    if type(layer) not in known:
         return f"{type(layer).__name__} is a subclass, which may compute something else"
     if "forward" in vars(layer):
         return "its forward method has been replaced"
@@ -170,7 +170,7 @@ def _obstacle(layer: nn.Module) -> str | None:
     return None
 
 
-def _hidden_product(layer: nn.Module) -> str | None:
+def hidden_product(layer: nn.Module) -> str | None:
     """For other modules that multiply by a weight."""
     if isinstance(layer, nn.TransformerEncoderLayer):
         return "in inference it may not call its layers; use kreg.torch.enable()"

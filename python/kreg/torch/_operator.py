@@ -41,12 +41,28 @@ def _traces_before_dispatch() -> bool:
     return bool(torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch))
 
 
-def _is_in_forward_mode() -> bool:
+def needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+    """A trip through the dispatcher and back into Python costs several times all the rest of a call.
+
+    Beside the compiler, only tracers, dispatch modes, subclasses, and tensors with no memory of their own need it.
+    """
+    return bool(
+        _is_tracing()
+        or _len_torch_dispatch_stack()
+        or (_is_torch_function_mode_enabled() and _traces_before_dispatch())
+        or type(a) not in _PLAIN_TYPES
+        or type(b) not in _PLAIN_TYPES
+        or type(bias) not in _PLAIN_TYPES
+        or _lack_memory(a, b, bias)
+    )
+
+
+def is_in_forward_mode() -> bool:
     """In which an operator would silently have a tangent of zero."""
     return forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled()
 
 
-def _define(signature: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
+def define(signature: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
     name = signature.partition("(")[0]
     schema = f"{signature.removeprefix(name)} -> Tensor"
     torch.library.custom_op(f"kreg::{name}", run, mutates_args=(), schema=schema).register_fake(fake)
@@ -59,7 +75,7 @@ def define_with_fallback(
     """An operator of `torch.ops.kreg` with any arguments and a contiguous result. It always takes the dispatcher."""
 
     def run(*arguments: Any) -> Tensor:
-        if _is_in_forward_mode():
+        if is_in_forward_mode():
             raise NotImplementedError(f"kreg.torch.{signature.partition('(')[0]} has no forward mode")
         try:
             return on_kreg(*arguments)
@@ -70,7 +86,7 @@ def define_with_fallback(
             except RuntimeError as error:
                 raise refusal from error
 
-    return _define(signature, run, fake)
+    return define(signature, run, fake)
 
 
 class Operator:
@@ -102,14 +118,14 @@ class Operator:
             return tuple(tuple(value) if isinstance(value, list) else value for value in inputs[tensors:])
 
         def run_dispatched(*inputs: Any) -> Tensor:
-            if _is_in_forward_mode():
+            if is_in_forward_mode():
                 raise NotImplementedError(f"torch.ops.kreg.{name} has no forward mode: call it through kreg.torch")
             return run(inputs[0], inputs[1], inputs[2] if tensors == 3 else None, numbers_of(inputs))
 
         def save_dispatched(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             save(ctx, inputs[0], inputs[1], numbers_of(inputs))
 
-        registered = _define(signature, run_dispatched, lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
+        registered = define(signature, run_dispatched, lambda *inputs: fake(inputs[0], inputs[1], numbers_of(inputs)))
         torch.library.register_autograd(registered, partial(differentiate, backward), setup_context=save_dispatched)
 
         self._tensors = tensors
@@ -124,18 +140,7 @@ class Operator:
             if is_compiling:
                 torch._dynamo.graph_break()  # it would trace the result alone, and lose the tangent
             return self._run_with_every_mode(a, b, bias, numbers)
-        # A trip through the dispatcher and back into Python costs several times all the rest of a call. Only the
-        # compiler, tracers, dispatch modes, subclasses, and tensors with no memory of their own need it.
-        if (
-            is_compiling
-            or _is_tracing()
-            or _len_torch_dispatch_stack()
-            or (_is_torch_function_mode_enabled() and _traces_before_dispatch())
-            or type(a) not in _PLAIN_TYPES
-            or type(b) not in _PLAIN_TYPES
-            or type(bias) not in _PLAIN_TYPES
-            or _lack_memory(a, b, bias)
-        ):
+        if is_compiling or needs_dispatcher(a, b, bias):
             return self._dispatch(a, b, bias, numbers)
         needs_grad = b.requires_grad or a.requires_grad or (bias is not None and bias.requires_grad)
         if needs_grad and is_grad_enabled():

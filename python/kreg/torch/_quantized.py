@@ -1,18 +1,18 @@
-"""The operator `quantized_linear`. It takes `col_scale` as a layer keeps it: f32 numbers in an int32 tensor."""
+"""The operator `quantized_linear`, and its gradient. They take `col_scale` as a layer keeps it: f32 numbers in an int32 tensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from kreg._call import Settings
 from kreg._quantized import QUANTIZED
 from kreg._view import LayoutError
 from kreg._weights import Form, QuantizedWeights
-from kreg.torch._operator import needs_dispatcher
+from kreg.torch._operator import define, is_in_forward_mode, needs_dispatcher
 from kreg.torch._precision import never
 from kreg.torch._products import matmul
 from kreg.torch._runner import Lowered, Tensors, lowered, runner
@@ -36,86 +36,84 @@ def _lower(tensors: Tensors, settings: Settings) -> Lowered:
 _run = runner(_lower, never)
 
 
+# The first arguments of the operators.
+FACTORS = "Tensor x, Tensor codes, Tensor scales, Tensor? offsets, Tensor? col_scale, str form"
+
+
 def product(
-    x: Tensor,
-    codes: Tensor,
-    scales: Tensor,
-    offsets: Tensor | None,
-    col_scale: Tensor | None,
-    bias: Tensor | None,
-    form: str,
+    factors: Sequence[Any],
+    bias: Tensor | None = None,
     keys: Settings = (),
     residual: Tensor | None = None,
+    scale: Tensor | None = None,
 ) -> Tensor:
-    scale = None if col_scale is None else col_scale.view(torch.float32)
-    if offsets is None:
-        return _run(x, codes, bias, (("form", form), *keys), residual, scale, b_group_scales=scales)
-    return _run(x, codes, bias, (("form", form), *keys), residual, scale, b_group_scales=scales, b_group_offsets=offsets)
+    x, codes, scales, offsets, col_scale, form = factors
+    if col_scale is not None:
+        scale = col_scale.view(torch.float32) if scale is None else col_scale.view(torch.float32) * scale
+    groups = {"b_group_scales": scales} if offsets is None else {"b_group_scales": scales, "b_group_offsets": offsets}
+    return _run(x, codes, bias, (("form", form), *keys), residual, scale, **groups)
 
 
-def _refuse_forward_mode() -> None:
-    if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
-        raise NotImplementedError("a product by quantised weights has no forward mode: use the dequantised weights")
-
-
-@torch.library.custom_op("kreg::quantized_linear", mutates_args=())
-def _linear(
-    x: Tensor, codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, bias: Tensor | None, form: str
-) -> Tensor:
-    _refuse_forward_mode()
-    return product(x, codes, scales, offsets, col_scale, bias, form)
-
-
-@torch.library.custom_op("kreg::dequantize", mutates_args=())
-def _dequantize(
-    codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, form: str, dtype: torch.dtype
-) -> Tensor:
-    """The weights as an (inputs, outputs) matrix, for the gradient."""
-    if codes.is_cuda:  # the product itself expands them, without a trip to the host
-        identity = torch.eye(Form.parse(form).k, dtype=dtype, device=codes.device)
-        return product(identity, codes, scales, offsets, col_scale, None, form)
-    factors = None if col_scale is None else col_scale.view(torch.float32)
-    return QuantizedWeights(form, codes, scales, offsets, factors).dequantize().to(dtype).t()
-
-
-def _fake_linear(x: Tensor, *rest: Any) -> Tensor:
-    form = Form.parse(rest[-1])
+def fake_product(x: Tensor, *rest: Any) -> Tensor:
+    form = Form.parse(rest[4])
     torch._check(x.shape[-1] == form.k, lambda: f"x: must end in an axis of {form.k}, but has shape {tuple(x.shape)}")
     return x.new_empty((*x.shape[:-1], form.n))
 
 
-def _fake_dequantize(codes: Tensor, *rest: Any) -> Tensor:
-    n, k = Form.parse(rest[-2])[:2]
-    return codes.new_empty_strided((k, n), (n, 1) if codes.is_cuda else (1, k), dtype=rest[-1])
+def _refuse_forward_mode() -> None:
+    if is_in_forward_mode():
+        raise NotImplementedError("a product by quantised weights has no forward mode: use the dequantised weights")
+
+
+def _linear(*arguments: Any) -> Tensor:
+    _refuse_forward_mode()
+    return product(arguments[:-1], arguments[-1])
+
+
+def _expand(x: Tensor, codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, form: str) -> Tensor:
+    """The (outputs, inputs) matrix of the weights, with the type of `x`."""
+    if x.is_cuda:  # the product itself expands them, without a trip to the host
+        identity = torch.eye(Form.parse(form).k, dtype=x.dtype, device=x.device)
+        return product((identity, codes, scales, offsets, col_scale, form)).t()
+    factors = None if col_scale is None else col_scale.view(torch.float32)
+    return QuantizedWeights(form, codes, scales, offsets, factors).dequantize().to(x.dtype)
+
+
+def _input_grad(grad: Tensor, *weights: Any) -> Tensor:
+    return matmul(grad.detach(), _expand(grad, *weights))
+
+
+def _fake_input_grad(grad: Tensor, *weights: Any) -> Tensor:
+    return grad.new_empty((*grad.shape[:-1], Form.parse(weights[-1]).k))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[1:5])
-    ctx.form = inputs[-1]
+    ctx.form = inputs[5]
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    of_x = of_bias = None
-    if ctx.needs_input_grad[0]:
-        of_x = matmul(grad, torch.ops.kreg.dequantize(*ctx.saved_tensors, ctx.form, grad.dtype).t())
-    if ctx.needs_input_grad[5]:
-        of_bias = grad.reshape(-1, grad.shape[-1]).sum(0)
-    return of_x, None, None, None, None, of_bias, None
+def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    needs = ctx.needs_input_grad
+    of_x = _INPUT_GRAD(grad, *ctx.saved_tensors, ctx.form) if needs[0] else None
+    return of_x, *[None] * 5, grad.sum_to_size(grad.shape[-1]) if needs[6] else None
 
 
-_linear.register_fake(_fake_linear)
-_linear.register_autograd(_backward, setup_context=_save)
-_dequantize.register_fake(_fake_dequantize)
-OPERATOR = torch.ops.kreg.quantized_linear.default
+def _input_grad_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return QUANTIZED_LINEAR(grad, *ctx.saved_tensors, ctx.form, None), *[None] * 5
 
 
-def quantized_linear(
-    x: Tensor, codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, bias: Tensor | None, form: str
-) -> Tensor:
+QUANTIZED_LINEAR = define(f"quantized_linear({FACTORS}, Tensor? bias)", _linear, fake_product)
+_INPUT_GRAD = define(f"quantized_input_grad({FACTORS})", _input_grad, _fake_input_grad)
+torch.library.register_autograd(QUANTIZED_LINEAR, _linear_backward, setup_context=_save)
+torch.library.register_autograd(_INPUT_GRAD, _input_grad_backward, setup_context=_save)
+
+
+def quantized_linear(factors: Sequence[Any], bias: Tensor | None) -> Tensor:
     _refuse_forward_mode()
+    x, *weights = factors
     needs_grad = is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
-    if needs_grad or is_dynamo_compiling() or _are_functorch_transforms_active() or needs_dispatcher(x, codes, bias):
+    if needs_grad or is_dynamo_compiling() or _are_functorch_transforms_active() or needs_dispatcher(x, weights[0], bias):
         # As one matrix, which is how a compiler knows a linear layer.
-        rows: Tensor = OPERATOR(x.reshape(-1, x.shape[-1]), codes, scales, offsets, col_scale, bias, form)
+        rows: Tensor = QUANTIZED_LINEAR(x.reshape(-1, x.shape[-1]), *weights, bias)
         return rows.view(*x.shape[:-1], rows.shape[-1])
-    return product(x, codes, scales, offsets, col_scale, bias, form)
+    return product(factors, bias)

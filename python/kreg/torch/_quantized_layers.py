@@ -93,10 +93,10 @@ class QuantizedLinear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         buffers: Any = self._buffers  # attributes take ten times as long
-        x, codes, bias = autocast(input, buffers["codes"], self._parameters.get("bias") if "bias" in self._parameters else self.bias)
+        x, codes, bias = autocast(input, buffers["codes"], self.bias)
         if buffers["order"] is not None:
             x = in_order(x, buffers["order"])
-        return quantized_linear(x, codes, buffers["scales"], buffers["offsets"], buffers["col_scale"], bias, self.form)
+        return quantized_linear((x, codes, buffers["scales"], buffers["offsets"], buffers["col_scale"], self.form), bias)
 
     def extra_repr(self) -> str:
         return f"{self.form}, bias={self.bias is not None}"
@@ -220,8 +220,10 @@ def _obstacles(model: nn.Module) -> Callable[[Any], str | None]:
             in_transformer.update(module.children())
 
     def obstacle(layer: Any) -> str | None:
-        if why := layer_obstacle(layer):
+        if why := layer_obstacle(layer, (type(layer),) if _is_conv1d(layer) else (nn.Linear,)):
             return why
+        if layer.weight.dtype is torch.float64:
+            return "quantised weights do not multiply f64"
         if layer not in owners[layer.weight]:
             return "its weight is computed, not a parameter"
         if sharers := [name for module, name in owners[layer.weight].items() if module is not layer]:

@@ -9,8 +9,9 @@ from torch.fx import Graph, Node
 
 from kreg.torch._compiler.activations import MOST_NODES, Activation, find_activation
 from kreg.torch._compiler.nodes import RESHAPES, aten, call, equal, example, is_served, is_tensor, unshaped, value
-from kreg.torch._compiler.operators import GATED_MATMUL
+from kreg.torch._compiler.operators import GATED_MATMUL, QUANTIZED_MATMUL
 from kreg.torch._grouped import GROUPED_MM
+from kreg.torch._quantized import QUANTIZED_LINEAR
 
 _ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
@@ -47,6 +48,8 @@ def _factors(node: Node) -> _Factors | None:
         a, b, *rest = node.args[:4]
         is_ragged = (value(a).ndim, value(b).ndim, value(a).dtype) == (2, 3, value(node).dtype)
         return _Factors(a, b, *rest) if is_ragged else None
+    if node.target is QUANTIZED_LINEAR and is_served(node):
+        return _Factors(*node.args[:2])
     if node.target not in (aten.mm.default, aten.bmm.default, aten.addmm.default) or not is_served(node):
         return None
     *addends, a, b = node.args
@@ -116,6 +119,8 @@ def _arrangement(gate: _Columns, up: _Columns) -> str | None:
 
 def _is_worth_copying(gate: _Columns, up: _Columns) -> bool:
     ours, theirs = gate.factors, up.factors
+    if QUANTIZED_LINEAR in (gate.path[0].target, up.path[0].target):
+        return False
     if value(ours.b).ndim != 2 or value(theirs.b).ndim != 2 or (ours.bias is None) != (theirs.bias is None):
         return False
     rows, depth = map(example, value(ours.a).shape)
@@ -155,8 +160,12 @@ def _fuse(product: Node, active: Node, other: Node) -> bool:
 
     graph = product.graph
     with graph.inserting_before(product):
-        factors = gate.factors if arrangement else _in_halves(graph, gate, up)
-        result = call(graph, GATED_MATMUL, *factors, arrangement or "halves", activation.name)
+        if gate.path[0].target is QUANTIZED_LINEAR:
+            *factors, bias = gate.path[0].args
+            result = call(graph, QUANTIZED_MATMUL, *factors, arrangement, bias, None, None, activation.name, 0.0, False)
+        else:
+            factors = gate.factors if arrangement else _in_halves(graph, gate, up)
+            result = call(graph, GATED_MATMUL, *factors, arrangement or "halves", activation.name)
         if zeroing:
             result = call(graph, aten.where.self, *zeroing.args[:2], result)
         if view := up.last(*RESHAPES):

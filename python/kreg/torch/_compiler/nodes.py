@@ -10,12 +10,13 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from kreg.torch._fallback import obstacle
+from kreg.torch._quantized import QUANTIZED_LINEAR
 
 aten = torch.ops.aten
 
 CAST = torch.ops.prims.convert_element_type.default
 COPIES = (aten.clone.default, aten.alias.default)
-MATRIX_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
+MATRIX_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default, QUANTIZED_LINEAR)
 PRODUCTS = (*MATRIX_PRODUCTS, aten.convolution.default)
 RESHAPES = (aten.reshape.default, aten.view.default, aten._unsafe_view.default)
 
@@ -29,6 +30,8 @@ def is_tensor(argument: object) -> bool:
 
 
 def is_served(product: Node) -> bool:
+    if product.target is QUANTIZED_LINEAR:
+        return value(product).ndim == 2
     tensors = [value(argument) for argument in product.args if is_tensor(argument)]
     is_alike = len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
     has_plain_numbers = all(type(number) in (int, float) for number in product.kwargs.values())
@@ -84,6 +87,8 @@ def size_of(tensor: Node, axis: int) -> Node | int:
 
 def shape_of(node: Node) -> list[Node | int]:
     """That of a product is taken from its factors, which outlive it."""
+    if node.target is QUANTIZED_LINEAR:
+        return [size_of(node.args[0], 0), value(node).shape[1]]
     if node.target in MATRIX_PRODUCTS:
         a, b = node.args[-2:]
         return [*(size_of(a, axis) for axis in range(value(a).ndim - 1)), size_of(b, value(b).ndim - 1)]

@@ -11,7 +11,7 @@ from torch._inductor.lowering import cat, make_fallback, pointwise_cat, register
 from torch.nn import functional
 
 from kreg._call import Settings, Value
-from kreg.torch import _aten, _grouped
+from kreg.torch import _aten, _grouped, _quantized
 from kreg.torch._aten import Geometry
 from kreg.torch._fallback import REFUSALS, because
 
@@ -90,8 +90,29 @@ def _gated_matmul(a: Tensor, b: Tensor, ends: Tensor | None, bias: Tensor | None
             both = _matmul(a, b, a.dtype, 1, 1, bias, None, None, "none", 0, False)
         else:
             both = _grouped.GROUPED_MM(a, b, ends, bias)
+    return _gate_on_pytorch(both, gate, activation)
+
+
+def _gate_on_pytorch(both: Tensor, gate: str, activation: str) -> Tensor:
     gates, ups = both.chunk(2, -1) if gate == "halves" else (both[..., ::2], both[..., 1::2])
-    return torch.mul(_ACTIVATIONS[activation](gates, 0), ups, out=_fake_gated_matmul(a, b))
+    return torch.mul(_ACTIVATIONS[activation](gates, 0), ups, out=both.new_empty(ups.shape))
+
+
+def _fake_quantized_matmul(*arguments: Any) -> Tensor:
+    both = _quantized.fake_product(*arguments)
+    return both if arguments[6] == "none" else both.new_empty(both.shape[0], both.shape[1] // 2)
+
+
+def _quantized_matmul(*arguments: Any) -> Tensor:
+    factors, gate, epilogue = arguments[:6], arguments[6], arguments[7:]
+    bias, scale, residual, *numbers = epilogue
+    try:
+        return _quantized.product(factors, bias, (*_keys(*numbers), ("gate", gate)), residual, scale)
+    except NotImplementedError:  # the product alone may still have a kernel
+        if gate != "none":
+            return _gate_on_pytorch(_quantized.product(factors, bias), gate, numbers[0])
+        sums = _quantized.product(factors)
+    return sums.copy_(_finish_on_pytorch(sums, 1, epilogue))
 
 
 def _fake_conv(x: Tensor, w: Tensor, channels_last: bool, *rest: Any) -> Tensor:
@@ -145,6 +166,10 @@ def _lay_out_matmul(node: object, *arguments: Any) -> Arguments:
     return _lay_out_factors(node, *arguments[:7], _stored(arguments[7]), *arguments[8:])
 
 
+def _lay_out_quantized_matmul(_: object, x: IRNode, *rest: Any) -> Arguments:
+    return (_stored(x), *rest[:8], _stored(rest[8]), *rest[9:]), {}
+
+
 def _lay_out_conv(node: torch.fx.Node, x: IRNode, w: IRNode, channels_last: bool, *rest: Any) -> Arguments:
     inputs_last = channels_last and not is_plain_stem(node.args[0].meta["val"])
     inputs = _stored(x, inputs_last), _stored(w, inputs_last)
@@ -188,6 +213,12 @@ GATED_MATMUL = _define(
     _gated_matmul,
     _fake_gated_matmul,
     _lay_out_factors,
+)
+QUANTIZED_MATMUL = _define(
+    f"quantized_matmul({_quantized.FACTORS}, str gate, {_EPILOGUE})",
+    _quantized_matmul,
+    _fake_quantized_matmul,
+    _lay_out_quantized_matmul,
 )
 CONV = _define(
     f"conv(Tensor x, Tensor w, bool channels_last, {_GEOMETRY}, {_EPILOGUE})", _conv, _fake_conv, _lay_out_conv

@@ -12,12 +12,13 @@ from kreg.torch._compiler.excitation import find_excitation
 from kreg.torch._compiler.gates import fuse_gates
 from kreg.torch._compiler.narrowing import narrowed
 from kreg.torch._compiler.nodes import PRODUCTS, aten, call, equal, example, is_served, is_tensor, shape_of, value
-from kreg.torch._compiler.operators import CONV, CONV_GRAD, MATMUL, is_plain_stem
+from kreg.torch._compiler.operators import CONV, CONV_GRAD, MATMUL, QUANTIZED_MATMUL, is_plain_stem
 from kreg.torch._compiler.projections import merge_projections
 from kreg.torch._compiler.strides import pin_strides, with_strides_of
 from kreg.torch._compiler.weights import Weights
 from kreg.torch._convolutions import prefers_channels_last
 from kreg.torch._grouped import GROUPED_MM
+from kreg.torch._quantized import QUANTIZED_LINEAR
 from kreg.torch._scaled import SCALED_MM
 
 # Past this, depthwise convolutions have fast kernels only with their channels first.
@@ -63,6 +64,8 @@ class _Rewriter:
                 self._convolution(node)
             elif node.target is aten.convolution_backward.default:
                 self._convolution_backward(node)
+            elif node.target is QUANTIZED_LINEAR:
+                self._quantized_product(node)
             else:
                 self._product(node)
         self._weights.compute_together()
@@ -100,6 +103,13 @@ class _Rewriter:
             operands = epilogue.operands(addend, self._weights).with_joined_scale(self._weights)
             a, b, alpha = narrowed(a, b, alpha)
             self._replace(node, epilogue, call(self._graph, MATMUL, a, b, dtype, alpha, 1.0, *operands))
+
+    def _quantized_product(self, node: Node) -> None:
+        *factors, bias = node.args
+        epilogue = self._epilogue(node, 1, bias)
+        with self._graph.inserting_before(epilogue.end):
+            operands = epilogue.operands(bias, self._weights).with_joined_scale(self._weights)
+            self._replace(node, epilogue, call(self._graph, QUANTIZED_MATMUL, *factors, "none", *operands))
 
     def _channels_last(self, x: Node, w: Node, groups: Any) -> bool:
         _, channels, *taps = value(w).shape
