@@ -13,7 +13,8 @@ int main(void) {
   /* Two outputs of 32 inputs. Each block is an f16 scale, here 1 and 0.5, and then 32 codes. */
   const int8_t blocks[2][34] = {{0x00, 0x3c, 1, 2, 3}, {0x00, 0x38, -8}};
   const kreg_tensor data = {sizeof data, "data", blocks, sizeof blocks, KREG_TYPE_U8, 2, {2, 34}};
-  const kreg_weights_source source = {.struct_size = sizeof source, .format = "q8_0", .tensors = &data, .tensor_count = 1};
+  const kreg_weights_source source = {
+      .struct_size = sizeof source, .format = "q8_0", .tensors = &data, .tensor_count = 1};
   const kreg_weights* weights;
   check(kreg_weights_import(&source, &weights));
 

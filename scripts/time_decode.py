@@ -41,7 +41,9 @@ def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return heads * cos + torch.cat((-second, first), -1) * sin
 
 
-def run_block(block: Block, x: Tensor, keys: Tensor, values: Tensor, position: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def run_block(
+    block: Block, x: Tensor, keys: Tensor, values: Tensor, position: Tensor, cos: Tensor, sin: Tensor
+) -> Tensor:
     heads = block.qkv(block.attention_norm(x)).view(len(x), -1, 1, HEAD_WIDTH)
     query, key, value = heads.split((HEADS, KEY_HEADS, KEY_HEADS), 1)
     keys.index_copy_(2, position, rotated(key, cos, sin))
@@ -103,7 +105,9 @@ class Side:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             self.graph.replay()
             torch.cuda.synchronize()
-        print(profile.key_averages().table("device_time_total", row_limit=15, max_name_column_width=70), file=sys.stderr)
+        print(
+            profile.key_averages().table("device_time_total", row_limit=15, max_name_column_width=70), file=sys.stderr
+        )
 
 
 def make_blocks(options: argparse.Namespace) -> tuple[list[Block], list[Block]]:
@@ -141,7 +145,9 @@ def main() -> int:
     torch.set_default_dtype(torch.bfloat16)
     torch._dynamo.config.recompile_limit = 3 * len(options.sequences)
 
-    print(f'| sequences | bf16 on Inductor, ms | bf16 on kreg, ms | {options.type} on kreg, ms | logits off Inductor\'s by |')
+    print(
+        f"| sequences | bf16 on Inductor, ms | bf16 on kreg, ms | {options.type} on kreg, ms | logits off Inductor's by |"
+    )
     print("|---" * 5 + "|", flush=True)
     with torch.device("cuda"):
         plain, quantised = make_blocks(options)

@@ -44,7 +44,9 @@ class Form(NamedTuple):
             form = Form(*[kind(given.pop(name)) for name, kind in Form.__annotations__.items()])
         except (KeyError, ValueError):
             form = None
-        is_known = form and form.b_type in CODE_BITS and form.scale_type in SCALE_BYTES and form.group_offset in _OFFSETS
+        is_known = (
+            form and form.b_type in CODE_BITS and form.scale_type in SCALE_BYTES and form.group_offset in _OFFSETS
+        )
         if form is None or given or not is_known or min(form.n, form.k, form.group_size) < 1:
             raise ValueError(f"form: {words!r} does not describe quantised weights")
         return form
@@ -161,7 +163,9 @@ def import_weights(
         if size is not None and size < 1:
             raise ValueError(f"{name}: must be positive, not {size}")
 
-    described = tuple((name, memory_of(each), type_number(name, each), tuple(each.shape)) for name, each in fetched.items())
+    described = tuple(
+        (name, memory_of(each), type_number(name, each), tuple(each.shape)) for name, each in fetched.items()
+    )
     types = _type_number("type", type, CODE_BITS), _type_number("scale_type", scale_type, SCALE_BYTES)
     try:
         _owner, numbers, experts, addresses = _native.import_weights(

@@ -27,7 +27,12 @@ struct Import {
   }
 
   std::vector<uint8_t> bytes = std::vector<uint8_t>(1 + rows * block_bytes);
-  kreg_tensor tensor{.name = "data", .data = &bytes[1], .bytes = rows * block_bytes, .type = KREG_TYPE_U8, .axes = 2, .shape = {rows, block_bytes}};
+  kreg_tensor tensor{.name = "data",
+                     .data = &bytes[1],
+                     .bytes = rows * block_bytes,
+                     .type = KREG_TYPE_U8,
+                     .axes = 2,
+                     .shape = {rows, block_bytes}};
   kreg_weights_source source{.format = "Q4_0", .tensors = &tensor, .tensor_count = 1};
   const kreg_weights* weights = nullptr;
 };

@@ -37,7 +37,14 @@ def assert_decodes(weights, expected, rtol=0.0):
 
 @pytest.mark.parametrize(
     ("name", "halves", "bits"),
-    [("Q4_0", [0], 4.5), ("Q4_1", [0, 2], 5), ("Q8_0", [0], 8.5), ("Q4_K", [0, 2], 6), ("Q6_K", [208], 10), ("MXFP4", [], 4.25)],
+    [
+        ("Q4_0", [0], 4.5),
+        ("Q4_1", [0, 2], 5),
+        ("Q8_0", [0], 8.5),
+        ("Q4_K", [0, 2], 6),
+        ("Q6_K", [208], 10),
+        ("MXFP4", [], 4.25),
+    ],
 )
 @pytest.mark.parametrize("rows", [(32,), (21,), (3, 17)], ids=str)
 def test_gguf_agrees_with_its_package(name, halves, bits, rows):
@@ -61,10 +68,17 @@ def test_a_gguf_file_is_imported_as_its_reader_maps_it(tmp_path):
     data = gguf.quants.quantize(rng.standard_normal((40, 96), np.float32), kind)
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
     writer.add_tensor("ffn_up.weight", data, raw_dtype=kind)
-    for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+    for write in (
+        writer.write_header_to_file,
+        writer.write_kv_data_to_file,
+        writer.write_tensors_to_file,
+        writer.close,
+    ):
         write()
     (tensor,) = gguf.GGUFReader(tmp_path / "model.gguf").tensors
-    assert_decodes(kreg.import_weights(tensor.tensor_type.name, {"data": tensor.data}), gguf.quants.dequantize(data, kind))
+    assert_decodes(
+        kreg.import_weights(tensor.tensor_type.name, {"data": tensor.data}), gguf.quants.dequantize(data, kind)
+    )
 
 
 def test_narrower_scales_cost_fewer_bits_and_one_rounding():
@@ -209,7 +223,9 @@ def test_bytes_agree_with_compressed_tensors(kind, strategy, shape):
 
 
 def test_four_bit_floats_agree_with_compressed_tensors():
-    tensors = as_torch({"weight_packed": random_bytes(20, 48), "weight_scale": rng.integers(115, 130, (20, 3), np.uint8)})
+    tensors = as_torch(
+        {"weight_packed": random_bytes(20, 48), "weight_scale": rng.integers(115, 130, (20, 3), np.uint8)}
+    )
     import torch
 
     form = {"num_bits": 4, "type": "float"}
@@ -218,7 +234,9 @@ def test_four_bit_floats_agree_with_compressed_tensors():
 
     tensors["weight_scale"] = (448 * torch.rand(20, 6)).to(torch.float8_e4m3fn)
     tensors["weight_global_scale"] = torch.tensor([1234.5])
-    expected = compressed_tensors_weights("nvfp4-pack-quantized", tensors, **form, strategy="tensor_group", group_size=16)
+    expected = compressed_tensors_weights(
+        "nvfp4-pack-quantized", tensors, **form, strategy="tensor_group", group_size=16
+    )
     assert_decodes(kreg.import_weights("compressed-tensors", tensors), expected, 2**-8)  # it decodes to bf16
 
 
@@ -230,7 +248,9 @@ def test_awq_agrees_with_compressed_tensors():
     for expert in range(2):
         theirs = converters.AutoAWQConverter(group_size=64).process({f"up.{k}": v[expert] for k, v in stack.items()})
         theirs = {name.removeprefix("up."): tensor for name, tensor in theirs.items()}
-        expected.append(compressed_tensors_weights("pack-quantized", theirs, num_bits=4, symmetric=False, group_size=64))
+        expected.append(
+            compressed_tensors_weights("pack-quantized", theirs, num_bits=4, symmetric=False, group_size=64)
+        )
     assert_decodes(kreg.import_weights("awq", stack), np.stack(expected))
 
 
@@ -372,7 +392,13 @@ FLOAT = {"weight": np.ones((4, 96), np.float32)}
         ("gptq", GPTQ, {"group": 128}, ValueError, "group: is given as 128"),
         ("awq", changed(GPTQ, g_idx=lambda _: None), {}, ValueError, "scales: must have the shape"),
         ("matmulnbits", {"B": random_bytes(2, 1, 16), "scales": random_scales(2)}, {}, ValueError, "k: must be given"),
-        ("mxfp4", {"blocks": random_bytes(2, 2, 16), "scales": random_bytes(2, 3)}, {}, ValueError, "blocks: must have"),
+        (
+            "mxfp4",
+            {"blocks": random_bytes(2, 2, 16), "scales": random_bytes(2, 3)},
+            {},
+            ValueError,
+            "blocks: must have",
+        ),
         ("nf4", {"weight": random_bytes(64), "absmax": random_scales(3)}, {"n": 2, "k": 64}, ValueError, "absmax: "),
         (
             "nf4",
@@ -382,14 +408,26 @@ FLOAT = {"weight": np.ones((4, 96), np.float32)}
             "quant_map: is not NF4's",
         ),
         ("plain", PLAIN, {}, ValueError, "type: must say"),
-        ("plain", changed(PLAIN, codes=lambda c: c + 16), {"type": "u4"}, ValueError, "codes: row 0 has a code past 15"),
+        (
+            "plain",
+            changed(PLAIN, codes=lambda c: c + 16),
+            {"type": "u4"},
+            ValueError,
+            "codes: row 0 has a code past 15",
+        ),
         ("plain", changed(PLAIN, scales=lambda s: s[:3]), {"type": "u4"}, ValueError, "scales: must have a row for"),
         ("plain", PLAIN | {"zeros": 1}, {"type": "nf4"}, ValueError, "zeros: codes of nf4 take none"),
         ("plain", PLAIN | {"scales": 1e6}, {"type": "u4", "scale_type": "f16"}, ValueError, "f16 cannot hold"),
         ("float", FLOAT, {"type": "int4"}, ValueError, "type: must be one of u4, "),
         ("float", FLOAT, {"type": "u4", "group": 48}, ValueError, "group: "),
         ("float", FLOAT, {"type": "u4", "group": 0}, ValueError, "group: must be positive"),
-        ("float", changed(FLOAT, weight=lambda w: w * np.nan), {"type": "s8"}, ValueError, "weight: row 0 .* not finite"),
+        (
+            "float",
+            changed(FLOAT, weight=lambda w: w * np.nan),
+            {"type": "s8"},
+            ValueError,
+            "weight: row 0 .* not finite",
+        ),
         ("float", changed(FLOAT, weight=lambda w: -w * np.inf), {"type": "u4"}, ValueError, "not finite"),
     ],
 )

@@ -74,7 +74,12 @@ def test_a_layer_multiplies_by_its_dequantised_weights(code, group, scale_type, 
     assert (layer.in_features, layer.out_features, layer.dequantize().dtype) == (328, 50, dtype)
     assert (layer.dequantize() - plain.weight).norm() < 0.16 * plain.weight.norm()
     wide = torch.randn(3, 70, 330, device=device, dtype=dtype)
-    for x in (wide[0, 0, :328], wide[..., :328].contiguous(), wide[:, :2, 1:329], wide[0, :, :328].t().contiguous().t()):
+    for x in (
+        wide[0, 0, :328],
+        wide[..., :328].contiguous(),
+        wide[:, :2, 1:329],
+        wide[0, :, :328].t().contiguous().t(),
+    ):
         assert_near(layer(x), exact(layer, x))
     assert layer(wide[:0, :, :328]).shape == (0, 70, 50)
 
@@ -244,7 +249,9 @@ def test_quantize_reports_what_it_leaves():
         pass
 
     layers = {name: nn.Linear(64, 64) for name in ("plain", "head", "skipped")}
-    model = nn.ModuleDict(layers | {"special": Special(4, 4), "table": nn.Embedding(64, 64), "conv": nn.Conv1d(4, 4, 1)})
+    model = nn.ModuleDict(
+        layers | {"special": Special(4, 4), "table": nn.Embedding(64, 64), "conv": nn.Conv1d(4, 4, 1)}
+    )
     model["encoder"] = nn.TransformerEncoderLayer(8, 2, 8)
     model["head"].weight, model["again"] = model["table"].weight, model["plain"]
     calls = []

@@ -145,17 +145,19 @@ Reader read_gptq_version(Source& source, int version) {
   }
 
   Reader reader{integer_form(n, codes.rows() * 32 / bits, bits, scales, true), [&, n, bits, lack](Strip strip) {
-    for (int64_t row = 0; row < codes.rows(); ++row) {
-      const uint8_t* const words = codes.data + 4 * (strip[0].matrix * codes.rows() + row) * n;
-      for (const Column& column : strip) {
-        if (bits == 4) unpack(words + 4 * column.index, 4, 8, column.codes + 8 * row);
-        else unpack(words + 4 * column.index, 8, 4, column.codes + 4 * row);
-      }
-    }
-    read_group_rows(strip, scales, zeros, [&](const uint8_t* row, int64_t index) {
-      return as_zero(static_cast<float>((field_at(row, bits, index) + lack) & ((1 << bits) - 1)), bits);
-    });
-  }};
+                  for (int64_t row = 0; row < codes.rows(); ++row) {
+                    const uint8_t* const words = codes.data + 4 * (strip[0].matrix * codes.rows() + row) * n;
+                    for (const Column& column : strip) {
+                      if (bits == 4)
+                        unpack(words + 4 * column.index, 4, 8, column.codes + 8 * row);
+                      else
+                        unpack(words + 4 * column.index, 8, 4, column.codes + 4 * row);
+                    }
+                  }
+                  read_group_rows(strip, scales, zeros, [&](const uint8_t* row, int64_t index) {
+                    return as_zero(static_cast<float>((field_at(row, bits, index) + lack) & ((1 << bits) - 1)), bits);
+                  });
+                }};
   find_groups(source, "g_idx", groups, reader);
   return reader;
 }
@@ -184,13 +186,14 @@ Reader read_packed_integers(Source& source) {
   if (zeros != nullptr) zeros->require_shape(source.stacked({zero_rows, groups}));
 
   Reader reader{integer_form(n, k, bits, scales, zeros != nullptr), by_column([=, &codes](const Column& column) {
-    unpack(codes.data + 4 * column.line * words, bits, k, column.codes);
-    grid.copy(column, groups, column.scales);
-    const int64_t first_word = (column.matrix * zero_rows + column.index / per_word) * groups;
-    for (int64_t group = 0; zeros != nullptr && group < groups; ++group) {
-      column.offsets[group] = zero_at(zeros->data + 4 * (first_word + group), bits, column.index % per_word);
-    }
-  })};
+                  unpack(codes.data + 4 * column.line * words, bits, k, column.codes);
+                  grid.copy(column, groups, column.scales);
+                  const int64_t first_word = (column.matrix * zero_rows + column.index / per_word) * groups;
+                  for (int64_t group = 0; zeros != nullptr && group < groups; ++group) {
+                    column.offsets[group] =
+                        zero_at(zeros->data + 4 * (first_word + group), bits, column.index % per_word);
+                  }
+                })};
   find_groups(source, "weight_g_idx", groups, reader);
   return reader;
 }
@@ -285,15 +288,15 @@ Reader read_awq(Source& source) {
   zeros.require_shape(source.stacked({groups, n / 8}));
 
   Reader reader{integer_form(n, k, 4, scales, true), [&, n, k](Strip strip) {
-    for (size_t first = 0; first < strip.size(); first += 8) {
-      const uint8_t* word = codes.data + (strip[0].matrix * k * n + strip[first].index) / 2;
-      for (int64_t depth = 0; depth < k; ++depth, word += n / 2) {
-        const auto copy = load_unaligned<std::array<uint8_t, 4>>(word);
-        for (size_t i = 0; i < 8; ++i) strip[first + i].codes[depth] = awq_code(copy.data(), i);
-      }
-    }
-    read_group_rows(strip, scales, zeros, awq_code);
-  }};
+                  for (size_t first = 0; first < strip.size(); first += 8) {
+                    const uint8_t* word = codes.data + (strip[0].matrix * k * n + strip[first].index) / 2;
+                    for (int64_t depth = 0; depth < k; ++depth, word += n / 2) {
+                      const auto copy = load_unaligned<std::array<uint8_t, 4>>(word);
+                      for (size_t i = 0; i < 8; ++i) strip[first + i].codes[depth] = awq_code(copy.data(), i);
+                    }
+                  }
+                  read_group_rows(strip, scales, zeros, awq_code);
+                }};
   reader.form.group_size = source.group_size(k, groups);
   return reader;
 }
@@ -329,15 +332,17 @@ Reader read_matmul_nbits(Source& source) {
   const int64_t zero_bytes = ceil_div(groups * bits, 8);
   if (zeros != nullptr) require_lines(*zeros, n, zeros->type == KREG_TYPE_U8 ? zero_bytes : groups);
 
-  Reader reader{integer_form(n, k, bits, scales, zeros != nullptr), by_column([=, &codes, &scales](const Column& column) {
-    unpack(codes.data + column.line * groups * codes.columns(), bits, k, column.codes);
-    for (int64_t group = 0; group < groups; ++group) {
-      column.scales[group] = scales.number(column.line * groups + group);
-      if (zeros == nullptr) continue;
-      column.offsets[group] = zeros->type == KREG_TYPE_U8 ? zero_at(zeros->data + column.line * zero_bytes, bits, group)
-                                                          : as_zero(zeros->number(column.line * groups + group), bits);
-    }
-  })};
+  Reader reader{integer_form(n, k, bits, scales, zeros != nullptr),
+                by_column([=, &codes, &scales](const Column& column) {
+                  unpack(codes.data + column.line * groups * codes.columns(), bits, k, column.codes);
+                  for (int64_t group = 0; group < groups; ++group) {
+                    column.scales[group] = scales.number(column.line * groups + group);
+                    if (zeros == nullptr) continue;
+                    column.offsets[group] = zeros->type == KREG_TYPE_U8
+                                                ? zero_at(zeros->data + column.line * zero_bytes, bits, group)
+                                                : as_zero(zeros->number(column.line * groups + group), bits);
+                  }
+                })};
   find_groups(source, "g_idx", groups, reader);
   return reader;
 }
@@ -385,10 +390,15 @@ Reader read_nf4(Source& source) {
     };
   }
   const int64_t size = std::gcd(k, block);  // so that no group crosses into the next block
-  return {{.n = n, .k = k, .group_size = size, .b_type = KREG_TYPE_NF4, .scale_type = is_nested ? KREG_TYPE_F32 : absmax.type},
+  return {{.n = n,
+           .k = k,
+           .group_size = size,
+           .b_type = KREG_TYPE_NF4,
+           .scale_type = is_nested ? KREG_TYPE_F32 : absmax.type},
           by_column([=, &codes](const Column& column) {
             unpack(codes.data + column.line * (k / 2), 4, k, column.codes);
-            for (int64_t i = 0; i < k; i += 2) std::swap(column.codes[i], column.codes[i + 1]);  // the high one is first
+            for (int64_t i = 0; i < k; i += 2)
+              std::swap(column.codes[i], column.codes[i + 1]);  // the high one is first
             for (int64_t i = 0; i < k / size; ++i) column.scales[i] = scale_of((column.line * k + i * size) / block);
           })};
 }

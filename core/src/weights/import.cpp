@@ -80,7 +80,12 @@ GroupNumbers read_strips(const Reader& reader, ImportedWeights& weights) {
       const int64_t count = std::min<int64_t>(KREG_TILED_COLUMNS, n - first);
       for (int64_t i = 0; i < count; ++i) {
         const int64_t line = matrix * n + first + i;
-        columns[i] = {matrix,      first + i, line, codes.column(i), &scales[i * groups], &offsets[i * groups],
+        columns[i] = {matrix,
+                      first + i,
+                      line,
+                      codes.column(i),
+                      &scales[i * groups],
+                      &offsets[i * groups],
                       &weights.col_scales[line]};
       }
       reader.read(Strip(columns).first(count));
@@ -88,7 +93,8 @@ GroupNumbers read_strips(const Reader& reader, ImportedWeights& weights) {
       for (int64_t i = count; i < KREG_TILED_COLUMNS; ++i) std::fill_n(codes.column(i), k, 0);
       for (int64_t i = 0; i < count && !unsorted.empty(); ++i) {
         std::copy_n(codes.column(i), k, unsorted.begin());
-        std::ranges::transform(reader.order, codes.column(i), [from = unsorted.data()](int32_t at) { return from[at]; });
+        std::ranges::transform(reader.order, codes.column(i),
+                               [from = unsorted.data()](int32_t at) { return from[at]; });
       }
       codes.write_tiled(tiled);
       for (int64_t group = 0; group < groups; ++group) {

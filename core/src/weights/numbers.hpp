@@ -105,7 +105,7 @@ inline float load_number(const void* data, kreg_type type, int64_t index) {
 // What a code stands for, before its zero and its scale.
 inline float code_value(kreg_type type, int code) {
   switch (type) {
-    case KREG_TYPE_NF4: 
+    case KREG_TYPE_NF4:
     case KREG_TYPE_E2M1: return kreg_table_value(type, code);
     case KREG_TYPE_E4M3: return E4m3::decode(code);
     default: return static_cast<int8_t>(code);

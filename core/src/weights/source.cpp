@@ -74,7 +74,8 @@ const Tensor* Source::find(std::string_view name, ValueSet types) {
   const auto tensor = std::ranges::find(tensors_, name, &Tensor::name);
   if (tensor == tensors_.end()) return nullptr;
   for (const kreg_type narrow : {KREG_TYPE_E8M0, KREG_TYPE_E4M3}) {
-    if (tensor->type == KREG_TYPE_U8 && !contains(types, KREG_TYPE_U8) && contains(types, narrow)) tensor->type = narrow;
+    if (tensor->type == KREG_TYPE_U8 && !contains(types, KREG_TYPE_U8) && contains(types, narrow))
+      tensor->type = narrow;
   }
   if (!contains(types, tensor->type)) {
     fail(KREG_INVALID, name, ": must be ", type_list(types), ", not ", type_name(tensor->type));

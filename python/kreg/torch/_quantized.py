@@ -70,7 +70,9 @@ def _linear(*arguments: Any) -> Tensor:
     return product(arguments[:-1], arguments[-1])
 
 
-def _expand(x: Tensor, codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, form: str) -> Tensor:
+def _expand(
+    x: Tensor, codes: Tensor, scales: Tensor, offsets: Tensor | None, col_scale: Tensor | None, form: str
+) -> Tensor:
     """The (outputs, inputs) matrix of the weights, with the type of `x`."""
     if x.is_cuda:  # the product itself expands them, without a trip to the host
         identity = torch.eye(Form.parse(form).k, dtype=x.dtype, device=x.device)
@@ -103,7 +105,7 @@ def _input_grad_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 QUANTIZED_LINEAR = define(f"quantized_linear({FACTORS}, Tensor? bias)", _linear, fake_product)
-_INPUT_GRAD = define(f"quantized_input_grad({FACTORS})", _input_grad, _fake_input_grad)
+_INPUT_GRAD = define(f"quantized_linear_grad({FACTORS})", _input_grad, _fake_input_grad)
 torch.library.register_autograd(QUANTIZED_LINEAR, _linear_backward, setup_context=_save)
 torch.library.register_autograd(_INPUT_GRAD, _input_grad_backward, setup_context=_save)
 
@@ -112,7 +114,12 @@ def quantized_linear(factors: Sequence[Any], bias: Tensor | None) -> Tensor:
     _refuse_forward_mode()
     x, *weights = factors
     needs_grad = is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
-    if needs_grad or is_dynamo_compiling() or _are_functorch_transforms_active() or needs_dispatcher(x, weights[0], bias):
+    if (
+        needs_grad
+        or is_dynamo_compiling()
+        or _are_functorch_transforms_active()
+        or needs_dispatcher(x, weights[0], bias)
+    ):
         # As one matrix, which is how a compiler knows a linear layer.
         rows: Tensor = QUANTIZED_LINEAR(x.reshape(-1, x.shape[-1]), *weights, bias)
         return rows.view(*x.shape[:-1], rows.shape[-1])

@@ -96,7 +96,9 @@ class QuantizedLinear(nn.Module):
         x, codes, bias = autocast(input, buffers["codes"], self.bias)
         if buffers["order"] is not None:
             x = in_order(x, buffers["order"])
-        return quantized_linear((x, codes, buffers["scales"], buffers["offsets"], buffers["col_scale"], self.form), bias)
+        return quantized_linear(
+            (x, codes, buffers["scales"], buffers["offsets"], buffers["col_scale"], self.form), bias
+        )
 
     def extra_repr(self) -> str:
         return f"{self.form}, bias={self.bias is not None}"
@@ -120,7 +122,9 @@ class QuantizedLinear(nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         try:
-            self._make_room({name.removeprefix(prefix): each for name, each in state.items() if name.startswith(prefix)})
+            self._make_room(
+                {name.removeprefix(prefix): each for name, each in state.items() if name.startswith(prefix)}
+            )
         except ValueError as error:
             rest[-1].append(f"{prefix}{error}")
             return
@@ -194,7 +198,9 @@ def quantize(
 
     def rounded(name: str) -> QuantizedWeights[Tensor]:
         try:
-            return _rounded(layers[name], type, group, scale_type).map(lambda each: each if each.is_meta else each.cpu())
+            return _rounded(layers[name], type, group, scale_type).map(
+                lambda each: each if each.is_meta else each.cpu()
+            )
         except ValueError as error:
             raise ValueError(f"{name or '(the model)'}: {error}") from None
 
