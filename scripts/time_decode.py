@@ -2,7 +2,7 @@
 
     python3 -m scripts.time_decode --sequences 1 16
 
-It needs a GPU with 32 GB. A step runs from one token of each sequence to the next, over a full cache of keys and values.
+It needs a GPU with 32 GB. A step finds the next token of each sequence, over a full cache of keys and values.
 Each side is compiled and captured in a CUDA graph, and the sides are replayed in turn. The weights are random, and the
 bf16 sides have the dequantised ones. As in most engines, query, key and value are one layer, and so are gate and up.
 The embedding and the output layer stay in bf16. Inductor's time over each side's stands in brackets.
@@ -110,13 +110,13 @@ class Side:
         )
 
 
-def make_blocks(options: argparse.Namespace) -> tuple[list[Block], list[Block]]:
+def make_blocks(options: argparse.Namespace) -> list[list[Block]]:
     """In bf16, and quantised."""
     plain = Block()
     quantised = copy.deepcopy(plain)
     for name in kreg.torch.quantize(quantised, options.type, group=options.group).converted:
         plain.get_submodule(name).weight.copy_(quantised.get_submodule(name).dequantize())
-    return tuple([copy.deepcopy(block) for _ in range(options.layers)] for block in (plain, quantised))
+    return [[copy.deepcopy(block) for _ in range(options.layers)] for block in (plain, quantised)]
 
 
 def row(sequences: int, sides: list[Side], turns: int) -> str:
@@ -145,9 +145,7 @@ def main() -> int:
     torch.set_default_dtype(torch.bfloat16)
     torch._dynamo.config.recompile_limit = 3 * len(options.sequences)
 
-    print(
-        f"| sequences | bf16 on Inductor, ms | bf16 on kreg, ms | {options.type} on kreg, ms | logits off Inductor's by |"
-    )
+    print(f"| sequences | bf16 on Inductor, ms | bf16 on kreg, ms | {options.type} on kreg, ms | logits off by |")
     print("|---" * 5 + "|", flush=True)
     with torch.device("cuda"):
         plain, quantised = make_blocks(options)

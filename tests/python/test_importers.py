@@ -5,8 +5,9 @@ import pickle
 
 import pytest
 
-np = pytest.importorskip("numpy")
+pytest.importorskip("numpy")
 import kreg
+import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 rng = np.random.default_rng(0)
@@ -475,7 +476,7 @@ def test_weights_are_saved_as_their_form_and_arrays():
     with pytest.raises(ValueError, match=r"scales: must be uint8 of shape \(4, 48\)"):
         kreg.QuantizedWeights(weights.form, **weights.arrays() | {"scales": weights.scales[1:]})
     with pytest.raises(ValueError, match="order: must name each input once"):
-        kreg.QuantizedWeights(weights.form, **weights.arrays() | {"order": weights.order + 1}).dequantize()
+        kreg.QuantizedWeights(weights.form, **weights.arrays() | {"order": np.zeros(256, np.int32)}).dequantize()
     with pytest.raises(ValueError, match="form: "):
         kreg.QuantizedWeights(weights.form + " m=1", **weights.arrays())
 

@@ -1,4 +1,4 @@
-"""The operator `quantized_linear`, and its gradient. They take `col_scale` as a layer keeps it: f32 numbers in an int32 tensor."""
+"""The operator `quantized_linear` and its gradient. They take `col_scale` as a layer keeps it, viewed as int32."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -78,9 +79,10 @@ class QuantizedLinear(nn.Module):
         self.form, self.dtype = weights.form, dtype
         self.out_features, self.in_features = weights.shape
         arrays = weights.arrays()
+        if "col_scale" in arrays:
+            arrays["col_scale"] = arrays["col_scale"].view(torch.int32)
         for name in ARRAYS:
-            array = arrays.get(name)
-            self.register_buffer(name, array.view(torch.int32) if name == "col_scale" and name in arrays else array)
+            self.register_buffer(name, arrays.get(name))
 
     @property
     def weights(self) -> QuantizedWeights[Tensor]:
@@ -88,7 +90,7 @@ class QuantizedLinear(nn.Module):
         return QuantizedWeights(self.form, self.codes, self.scales, self.offsets, factors, self.order)
 
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
-        """The (outputs, inputs) matrix that the layer multiplies by. f32 holds it exactly; the default is the layer's."""
+        """The (outputs, inputs) matrix of the weights, by default in the layer's dtype."""
         return self.weights.dequantize().to(dtype or self.dtype)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -210,14 +212,14 @@ def quantize(
         device, dtype = layer.weight.device, layer.weight.dtype
         del layer.weight
         layer.__class__ = QuantizedLinear
-        layer._adopt(results.pop(name).map(lambda each, device=device: each.to(device)), dtype)
+        layer._adopt(results.pop(name).map(methodcaller("to", device)), dtype)
         report.converted.append(name)
     return report
 
 
 def _obstacles(model: nn.Module) -> Callable[[Any], str | None]:
     """Why a linear layer of this model must stay as it is, if so."""
-    owners = defaultdict(dict)
+    owners: dict[Tensor, dict[nn.Module, str]] = defaultdict(dict)
     in_transformer = set()
     for name, module in model.named_modules():
         for parameter in module.parameters(recurse=False):

@@ -31,7 +31,7 @@ def is_tensor(argument: object) -> bool:
 
 def is_served(product: Node) -> bool:
     if product.target is QUANTIZED_LINEAR:
-        return value(product).ndim == 2
+        return equal(value(product).ndim, 2)
     tensors = [value(argument) for argument in product.args if is_tensor(argument)]
     is_alike = len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
     has_plain_numbers = all(type(number) in (int, float) for number in product.kwargs.values())
