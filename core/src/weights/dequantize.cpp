@@ -1,6 +1,7 @@
 // The way back. A host may have filled in the struct, so nothing in it is trusted.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "src/support/sized_struct.hpp"
 #include "src/weights/reader.hpp"

@@ -1,6 +1,7 @@
 // What all formats share: the checks of the options, tiling, and the cheapest way to store the zeros.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "src/support/sized_struct.hpp"
 #include "src/weights/reader.hpp"
@@ -47,9 +48,11 @@ void check_options(const kreg_weights_source& given, const kreg_weights& form) {
   };
   require(given.n == 0 || given.n == form.n, "n", given.n, form.n);
   require(given.k == 0 || given.k == form.k, "k", given.k, form.k);
-  // A format may split its groups.
-  require(given.group_size % form.group_size == 0 || std::min(given.group_size, form.group_size) >= form.k,
-          "group_size", given.group_size, form.group_size);
+  // bitsandbytes' blocks may have been split at the ends of the rows.
+  const int64_t size = form.b_type == KREG_TYPE_NF4 ? std::gcd(given.group_size, form.k) : given.group_size;
+  const auto fits = [&](int64_t each) { return std::min(each, form.k) == std::min(form.group_size, form.k); };
+  require(given.group_size == 0 || fits(given.group_size) || fits(size), "group_size", given.group_size,
+          form.group_size);
   require(given.b_type == KREG_TYPE_NONE || given.b_type == form.b_type, "b_type", type_name(given.b_type),
           type_name(form.b_type));
   if (given.scale_type != KREG_TYPE_NONE && given.scale_type != form.scale_type &&
