@@ -1,5 +1,6 @@
 """Arrays of any type as bytes in the host's memory, for the importers. DLPack would refuse many of them."""
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from kreg._frameworks import FRAMEWORKS
@@ -41,9 +42,9 @@ class Host:
 
     def fetch(self, name: str, array: Any) -> Any:
         """A contiguous array on the host, which is a copy only if it must be. A number becomes an f32."""
-        if isinstance(array, (int, float)):
+        if isinstance(array, Real):
             number = self.empty((), "float32")
-            number[...] = array
+            number[...] = float(array)
             return number
         if not isinstance(array, self._framework.array_type):
             raise TypeError(f"{name}: {self._framework.stranger(array)}")

@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from kreg import _native
@@ -151,13 +152,14 @@ def import_weights(
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors: expected a dict of arrays by their names, not {tensors.__class__.__name__}")
     given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    arrays = [tensor for tensor in given.values() if not isinstance(tensor, (int, float))]
+    arrays = [tensor for tensor in given.values() if not isinstance(tensor, Real)]
     if not arrays:
         raise ValueError("tensors: holds no array")
     host = Host(arrays[0])
     fetched = {name: host.fetch(name, tensor) for name, tensor in given.items()}
     sizes = {"n": n, "k": k, "group": None if group == -1 else group}  # GPTQ's way to say one group
     if format.lower() == "nf4":
+        fetched = {name.removeprefix("weight."): tensor for name, tensor in fetched.items()}  # as a state dict has them
         _read_quant_state(host, fetched, sizes)
     for name, size in sizes.items():
         if size is not None and size < 1:

@@ -319,6 +319,10 @@ def test_plain_codes():
     signed = random_bytes(18, 50).view(np.int8)
     weights = kreg.import_weights("plain", {"codes": signed, "scales": scales[0, :, 0], "zeros": -3})
     assert_decodes(weights, wide[0, :, :1] * (signed + 3.0))
+    powers = {"codes": signed, "scales": np.full(18, 125, np.uint8)}
+    assert_decodes(kreg.import_weights("plain", powers, scale_type="e8m0"), signed / 4)
+    with pytest.raises(ValueError, match=r"scales: must be .*, not u8"):
+        kreg.import_weights("plain", powers)
 
 
 def test_every_f16_scale_is_kept_and_f32_is_rounded_as_numpy_rounds():

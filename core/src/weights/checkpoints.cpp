@@ -303,16 +303,17 @@ Reader read_awq(Source& source) {
 
 Reader read_compressed_tensors(Source& source) {
   pass_over_activations(source);
+  const kreg_type scale_type = source.take("weight_scale", scale_types | byte_type).type;
+  const bool is_mx = scale_type == KREG_TYPE_U8 || scale_type == KREG_TYPE_E8M0;
   if (source.has("weight")) {
     const Tensor& codes = source.take_matrix("weight", set_of(KREG_TYPE_S8, KREG_TYPE_E4M3));
-    return read_bytes(source, codes, codes.type, source.take("weight_scale", scale_types),
-                      source.find("weight_zero_point", set_of(KREG_TYPE_S8)), KREG_GROUP_OFFSET_ZERO);
+    const Tensor& scales = source.take("weight_scale", is_mx ? set_of(KREG_TYPE_E8M0) : layer_types);
+    const Tensor* zeros = source.find("weight_zero_point", set_of(KREG_TYPE_S8));
+    return read_bytes(source, codes, codes.type, scales, zeros, KREG_GROUP_OFFSET_ZERO);
   }
   if (source.take("weight_packed", word_types | byte_type).type != KREG_TYPE_U8) return read_packed_integers(source);
-  if (source.take("weight_scale", set_of(KREG_TYPE_U8, KREG_TYPE_E8M0, KREG_TYPE_E4M3)).type != KREG_TYPE_E4M3 &&
-      !source.has("weight_global_scale")) {
+  if (is_mx && !source.has("weight_global_scale"))
     return read_fp4(source, "weight_packed", "weight_scale", KREG_TYPE_E8M0);
-  }
   return with_global_scale(source, read_fp4(source, "weight_packed", "weight_scale", KREG_TYPE_E4M3),
                            "weight_global_scale", Global::divides);
 }
@@ -410,7 +411,8 @@ Reader read_plain(Source& source) {
   if (codes.type == KREG_TYPE_U8 && !contains(held_as_u8, type)) {
     fail(KREG_INVALID, "b_type: must say whether the u8 codes are ", type_list(held_as_u8));
   }
-  const Tensor& scales = source.take("scales", scale_types);
+  const kreg_type named = source.given.scale_type;
+  const Tensor& scales = source.take("scales", kreg_type_bits(named) == 8 ? set_of(named) : scale_types);
   if (const Tensor* zeros = source.find("zeros", zero_types)) {
     return read_bytes(source, codes, type, scales, zeros, KREG_GROUP_OFFSET_ZERO);
   }

@@ -1,4 +1,6 @@
 // GGUF's types. A column is a run of blocks, each with its scales and its codes.
+#include <array>
+
 #include "src/weights/reader.hpp"
 
 namespace kreg::core {
@@ -100,7 +102,7 @@ Reader read_q6_k(Source& source) {
     for (int i = 0; i < 16; ++i) block.scales[i] = unit * load_number(bytes + 192, KREG_TYPE_S8, i);
     for (int64_t half = 0; half < 2; ++half) {
       uint8_t* const codes = block.codes + 128 * half;
-      const uint8_t* const top_bits = bytes + 128 + 32 * half;
+      const auto top_bits = load_unaligned<std::array<uint8_t, 32>>(bytes + 128, half);
       split_nibbles<64>(bytes + 64 * half, codes);
       for (int quarter = 0; quarter < 4; ++quarter) {
         for (int j = 0; j < 32; ++j) codes[32 * quarter + j] += ((top_bits[j] >> 2 * quarter & 3) << 4) - 32;

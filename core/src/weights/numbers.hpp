@@ -57,7 +57,6 @@ class NarrowFloat {
 using F16 = NarrowFloat<5, 10, 0x7bff>;
 using Bf16 = NarrowFloat<8, 7, 0x7f7f>;
 using E4m3 = NarrowFloat<4, 3, 0x7e>;
-using E2m1 = NarrowFloat<2, 1, 7>;
 
 // Two to the power of code - 127. Encoding rounds down.
 struct E8m0 {

@@ -1,6 +1,5 @@
 // The format "float": each weight becomes the nearest code of its group.
 #include <algorithm>
-#include <array>
 
 #include "src/weights/reader.hpp"
 
@@ -42,6 +41,15 @@ float rounded_up(kreg_type type, float value) {
   return decode(type, decode(type, code) < value ? code + 1 : code);
 }
 
+// Among a table's first `count` values, which rise.
+template <kreg_type type, int count>
+int nearest(float x) {
+  int code = 0;
+#pragma GCC unroll 16
+  for (int i = 1; i < count; ++i) code += x > (code_value(type, i - 1) + code_value(type, i)) / 2 ? 1 : 0;
+  return code;
+}
+
 void encode_group(kreg_type type, std::span<const float> values, float scale, float zero, uint8_t* __restrict codes) {
   const auto each = [&](auto code_of) {
     for (size_t i = 0; i < values.size(); ++i) codes[i] = static_cast<uint8_t>(code_of(values[i] / scale));
@@ -50,12 +58,9 @@ void encode_group(kreg_type type, std::span<const float> values, float scale, fl
     case KREG_TYPE_U4: return each([=](float x) { return std::clamp(static_cast<int>(rounded(x) + zero), 0, 15); });
     case KREG_TYPE_S8: return each([](float x) { return std::clamp(static_cast<int>(rounded(x)), -127, 127); });
     case KREG_TYPE_E4M3: return each([](float x) { return E4m3::encode(x); });
-    case KREG_TYPE_E2M1: return each([](float x) { return E2m1::encode(x); });
-    default: {
-      std::array<float, 15> borders{};
-      for (int i = 0; i < 15; ++i) borders[i] = (code_value(type, i) + code_value(type, i + 1)) / 2;
-      return each([&](float x) { return std::ranges::count_if(borders, [=](float border) { return border < x; }); });
-    }
+    case KREG_TYPE_E2M1:
+      return each([](float x) { return nearest<KREG_TYPE_E2M1, 8>(std::fabs(x)) + (x < 0 ? 8 : 0); });
+    default: return each([](float x) { return nearest<KREG_TYPE_NF4, 16>(x); });
   }
 }
 
@@ -101,7 +106,7 @@ void quantize_column(const kreg_weights& form, std::span<const float> row, const
 Reader read_float(Source& source) {
   const Tensor& weight = source.take_matrix("weight", layer_types | set_of(KREG_TYPE_F64));
   const kreg_weights_source& given = source.given;
-  if (!contains(code_types, given.b_type)) fail(KREG_INVALID, "b_type: the codes must be ", type_list(code_types));
+  if (given.b_type == KREG_TYPE_NONE) fail(KREG_INVALID, "b_type: must be given, as ", type_list(code_types));
   if (given.scale_type == KREG_TYPE_E4M3 && kreg_type_bits(given.b_type) != 4) {
     fail(KREG_INVALID, "scale_type: e4m3 is for codes of 4 bits");
   }

@@ -56,9 +56,10 @@ Source::Source(const kreg_weights_source& given) : given(given) {
   for (const auto& [name, size] : {std::pair{"n", given.n}, {"k", given.k}, {"group_size", given.group_size}}) {
     if (size < 0 || size > INT32_MAX) fail(KREG_INVALID, name, ": ", size, " is not from 0 to ", INT32_MAX);
   }
-  for (const kreg_type type : {given.b_type, given.scale_type}) {
-    if (type != KREG_TYPE_NONE && kreg_type_bits(type) == 0) fail(KREG_INVALID, int32_t{type}, " is not a type");
-  }
+  if (!contains(code_types | set_of(KREG_TYPE_NONE), given.b_type))
+    fail(KREG_INVALID, "b_type: must be ", type_list(code_types));
+  if (!contains(scale_types | set_of(KREG_TYPE_NONE), given.scale_type))
+    fail(KREG_INVALID, "scale_type: must be ", type_list(scale_types));
   const kreg_tensor* next = given.tensors;
   for (size_t i = 0; i < given.tensor_count; ++i) {
     Tensor tensor = read_tensor(read_struct(next, "tensors"));
@@ -73,10 +74,8 @@ bool Source::has(std::string_view name) const { return std::ranges::count(tensor
 const Tensor* Source::find(std::string_view name, ValueSet types) {
   const auto tensor = std::ranges::find(tensors_, name, &Tensor::name);
   if (tensor == tensors_.end()) return nullptr;
-  for (const kreg_type narrow : {KREG_TYPE_E8M0, KREG_TYPE_E4M3}) {
-    if (tensor->type == KREG_TYPE_U8 && !contains(types, KREG_TYPE_U8) && contains(types, narrow))
-      tensor->type = narrow;
-  }
+  if (tensor->type == KREG_TYPE_U8 && types == set_of(KREG_TYPE_E8M0)) tensor->type = KREG_TYPE_E8M0;
+  if (tensor->type == KREG_TYPE_U8 && types == set_of(KREG_TYPE_E4M3)) tensor->type = KREG_TYPE_E4M3;
   if (!contains(types, tensor->type)) {
     fail(KREG_INVALID, name, ": must be ", type_list(types), ", not ", type_name(tensor->type));
   }

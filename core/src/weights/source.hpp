@@ -48,7 +48,7 @@ class Source {
 
   [[nodiscard]] bool has(std::string_view name) const;
 
-  // Null if there is none. Where `types` has an 8-bit float but not u8, a u8 tensor holds that float's bits.
+  // Null if there is none. Where `types` is just one 8-bit float, a u8 tensor holds that float's bits.
   const Tensor* find(std::string_view name, ValueSet types);
   const Tensor& take(std::string_view name, ValueSet types);
   // Takes a matrix, or a stack of them, and notes which for all the tensors.

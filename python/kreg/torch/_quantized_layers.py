@@ -1,5 +1,6 @@
 """A linear layer with quantised weights, and the swap of a model's layers for it."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -58,8 +59,7 @@ class QuantizedLinear(nn.Module):
             raise ValueError(f"bias: must have shape {weights.shape[:1]}, not {tuple(bias.shape)}")
         layer = cls.__new__(cls)
         nn.Module.__init__(layer)
-        is_wrapped = bias is None or isinstance(bias, nn.Parameter)
-        layer.register_parameter("bias", bias if is_wrapped else nn.Parameter(torch.as_tensor(bias)))
+        layer.bias = None if bias is None else nn.Parameter(torch.as_tensor(bias, dtype=dtype).detach())
         usual = torch.get_default_dtype() if layer.bias is None else layer.bias.dtype
         layer._adopt(weights.map(torch.as_tensor), dtype or usual)
         return layer
@@ -71,8 +71,10 @@ class QuantizedLinear(nn.Module):
         """Rounds the weights of an `nn.Linear` or of Hugging Face's `Conv1D`, as `kreg.quantize` does."""
         if not (isinstance(layer, nn.Linear) or _is_conv1d(layer)):
             raise TypeError(f"layer: expected a Linear or Hugging Face's Conv1D, not {layer.__class__.__name__}")
-        bias = None if layer.bias is None else nn.Parameter(layer.bias.detach().clone(), layer.bias.requires_grad)
-        return cls.from_weights(_rounded(layer, type, group, scale_type), bias, layer.weight.dtype)
+        weights = _rounded(layer, type, group, scale_type).map(methodcaller("to", layer.weight.device))
+        result = cls.from_weights(weights, dtype=layer.weight.dtype)
+        result.bias = copy.deepcopy(layer.bias)
+        return result
 
     def _adopt(self, weights: QuantizedWeights[Tensor], dtype: torch.dtype) -> None:
         """No buffer is of a floating type, so nothing that casts a model or a state dict rounds one."""
@@ -166,10 +168,11 @@ def _blank(like: Tensor, k: int, type: str, group: int | None, scale_type: str |
 
 
 def _rounded(layer: Any, type: str, group: int | None, scale_type: str | None) -> QuantizedWeights[Tensor]:
+    """On the CPU, unless the layer has no data."""
     weight = layer.weight.detach().t() if _is_conv1d(layer) else layer.weight.detach()
     if weight.is_meta:
         return _blank(weight[:, 0], weight.shape[1], type, group, scale_type)
-    return kreg.quantize(weight, type, group=group, scale_type=scale_type)
+    return kreg.quantize(weight.cpu(), type, group=group, scale_type=scale_type)
 
 
 def quantize(
@@ -200,9 +203,7 @@ def quantize(
 
     def rounded(name: str) -> QuantizedWeights[Tensor]:
         try:
-            return _rounded(layers[name], type, group, scale_type).map(
-                lambda each: each if each.is_meta else each.cpu()
-            )
+            return _rounded(layers[name], type, group, scale_type)
         except ValueError as error:
             raise ValueError(f"{name or '(the model)'}: {error}") from None
 
