@@ -102,6 +102,8 @@ def test_what_it_cannot_do_is_an_error():
     layer, x = nvfp4_layer(), torch.randn(3, 192)
     with pytest.raises(NotImplementedError, match="no forward mode"):
         torch.func.jvp(layer, (x,), (x,))
+    with pytest.raises(NotImplementedError, match=r"use torch\.autograd"):
+        torch.func.jacrev(layer)(x)
     with pytest.raises(TypeError, match="not f64"):
         layer(x.double())
     with pytest.raises(ValueError, match="x: must end in an axis of 192"):

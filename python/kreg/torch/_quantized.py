@@ -114,12 +114,10 @@ def quantized_linear(factors: Sequence[Any], bias: Tensor | None) -> Tensor:
     _refuse_forward_mode()
     x, *weights = factors
     needs_grad = is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
-    if (
-        needs_grad
-        or is_dynamo_compiling()
-        or _are_functorch_transforms_active()
-        or needs_dispatcher(x, weights[0], bias)
-    ):
+    is_transformed = _are_functorch_transforms_active()
+    if needs_grad and is_transformed:
+        raise NotImplementedError("torch.func cannot differentiate a product by quantised weights: use torch.autograd")
+    if needs_grad or is_transformed or is_dynamo_compiling() or needs_dispatcher(x, weights[0], bias):
         # As one matrix, which is how a compiler knows a linear layer.
         rows: Tensor = QUANTIZED_LINEAR(x.reshape(-1, x.shape[-1]), *weights, bias)
         return rows.view(*x.shape[:-1], rows.shape[-1])
