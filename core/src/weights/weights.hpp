@@ -17,7 +17,7 @@ struct ImportedWeights : kreg_weights {
   std::vector<int32_t> sorted_inputs;
 };
 
-std::unique_ptr<ImportedWeights> import_weights(const kreg_weights_source& source);
+std::unique_ptr<ImportedWeights> import_weights(const kreg_weights_source& given);
 
 void dequantize(const kreg_weights& weights, std::span<float> values);
 
