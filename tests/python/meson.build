@@ -22,5 +22,6 @@ foreach name, modules : {
   endforeach
   test(f'python-@name@', python, args: [pytest_args, '-m', 'not gpu', paths], suite: 'cpu', kwargs: pytest_settings)
 endforeach
-test('python-gpu', python, args: [pytest_args, '-m', 'gpu'], suite: 'gpu', is_parallel: false, kwargs: pytest_settings)
+test('python-gpu', python, args: [pytest_args, '-m', 'gpu', '--ignore', files('test_onnx.py')],  # which has no GPU case
+  suite: 'gpu', is_parallel: false, kwargs: pytest_settings)
 test('python-wheel', python, args: [pytest_args, files('test_wheel.py')], suite: 'build', kwargs: pytest_settings)
