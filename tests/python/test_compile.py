@@ -124,7 +124,7 @@ def test_batch_norm_a_residual_and_an_activation_join_their_convolution(mode):
     model, x = Block().eval(), torch.randn(2, 8, 6, 10)
     graph = rewritten(lambda state, x: functional_call(model, state, x), model.state_dict(), x, mode=mode)
     assert epilogues(graph) == BLOCK_EPILOGUES
-    assert len(graph.graph.find_nodes(op="call_function", target=JOIN)) == 2
+    assert len(graph.graph.find_nodes(op="call_function", target=JOIN)) == 4  # one for each tensor of a batch norm
     assert_near(graph(model.state_dict(), x), model(x))
 
 

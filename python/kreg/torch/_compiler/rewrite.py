@@ -116,7 +116,7 @@ class _Rewriter:
         with self._graph.inserting_before(epilogue.end):
             operands = epilogue.operands(bias, self._weights)
             if excitation := None if self._keeps_order else find_excitation(node):
-                self._replace(node, epilogue, excitation.product(w, operands))
+                self._replace(node, epilogue, excitation.product(w, operands.with_joined_scale(self._weights)))
                 self._graph.erase_node(x)
                 return
             if not self._keeps_order and self._weights.can_prepare(w):
