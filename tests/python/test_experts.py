@@ -230,8 +230,10 @@ def test_a_mistake_is_named(mistake, message):
         mistake()
 
 
-def test_a_mixtral_runs_its_experts_on_kreg(device):
+def test_a_mixtral_runs_its_experts_on_kreg(device, monkeypatch):
     transformers = pytest.importorskip("transformers", minversion="5.0")
+    # For older versions of PyTorch it checks addresses, which breaks the graph.
+    monkeypatch.setattr("transformers.integrations.moe.is_torch_less_or_equal", lambda *_, **__: False, raising=False)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "num_key_value_heads": 2}
     config = transformers.MixtralConfig(vocab_size=50, num_hidden_layers=1, initializer_range=0.2, **sizes)
     model = transformers.AutoModel.from_config(config, experts_implementation="grouped_mm").to(device, BF16)
