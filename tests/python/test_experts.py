@@ -98,6 +98,15 @@ def test_pytorchs_other_grouped_forms(shapes, device):
     assert usage.share == 1
 
 
+def test_the_operators_pass_pytorchs_checks(device):
+    ends = routing(4, device)
+    shapes = (int(ends[-1]), 16), (len(ends), 16, 24), (len(ends), 24)
+    x, w, bias = (torch.randn(shape, dtype=BF16, device=device, requires_grad=True) for shape in shapes)
+    torch.library.opcheck(torch.ops.kreg.grouped_mm, (x, w, ends, bias))
+    scaled = (*scaled_operands("block", device), None, None, BF16)
+    torch.library.opcheck(torch.ops.kreg.scaled_mm, scaled, test_utils="test_faketensor")
+
+
 def test_experts_run_on_pytorch_where_no_kernel_serves(no_kernels):
     ends = routing(1, "cpu")
     x, w, bias = torch.randn(int(ends[-1]), 8), torch.randn(len(ends), 8, 16), torch.randn(len(ends), 16)
