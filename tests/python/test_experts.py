@@ -49,10 +49,10 @@ def weights(experts, k, n, transposed, **options):
 
 
 def with_gradients(function, *inputs):
-    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
-    result = function(*inputs)
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    result = function(*leaves)
     grad = torch.arange(result.numel(), device=result.device).view(result.shape).sin().to(BF16).to(result.dtype)
-    return [result, *torch.autograd.grad(result, inputs, grad)]
+    return [result, *torch.autograd.grad(result, leaves, grad)]
 
 
 def words(usage):
@@ -191,7 +191,7 @@ def test_scaled_mm_takes_every_kind_of_scale(kind, device):
     a, b, scale_a, scale_b = operands = scaled_operands(kind, device)
     bias = torch.randn(N, dtype=BF16, device=device)
     with kreg.torch.watch() as usage:
-        results = [kreg.torch.scaled_mm(*operands, bias, out_dtype=BF16)]
+        results = [kreg.torch.scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=BF16)]
         with kreg.torch.enable():
             results.append(torch._scaled_mm(*operands, bias, out_dtype=BF16))
     assert_near(results, [dequantised(a, scale_a) @ dequantised(b, scale_b) + bias] * 2)

@@ -109,15 +109,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
     """Each gradient is another form of the same product."""
     x, w, offsets = ctx.saved_tensors
-    of_x, of_w, _, of_bias, *_ = *ctx.needs_input_grad, False, False
+    needs = ctx.needs_input_grad  # it leaves out the arguments that kept their defaults
     grad = grad.to(ctx.dtype)
-    grad_x = GROUPED_MM(grad, w.mT, offsets) if of_x else None
+    grad_x = GROUPED_MM(grad, w.mT, offsets) if needs[0] else None
     grad_w = grad_bias = None
-    if of_w:  # in the weights' own layout, which spares autograd a copy
+    if needs[1]:  # in the weights' own layout, which spares autograd a copy
         grad_w = GROUPED_MM(grad.mT, x, offsets).mT if ctx.is_transposed else GROUPED_MM(x.mT, grad, offsets)
-    if of_bias:
+    if any(needs[3:]):
         grad_bias = GROUPED_MM(grad.new_ones(len(grad), _ALIGNED_ROWS).mT, grad, offsets)[:, 0]
-    return (grad_x, grad_w, None, grad_bias, None)[: len(ctx.needs_input_grad)]
+    return (grad_x, grad_w, None, grad_bias, None)[: len(needs)]
 
 
 GROUPED_MM = define_with_fallback(

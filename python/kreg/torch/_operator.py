@@ -59,7 +59,7 @@ def needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
 
 def is_in_forward_mode() -> bool:
     """In which an operator would silently have a tangent of zero."""
-    return forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled()
+    return bool(forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled())
 
 
 def define(signature: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
