@@ -9,6 +9,7 @@ from gen.files import GenError
 
 OLDEST_ARCH = 75
 DEFAULT_ARCH = 90
+MAJOR_ARCHS = (80, 90, 100, 120)  # the first of each major version
 # Orin and Thor, which CUDA 12 numbers 101. A Tegra takes only its own machine code, and no other GPU takes that.
 TEGRA_ARCHS = (87, 88, 101, 110)
 TEGRA_CPU_FAMILY = "aarch64"
@@ -82,11 +83,11 @@ def code_for(archs: ArchRange, targets: Sequence[Target], cpu_family: str = "", 
     # Machine code covers the rest of its major version; only later ones need PTX.
     covered = highest if highest in TEGRA_ARCHS else highest // 10 * 10 + 9
     ptx_archs = {highest} if archs.last == 0 or archs.last > covered else set()
-    if cpu_family == TEGRA_CPU_FAMILY:
-        for tegra in TEGRA_ARCHS:
-            older = [target.arch for target in served if target.arch <= tegra]
-            if tegra in archs and older and max(older) != tegra:
-                ptx_archs.add(max(older))
+    # So do those that lie between two targets.
+    for gpu in MAJOR_ARCHS + (TEGRA_ARCHS if cpu_family == TEGRA_CPU_FAMILY else ()):
+        older = [target.arch for target in served if target.arch <= gpu]
+        if gpu in archs and older and max(older) != gpu:
+            ptx_archs.add(max(older))
     return Code(served, archs.suffix, tuple(sorted(ptx_archs)))
 
 

@@ -14,7 +14,7 @@ MAX_KERNELS = 10_000
 DEVICES = ("cpu", "cuda")
 SHARED_KEYS = ("version", "include", "forms", "lookups")
 PLUGIN_KEYS = (*SHARED_KEYS, "name", "operations", "devices", "on_request", "last_resort", "trim", "any_shape")
-TEMPLATE_KEYS = ("name", "shard", "arch", "config", "serves", "fallback")
+TEMPLATE_KEYS = ("name", "shard", "arch", "config", "serves", "fallback", "needless_on")
 FORM_KEYS = (
     *TEMPLATE_KEYS,
     *("device_header", "kernel", "host_header", "config_type", "on_host", "helper", "allow_spills", "defaults", "rows"),
@@ -51,6 +51,7 @@ class Kernel:
     serves: str | None
     tile: tuple[int, ...]
     fallback: str = ""  # a glob over the kernels that serve its problems in the least workspace
+    needless_on: int | None = None  # an architecture on which it never wins
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def _read_form(name: str, table: Table) -> Form:
 
 
 def _expand_form(form: Form, table: Table, lookups: Lookups) -> Iterator[tuple[Table, Kernel]]:
-    optional = ("fallback", "serves") if form.helper else ("fallback",)
+    optional = ("fallback", "needless_on", *(["serves"] if form.helper else []))
     templates = {key: table.get(key, str, "") if key in optional else table.get(key, str) for key in TEMPLATE_KEYS}
     defaults = _values(table.table("defaults"))
     used_keys = {"tile", *TILE_KEYS, *lookups, *_keys_in(" ".join(templates.values()))}
@@ -240,6 +241,9 @@ def _make_kernel(form: Form, templates: Mapping[str, str], values: Values, defau
     tile = [values.get(key, "0") for key in TILE_KEYS]
     if not all(extent.isdecimal() for extent in tile):
         raise GenError(f"{', '.join(TILE_KEYS)} must be whole numbers")
+    needless_on = _fill(templates["needless_on"], values)
+    if needless_on and not needless_on.isdecimal():
+        raise GenError(f'needless_on: "{needless_on}" is not an architecture such as 90')
     config = _fill(templates["config"], values).strip()
     return Kernel(
         form=form,
@@ -250,4 +254,5 @@ def _make_kernel(form: Form, templates: Mapping[str, str], values: Values, defau
         serves=None if form.helper else " ".join(_fill(templates["serves"], values).split()),
         tile=tuple(map(int, tile)),
         fallback=_fill(templates["fallback"], values),
+        needless_on=int(needless_on) if needless_on else None,
     )

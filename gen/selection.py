@@ -38,18 +38,21 @@ class KernelSet:
 
 @dataclass(frozen=True)
 class Trim:
-    """Keeps what `globs` or `kernel_set` pick (all, if neither is given), less what `excluded` matches."""
+    """Keeps what `globs` or `kernel_set` pick (all that can win, if neither is given), less what `excluded` matches."""
 
     globs: Sequence[str] = ()
     excluded: Sequence[str] = ()
     kernel_set: KernelSet | None = None
     ptx: bool = True
 
-    def keeps(self, name: str, arch: int) -> bool:
-        picked = any(fnmatchcase(name, glob) for glob in self.globs) or (
-            self.kernel_set.holds(name, arch) if self.kernel_set else not self.globs
-        )
-        return picked and not any(fnmatchcase(name, glob) for glob in self.excluded)
+    def keeps(self, kernel: Kernel, arch: int) -> bool:
+        if self.globs or self.kernel_set:
+            picked = any(fnmatchcase(kernel.name, glob) for glob in self.globs) or (
+                self.kernel_set is not None and self.kernel_set.holds(kernel.name, arch)
+            )
+        else:
+            picked = arch != kernel.needless_on
+        return picked and not any(fnmatchcase(kernel.name, glob) for glob in self.excluded)
 
     def check(self, plugins: Sequence[Plugin], targets: Sequence[Target]) -> list[str]:
         """Refuses a glob that matches nothing, and returns the warnings about the kernel set."""
@@ -118,7 +121,7 @@ def select_shards(plugin: Plugin, trim: Trim, targets: Sequence[Target], cpu_fam
     if trim.kernel_set:
         trim = replace(trim, kernel_set=trim.kernel_set.with_fallbacks(plugin))
     wanted = {
-        kernel.name: [target for target in targets if not plugin.trim or trim.keeps(kernel.name, target.arch)]
+        kernel.name: [target for target in targets if not plugin.trim or trim.keeps(kernel, target.arch)]
         for kernel in plugin.kernels
     }
     # Helpers stay as long as anything is left that could launch them.
@@ -144,7 +147,7 @@ def select_host_shards(plugin: Plugin, trim: Trim, cpu_family: str) -> list[Host
         if (
             kernel.form.on_host
             and (level == 0 or cpu_family == "x86_64")
-            and (not plugin.trim or trim.keeps(kernel.name, 0))
+            and (not plugin.trim or trim.keeps(kernel, 0))
         ):
             stem = f"{plugin.name}.{kernel.shard}.level{level}"
             shards.setdefault(stem, HostShard(stem, level, [])).kernels.append(kernel)

@@ -19,6 +19,7 @@ class ArchsTest(unittest.TestCase):
     def test_code_follows_from_the_row_and_the_targets(self) -> None:
         for row, targets, expected in [
             ("75", "90,75,80", ["sm_75", "sm_80", "sm_90", "compute_90"]),
+            ("75", "80,90,120", ["sm_80", "sm_90", "sm_120", "compute_90", "compute_120"]),
             ("80", "75,86", ["sm_86", "compute_86"]),
             ("90a", "80,90,120", ["sm_90a"]),
             ("75-89", "75,80,90", ["sm_75", "sm_80"]),
@@ -84,6 +85,17 @@ class TrimTest(ToyCase):
     def test_helpers_go_only_with_the_last_kernel(self) -> None:
         self.assertIn("finish", self.built(Trim(excluded=["finish"])))
         self.assertEqual(self.built(Trim(kernel_set=EMPTY)), [])
+
+    def test_a_kernel_is_built_where_it_is_needless_only_if_it_is_picked(self) -> None:
+        plugin = self.plugin('{ type = "f16", tile = "8", needless_on = 90 }')
+        for trim, targets, expected in [
+            (Trim(), ["90"], []),
+            (Trim(), ["80", "90"], [["sm_80", "compute_80"]]),
+            (Trim(), ["80on90"], [["sm_80", "compute_80"]]),
+            (Trim(globs=["toy_*"]), ["90"], [["sm_90", "compute_90"]]),
+        ]:
+            shards = select_shards(plugin, trim, parse_targets(targets))
+            self.assertEqual([shard.code.manifest_names() for shard in shards], expected)
 
     def test_a_plugin_may_be_exempt(self) -> None:
         self.assertEqual(len(self.built(Trim(kernel_set=EMPTY), top="trim = false")), 5)

@@ -26,7 +26,8 @@ config_type = "Config"
 config = "{KREG_TYPE_${TYPE}, ${tile_m}, ${bytes}, ${cluster}}"
 serves = "op=gemm type=${type}"
 fallback = "toy_${type}_16"
-defaults = { cluster = 1, arch = "75", bytes = 4 }
+needless_on = "${needless_on}"
+defaults = { cluster = 1, arch = "75", bytes = 4, needless_on = "" }
 """
 
 HELPER = """

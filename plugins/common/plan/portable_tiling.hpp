@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/device/stages/portable_config.hpp"
+#include "common/plan/shared_tail.hpp"
 #include "common/plan/tiling.hpp"
 
 namespace kreg {
@@ -20,7 +21,14 @@ class PortableTiling final : public Tiling {
  private:
   void add_variants(Variants& variants) const override;
   [[nodiscard]] double estimated_us(const Variant& variant) const override;
-  [[nodiscard]] double sm_cycles(int64_t blocks, const Variant& variant) const;
+  [[nodiscard]] bool can_launch(const Variant& variant) const override;
+  [[nodiscard]] Tail::Shape tail(const Variant& variant) const override;
+  [[nodiscard]] SharedTail shared_tail() const;
+
+  // For `blocks` that share an SM from start to end.
+  [[nodiscard]] double step_cycles(int64_t blocks) const;
+  [[nodiscard]] double sm_cycles(int64_t blocks, double steps, const Variant& variant) const;
+  [[nodiscard]] double bus_us(const Variant& variant) const;
 
   const PortableConfig& config_;
 };

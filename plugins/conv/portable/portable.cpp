@@ -51,6 +51,7 @@ struct PortableEngine {
 
   // tf32 only permits less precision, so the f32 kernels serve it where tensor cores cannot.
   static bool takes(const Config& config, const ConvProblem& problem) {
+    if (config.half_sums && problem.acc_type != KREG_TYPE_F16) return false;
     return takes_types(config.a_type, config.b_type, problem) ||
            (config.a_type == KREG_TYPE_F32 && problem.type == KREG_TYPE_TF32);
   }

@@ -1,4 +1,4 @@
-// The mma.sync multipliers, for sm_75 and later. common/device/pipeline/portable.cuh states what a multiplier must do.
+// The mma.sync multipliers, for sm_75 and later. common/device/pipeline/portable_loop.cuh has their contract.
 #pragma once
 
 #include "common/device/multiplier/mma_instruction.cuh"
@@ -29,16 +29,23 @@ class MatrixMma {
     load_blocks<Config.b()>(b_tile, b_offset_, substep, fragments.b);
   }
 
-  // Back and forth, so that each instruction shares an operand with the one before.
   static KREG_DEVICE void multiply(Fragments fragments, Tile& tile) {
     if constexpr (Config.a_type == KREG_TYPE_TF32) round_blocks(fragments.a), round_blocks(fragments.b);
+    for_each_product(fragments, [&](int strip, int j, const Words& a, const uint32_t* b) {
+      mma<Config.a_type, Config.b_type>(&tile.accumulators[strip][j * 4], a, b);
+    });
+  }
+
+ protected:
+  // Of 16 x 8 sums. Back and forth, so that each instruction shares an operand with the one before.
+  template <class Visit>
+  static KREG_DEVICE void for_each_product(const Fragments& fragments, Visit visit) {
 #pragma unroll
     for (int strip = 0; strip < Tile::strips; ++strip) {
 #pragma unroll
       for (int turn = 0; turn < 2 * column_blocks; ++turn) {
         const int j = strip % 2 == 0 ? turn : 2 * column_blocks - 1 - turn;
-        mma<Config.a_type, Config.b_type>(&tile.accumulators[strip][j * 4], fragments.a[strip],
-                                          &fragments.b[j / 2][j % 2 * 2]);
+        visit(strip, j, fragments.a[strip], &fragments.b[j / 2][j % 2 * 2]);
       }
     }
   }
@@ -72,6 +79,38 @@ class MatrixMma {
   }
 
   uint32_t a_offset_, b_offset_;
+};
+
+// f16 with sums in f16, which GeForce cards multiply twice as fast. The epilogue gets them as f32.
+template <PortableConfig Config>
+class HalfSumMma : public MatrixMma<Config> {
+  using Base = MatrixMma<Config>;
+  using Tile = PortableTile<Config>;
+  static constexpr int pairs_per_strip = Tile::per_strip / 2;
+  static_assert(Config.a_type == KREG_TYPE_F16);
+
+ public:
+  struct Sums {
+    uint32_t pairs[Tile::strips][pairs_per_strip];
+  };
+
+  using Base::Base;
+
+  static KREG_DEVICE void multiply(const typename Base::Fragments& fragments, Sums& sums) {
+    Base::for_each_product(fragments, [&](int strip, int j, const Words& a, const uint32_t* b) {
+      mma_half_sums(&sums.pairs[strip][j * 2], a, b);
+    });
+  }
+
+  static KREG_DEVICE Tile widened(const Sums& sums) {
+    Tile tile;
+#pragma unroll
+    for (int i = 0; i < Tile::strips * Tile::per_strip; ++i) {
+      const uint32_t pair = sums.pairs[i / Tile::per_strip][i % Tile::per_strip / 2];
+      tile.accumulators[i / Tile::per_strip][i % Tile::per_strip] = to_float<KREG_TYPE_F16>(pair >> i % 2 * 16);
+    }
+    return tile;
+  }
 };
 
 // f64 and cf64, which ldmatrix cannot move. Lane l loads one depth, chosen by l % 4, of rows l / 4 and l / 4 + 8 and of
@@ -130,5 +169,9 @@ class DoubleMma {
   uint32_t a_offset_, b_offset_;
   int b_sign_;
 };
+
+template <PortableConfig Config>
+using MmaMath = std::conditional_t<Config.sum_bytes() == 8, DoubleMma<Config>,
+                                   std::conditional_t<Config.half_sums, HalfSumMma<Config>, MatrixMma<Config>>>;
 
 }  // namespace kreg

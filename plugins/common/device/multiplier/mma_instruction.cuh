@@ -30,6 +30,22 @@ KREG_DEVICE void mma_f16(float* sums, const Words& a, const uint32_t* b) {
 #endif
 }
 
+// The same into two pairs of f16 sums.
+KREG_DEVICE void mma_half_sums(uint32_t* pairs, const Words& a, const uint32_t* b) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3,%4,%5}, {%6,%7}, {%0,%1};"
+      : "+r"(pairs[0]), "+r"(pairs[1])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3}, {%4}, {%0,%1};"
+        : "+r"(pairs[0]), "+r"(pairs[1])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+  }
+#endif
+}
+
 // Bytes 2 * half and 2 * half + 1 of a word, as two f16, exactly.
 template <kreg_type Type>
 KREG_DEVICE uint32_t fp8_pair_to_f16(uint32_t word, int half) {

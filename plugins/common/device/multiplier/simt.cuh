@@ -1,5 +1,5 @@
 // The SIMT multiplier: each lane multiplies a column of A's values by a row of B's, for the sums that it would hold in
-// mma.sync's layout. common/device/pipeline/portable.cuh states what a multiplier must do.
+// mma.sync's layout. common/device/pipeline/portable_loop.cuh states what a multiplier must do.
 #pragma once
 
 #include "common/device/ptx/convert.cuh"

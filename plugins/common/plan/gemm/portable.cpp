@@ -66,6 +66,7 @@ void offer_portable(Rows<PortableConfig> rows, const kreg_problem& problem, cons
   Steps steps;
   for (const Row<PortableConfig>& row : rows) {
     if (!takes_types(row.config, product) || !row.kernel->serves(device)) continue;
+    if (row.config.half_sums && problem.acc_type != KREG_TYPE_F16) continue;
     if (const InputRules rules = input_rules(row.config); rules != routed_for) {
       routed_for = rules;
       steps = {};
