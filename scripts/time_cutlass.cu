@@ -1,5 +1,6 @@
 // CUTLASS's sm80 kernels as a plugin, so that `kreg bench --vs cutlass` times them as it does kreg's own. It offers
 // the tiles that fit the device's shared memory. No part of kreg needs it.
+#include <cutlass/conv/conv2d_problem_size.h>
 #include <cutlass/conv/device/implicit_gemm_convolution.h>
 #include <cutlass/conv/kernel/default_conv2d_fprop.h>
 #include <cutlass/gemm/device/gemm.h>

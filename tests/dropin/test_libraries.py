@@ -197,6 +197,16 @@ assert cublas("LtMatmulAlgoGetHeuristic", handle, matmul, *layouts, preference, 
     output_of(KREG, "explain", tmp_path / "seen.toml", "--device=sm_90")
 
 
+def test_a_product_in_f16_permits_f16_sums(tmp_path: Path) -> None:
+    script = """
+factors, a, c = np.array([1, 0], "f2"), np.ones(4, "f2"), np.zeros(4, "f2")
+alpha, beta, inputs = factors.ctypes.data, factors[1:].ctypes.data, [a.ctypes.data, 2] * 2
+assert cublas("Hgemm", handle, N, N, 2, 2, 2, alpha, *inputs, beta, c.ctypes.data, 2) == SUCCESS and (c == 2).all()
+"""
+    on_host(script, KREG_RECORD=tmp_path / "seen.toml")
+    assert 'acc_type = "f16"' in (tmp_path / "seen.toml").read_text()
+
+
 def test_threads_share_a_handle() -> None:
     script = """
 from concurrent.futures import ThreadPoolExecutor

@@ -68,6 +68,7 @@ void Gemm::run(Handle& handle) const {
 
   Product product(sizes, a, b, c, c);
   if (arithmetic.allows_tf32 || (asked == CUBLAS_COMPUTE_32F && allows_tf32(handle.math_mode))) product.allow_tf32();
+  if (arithmetic.sums == CUDA_R_16F) product.problem.acc_type = KREG_TYPE_F16;
   Queue(handle).run(
       product, {alpha, beta, factor_type(arithmetic.sums, c.type), handle.pointer_mode == CUBLAS_POINTER_MODE_DEVICE});
 }

@@ -198,7 +198,9 @@ Translation translate(const Description& description) {
   Translation translation{
       Product(sizes, matrix_of(a, matmul.transa), matrix_of(b, matmul.transb), matrix_of(c), matrix_of(d))};
   Product& product = translation.product;
-  if (Arithmetic::of(matmul.compute_type).allows_tf32) product.allow_tf32();
+  const Arithmetic arithmetic = Arithmetic::of(matmul.compute_type);
+  if (arithmetic.allows_tf32) product.allow_tf32();
+  if (arithmetic.sums == CUDA_R_16F) product.problem.acc_type = KREG_TYPE_F16;
   product.problem.fast_accum = matmul.fast_accum != 0 && is_fp8(a.type);
   add_planes(description, product.problem);
   add_scales(description, product);
