@@ -20,7 +20,7 @@ namespace kreg {
 template <class Tile, StoreConfig Config>
 class Epilogue {
   static constexpr bool has_fast_paths = Config.type != KREG_TYPE_NONE;
-  static constexpr bool has_direct_units = Config.tma && Config.unrolls_units;
+  static constexpr bool has_direct_units = Config.unrolls_units;
 
   struct Absent {
     KREG_DEVICE explicit Absent(auto&&...) {}
@@ -56,7 +56,7 @@ class Epilogue {
   }
 
   KREG_DEVICE void finish(const WarpPlace& place, const Prepared& prepared, Tile& tile) {
-    if constexpr (Config.tma) {
+    if constexpr (Config.tma || has_direct_units) {
       if (is_direct()) return finish_directly(place, prepared, tile);
     }
     if (has_output(params_, place)) {
@@ -79,11 +79,11 @@ class Epilogue {
       if (params_.fast.activates) update_values(tile, Config.type == KREG_TYPE_S32 ? relu_of_bits : relu<float>);
     }
     const auto converted = Conversion<Tile, Config, Config.type>::to_own_type(params_, tile);
-    if (has_direct_units && params_.store != StoreMode::boxes) {
+    if (has_direct_units && (!Config.tma || params_.store != StoreMode::boxes)) {
       ChunkStore<Tile, Config>::store_units(params_, place, staging_, prepared.row_offsets, converted);
       return skip();
     }
-    backlog_.store(params_, place, converted);
+    if constexpr (Config.tma) backlog_.store(params_, place, converted);
   }
 
   KREG_DEVICE void skip() {
