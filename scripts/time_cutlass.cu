@@ -40,9 +40,9 @@ constexpr kreg_kernel_info info_of(const char* name) {
 
 template <class T, int M, int N, int K, int WarpM, int WarpN, int Stages>
 constexpr Peer gemm(const char* name) {
-  using Gemm =
-      cutlass::gemm::device::Gemm<T, RowMajor, T, ColumnMajor, T, RowMajor, float, OpClassTensorOp, Sm80,
-                                  GemmShape<M, N, K>, GemmShape<WarpM, WarpN, K>, Instruction, Scaling<T>, Swizzle, Stages>;
+  using Gemm = cutlass::gemm::device::Gemm<T, RowMajor, T, ColumnMajor, T, RowMajor, float, OpClassTensorOp, Sm80,
+                                           GemmShape<M, N, K>, GemmShape<WarpM, WarpN, K>, Instruction, Scaling<T>,
+                                           Swizzle, Stages>;
   const auto run = [](const kreg_problem& problem, const kreg_operands& operands, cudaStream_t stream) {
     const cutlass::gemm::GemmCoord size(problem.m, problem.n, problem.k);
     const cutlass::TensorRef<T, RowMajor> out(static_cast<T*>(operands.out), problem.n);
@@ -64,19 +64,22 @@ constexpr Peer fprop(const char* name) {
       GemmShape<WarpM, WarpN, K>, Instruction, Scaling<T>, Swizzle, Stages, cutlass::arch::OpMultiplyAdd,
       cutlass::conv::IteratorAlgorithm::kOptimized, cutlass::conv::StrideSupport::kUnity>::Kernel;
   const auto run = [](const kreg_problem& p, const kreg_operands& operands, cudaStream_t stream) {
-    const cutlass::conv::Conv2dProblemSize size(
-        cutlass::Tensor4DCoord(p.n, p.size[0], p.size[1], p.c), cutlass::Tensor4DCoord(p.k, p.filter[0], p.filter[1], p.c),
-        cutlass::Tensor4DCoord(p.pad[0], p.pad[0], p.pad[1], p.pad[1]),
-        cutlass::MatrixCoord(int(p.stride[0]), int(p.stride[1])), cutlass::MatrixCoord(1, 1),
-        cutlass::conv::Mode::kCrossCorrelation);
+    const cutlass::conv::Conv2dProblemSize size(cutlass::Tensor4DCoord(p.n, p.size[0], p.size[1], p.c),
+                                                cutlass::Tensor4DCoord(p.k, p.filter[0], p.filter[1], p.c),
+                                                cutlass::Tensor4DCoord(p.pad[0], p.pad[0], p.pad[1], p.pad[1]),
+                                                cutlass::MatrixCoord(int(p.stride[0]), int(p.stride[1])),
+                                                cutlass::MatrixCoord(1, 1), cutlass::conv::Mode::kCrossCorrelation);
     const auto packed = [](const void* data, cutlass::Tensor4DCoord extent) {
       return cutlass::TensorRef<T, TensorNHWC>(static_cast<T*>(const_cast<void*>(data)), TensorNHWC::packed(extent));
     };
     const auto out = packed(operands.out, size.output_extent());
-    return cutlass::conv::device::ImplicitGemmConvolution<Kernel>()(
-        {size, packed(operands.a, size.activation_extent()), packed(operands.b, size.filter_extent()), out, out,
-         {1.0F, 0.0F}},
-        nullptr, stream);
+    return cutlass::conv::device::ImplicitGemmConvolution<Kernel>()({size,
+                                                                     packed(operands.a, size.activation_extent()),
+                                                                     packed(operands.b, size.filter_extent()),
+                                                                     out,
+                                                                     out,
+                                                                     {1.0F, 0.0F}},
+                                                                    nullptr, stream);
   };
   return {info_of(name), KREG_OP_CONV, type_of<T>, sizeof(typename Kernel::SharedStorage), run};
 }
@@ -86,13 +89,16 @@ using bf16 = cutlass::bfloat16_t;
 
 #define PEER(op, type, m, n, k, warp_m, warp_n, stages) \
   op<type, m, n, k, warp_m, warp_n, stages>("cutlass_" #op "_" #type "_" #m "x" #n "x" #k "_st" #stages)
-#define LARGE_TILES(op, type)                                                              \
-  PEER(op, type, 128, 256, 64, 64, 64, 3), PEER(op, type, 128, 256, 32, 64, 64, 3),        \
+#define LARGE_TILES(op, type)                                                           \
+  PEER(op, type, 128, 256, 64, 64, 64, 3), PEER(op, type, 128, 256, 32, 64, 64, 3),     \
       PEER(op, type, 128, 128, 64, 64, 64, 3), PEER(op, type, 128, 128, 32, 64, 64, 4), \
       PEER(op, type, 64, 128, 64, 32, 64, 3)
 
-const Peer peers[] = {LARGE_TILES(gemm, f16), LARGE_TILES(gemm, bf16), LARGE_TILES(fprop, f16),
-                      PEER(fprop, f16, 128, 64, 64, 64, 32, 3), PEER(fprop, f16, 128, 64, 32, 64, 32, 4),
+const Peer peers[] = {LARGE_TILES(gemm, f16),
+                      LARGE_TILES(gemm, bf16),
+                      LARGE_TILES(fprop, f16),
+                      PEER(fprop, f16, 128, 64, 64, 64, 32, 3),
+                      PEER(fprop, f16, 128, 64, 32, 64, 32, 4),
                       PEER(fprop, f16, 256, 64, 32, 64, 64, 4)};
 
 struct Plan {
@@ -105,8 +111,9 @@ const kreg_host* core;
 const kreg_kernel_info* kernel_at(size_t index) { return index < std::size(peers) ? &peers[index].info : nullptr; }
 
 kreg_status offer(const kreg_problem* problem, const kreg_device* device, const kreg_offers* offers) {
-  const bool suits = problem->op == KREG_OP_GEMM ? problem->b_layout == KREG_LAYOUT_COL && problem->n % vector_elements == 0
-                                                 : problem->axes == 2 && problem->c % vector_elements == 0;
+  const bool suits = problem->op == KREG_OP_GEMM
+                         ? problem->b_layout == KREG_LAYOUT_COL && problem->n % vector_elements == 0
+                         : problem->axes == 2 && problem->c % vector_elements == 0;
   kreg_status status = KREG_UNSUPPORTED;
   for (const Peer& peer : peers) {
     if (!suits || problem->k % vector_elements != 0 || peer.op != problem->op || peer.type != problem->type ||
@@ -120,7 +127,8 @@ kreg_status offer(const kreg_problem* problem, const kreg_device* device, const 
   return status;
 }
 
-kreg_status plan(const kreg_problem* problem, const kreg_device* /*device*/, const kreg_candidate* chosen, void** state) {
+kreg_status plan(const kreg_problem* problem, const kreg_device* /*device*/, const kreg_candidate* chosen,
+                 void** state) {
   *state = new Plan{&peers[chosen->variant], *problem};
   return KREG_OK;
 }
@@ -139,9 +147,9 @@ void destroy(void* state) { delete static_cast<Plan*>(state); }
 
 const kreg_plugin* kreg_plugin_entry(const kreg_host* host) {
   static const kreg_compute_interface compute{sizeof compute, kernel_at, offer, plan, run, destroy};
-  static const kreg_plugin plugin{sizeof plugin, KREG_PLUGIN_ABI, "cutlass",
-                                  "op=gemm,conv type=f16,bf16 b_layout=row,col layout=nhwc m n c k size filter stride pad",
-                                  &compute};
+  static const kreg_plugin plugin{
+      sizeof plugin, KREG_PLUGIN_ABI, "cutlass",
+      "op=gemm,conv type=f16,bf16 b_layout=row,col layout=nhwc m n c k size filter stride pad", &compute};
   core = host;
   return &plugin;
 }

@@ -32,6 +32,18 @@ double rate_of(const PortableConfig& config, int arch) {
   return peak_rate(config.a_type, !config.gathered(), arch);
 }
 
+// The products of a step, over their time at the peak rate. Most cards were never timed, and on many the tensor cores
+// are so slow that all tiles would tie. So a tile also pays for its traffic, and for a shallow pipeline.
+double multiply_slowdown(const PortableConfig& config, int64_t blocks, int arch) {
+  if (config.sum_bytes() == 8) return cost.f64_multiply_slowdown;
+  if (config.gathered()) return cost.multiply_slowdown;
+  constexpr int schedulers = 4;
+  const double loads_per_product = 1.0 / config.tile.m + 1.0 / config.tile.n;
+  const bool lone_warps = blocks * config.threads() <= int64_t{schedulers} * warp_size;
+  return cost.mma_slowdown * (lone_warps ? cost.lone_warp_slowdown : 1) *
+         (1 + cost.traffic_penalty * loads_per_product + cost.shallow_penalty / config.stages_on(arch));
+}
+
 // For each sum of a warp.
 double store_cycles(const PortableConfig& config, const OutputProblem& problem, StoreMode store) {
   if (config.lean && store == StoreMode::general) return cost.partial_store;
@@ -65,9 +77,7 @@ PortableTiling::PortableTiling(const PortableConfig& config, const OutputProblem
 LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
   constexpr int first_dependent_arch = 90;
   constexpr double long_cycles = 20000;
-  const Tail::Shape shared = tail(variant);
-  int64_t blocks = turns(variant) + shared.helpers;
-  if (config_.x & 4) blocks = variant.shares_tail() ? shared.blocks() : std::min<int64_t>(blocks, resident_blocks(variant));
+  const int64_t blocks = turns(variant) + tail(variant).helpers;
   const int64_t fair_share = ceil_div(blocks, device_.processors);
   const auto steps = static_cast<double>(ceil_div(load_.steps, variant.slices));
   int bytes = config_.shared_bytes(device_.arch);
@@ -96,7 +106,7 @@ SharedTail PortableTiling::shared_tail() const {
 Tail::Shape PortableTiling::tail(const Variant& variant) const {
   if (!variant.shares_tail()) return {};
   Tail::Shape shape = shared_tail().shape;
-  if (!(config_.x & 4)) shape.helpers = shape.tiles * shape.shares;
+  shape.helpers = shape.tiles * shape.shares;
   return shape;
 }
 
@@ -131,8 +141,7 @@ double PortableTiling::step_cycles(int64_t blocks) const {
   const StagedOperand a = config_.a();
   const StagedOperand b = config_.b();
   const double products = 1.0 * config_.tile.m * config_.columns() * config_.tile.k * config_.parts();
-  const double multiply = products / rate_of(config_, device_.arch) *
-                          (config_.sum_bytes() == 8 ? cost.f64_multiply_slowdown : cost.multiply_slowdown);
+  const double multiply = products / rate_of(config_, device_.arch) * multiply_slowdown(config_, blocks, device_.arch);
   const double loads = (1.0 * a.bytes() * config_.warps.n + b.bytes() * config_.warps.m) / StagedOperand::bank_bytes;
   const double copies = 1.0 * (a.passes() + b.passes()) * config_.threads() / warp_size;
   const double step =
@@ -165,7 +174,8 @@ double PortableTiling::estimated_us(const Variant& variant) const {
     // An SM's blocks end together, so some SMs take more than their share of a thin last wave.
     if (full_waves > 0 && last_wave > 0) last_wave += cost.crowded_last_wave * (full_wave - last_wave);
   }
-  const double cycles = static_cast<double>(full_waves) * full_wave + last_wave;
+  const double cycles =
+      (static_cast<double>(full_waves) * full_wave + last_wave) * (variant.shares_tail() ? cost.tail_margin : 1);
   return cost.launch + overlapped(cycles / device_.clock_mhz, cost.bus_slowdown * memory_us()) +
          output_stage_us(problem_, output_, variant, device_);
 }

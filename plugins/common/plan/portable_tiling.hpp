@@ -28,7 +28,6 @@ class PortableTiling final : public Tiling {
   // For `blocks` that share an SM from start to end.
   [[nodiscard]] double step_cycles(int64_t blocks) const;
   [[nodiscard]] double sm_cycles(int64_t blocks, double steps, const Variant& variant) const;
-  [[nodiscard]] double bus_us(const Variant& variant) const;
 
   const PortableConfig& config_;
 };

@@ -80,33 +80,15 @@ double slowest(double first, double second, double third) {
 
 }  // namespace
 
-WgmmaTiling::SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
-  constexpr int most_shares = 7;
-  const int blocks = device_.processors / 2 * 2;
-  const int64_t all_turns = turns(variant);
-  const auto tiles = static_cast<int>(all_turns % blocks);
-  if (!variant.shares_tail() || tiles == 0) return {};
-
+SharedTail WgmmaTiling::best_tail(const Variant& variant) const {
+  if (!variant.shares_tail()) return {};
   const Tile& tile = config_.tile;
   const double sum_bytes = tile.m * tile.n * 4;
   const double step = std::max(product_cycles(config_, load_),
                                load_.depth_share * config_.stage_bytes() / cost.bytes_into_sm_per_cycle);
   const double giving = (cost.give + sum_bytes * cost.give_per_byte) / step;
   const double taking = sum_bytes * cost.take_per_byte / step;
-  const auto steps = static_cast<int>(load_.steps);
-
-  SharedTail best;
-  for (Tail::Shape shape{all_turns - tiles, tiles, blocks - tiles, 1}; shape.shares <= std::min(most_shares, steps - 1);
-       ++shape.shares) {
-    const int helper_turns = shape.helper_turns();
-    const double even_steps = (steps - helper_turns * giving) / (helper_turns + shape.shares);
-    shape.share_steps = std::clamp(static_cast<int>(even_steps + 0.3), 1, (steps - 1) / shape.shares);
-    const double length = shape.shares * taking + std::max(helper_turns * (shape.share_steps + giving),
-                                                           1.0 * (steps - shape.shares * shape.share_steps));
-    if (best.shape.shares > 0 && length >= best.steps) break;
-    best = {shape, length};
-  }
-  return best;
+  return quickest_tail(turns(variant), device_.processors / 2 * 2, static_cast<int>(load_.steps), giving, taking);
 }
 
 WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, double per_sm) const {

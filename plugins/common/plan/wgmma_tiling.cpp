@@ -85,7 +85,7 @@ void WgmmaTiling::add_shared_tails(Variants& variants) const {
   if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
 }
 
-const WgmmaTiling::SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
+const SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
   if (!known_tail_ || known_tail_->first != variant.number()) known_tail_.emplace(variant.number(), best_tail(variant));
   return known_tail_->second;
 }

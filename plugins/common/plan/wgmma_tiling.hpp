@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/device/stages/wgmma_config.hpp"
+#include "common/plan/shared_tail.hpp"
 #include "common/plan/tiling.hpp"
 
 namespace kreg {
@@ -40,11 +41,6 @@ class WgmmaTiling final : public Tiling {
   // Of the block that takes the most, where an average turn has `steps`.
   [[nodiscard]] double busiest_steps(const Variant& variant, double waves, double steps) const;
 
-  // The quickest way to share the last wave, and how long that wave then is. Without shares if there is none.
-  struct SharedTail {
-    Tail::Shape shape;
-    double steps = 0;
-  };
   [[nodiscard]] const SharedTail& shared_tail(const Variant& variant) const;
   [[nodiscard]] SharedTail best_tail(const Variant& variant) const;
 

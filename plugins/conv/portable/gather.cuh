@@ -1,13 +1,15 @@
 // fprop and dgrad on the SIMT and mma.sync mainloops. The steps go through one tap's channels before the next tap's, so
-// that which windows meet the padding is worked out once for each tap.
+// that SIMT works out once for each tap which windows meet the padding.
 #pragma once
 
 #include "conv/padding/padding.cuh"
 #include "conv/params/portable.hpp"
 #include "conv/portable/mainloop.cuh"
+#include "conv/portable/swizzled_gather.cuh"
 
 namespace kreg {
 
+// For SIMT, where every instruction displaces a multiplication.
 template <StagedOperand Operand>
 class GatherReader {
  public:
@@ -18,12 +20,9 @@ class GatherReader {
         first_row_((Operand.is_b ? work.tile_column : work.tile_row) * Operand.extent + first_unit_.row) {
     if constexpr (!Operand.is_b) {
 #pragma unroll
-      for (int first = 0; first < passes; first += team) {
-        const Window start = own_window(first);
-        const uint32_t offset = params.images.offset(start.corner, start.image);
-#pragma unroll
-        for (int i = 0; i < min(team, passes); ++i)
-          offsets_[first + i] = team == 1 ? offset : __shfl_sync(all_lanes, offset, i, team);
+      for (int pass = 0; pass < passes; ++pass) {
+        const Window start = window(pass);
+        offsets_[pass] = params.images.offset(start.corner, start.image);
       }
     }
     const Divisor::Result first = params.steps.k_blocks_per_tap.divide(work.first_step);
@@ -53,21 +52,12 @@ class GatherReader {
  private:
   static constexpr int passes = Operand.passes();
   static constexpr int element_bytes = Operand.bits() / 8;
-  static_assert(passes <= 32 && (Operand.gathered || Operand.k_major));
+  static_assert(passes <= 32 && Operand.gathered);
 
   static KREG_DEVICE int row_of(int pass) { return StagedOperand(Operand).pass_offset(pass).row; }
 
-  // The lanes that copy one line of a swizzled tile have the same windows, so each works out just one for all.
-  static constexpr int team = Operand.gathered ? 1 : Operand.line_bytes() / Operand.unit_bytes;
-
-  KREG_DEVICE Window own_window(int first_pass) const {
-    const int row = first_row_ + row_of(first_pass) + lane_index() % team * row_of(1);
-    return params_.windows.window(min(row, params_.images.windows - 1));
-  }
-
-  static KREG_DEVICE uint32_t votes_of_team(bool vote) {
-    if constexpr (team == 1) return vote;
-    return __ballot_sync(all_lanes, vote) >> lane_index() / team * team & ((1U << team) - 1);
+  KREG_DEVICE Window window(int pass) const {
+    return params_.windows.window(min(first_row_ + row_of(pass), params_.images.windows - 1));
   }
 
   KREG_DEVICE void enter_tap(int k_block) {
@@ -86,8 +76,9 @@ class GatherReader {
     } else {
       units = static_cast<int32_t>(group * params_.images.group_stride + params_.images.offset(tap.offset, 0));
 #pragma unroll 1
-      for (int first = 0; first < passes; first += team)
-        present_ |= votes_of_team(params_.windows.inside(own_window(first).corner + tap.offset)) << first;
+      for (int pass = 0; pass < passes; ++pass) {
+        present_ |= uint32_t{params_.windows.inside(window(pass).corner + tap.offset)} << pass;
+      }
     }
     if (tap_ >= taps.count() || channels_left_ <= first_unit_.depth) present_ = 0;
     address_ = static_cast<const char*>(Operand.is_b ? params_.filters.data : params_.images.data) +
@@ -110,8 +101,8 @@ struct PortableGatherLoader {
   using Params = PortableGatherParams;
   using Padding = GatherPadding<Config.a_type, Config.tile.k>;
 
-  GatherReader<Config.a()> a;
-  GatherReader<Config.b()> b;
+  std::conditional_t<Config.gathered(), GatherReader<Config.a()>, WindowReader<Config.a()>> a;
+  std::conditional_t<Config.gathered(), GatherReader<Config.b()>, FilterReader<Config.b()>> b;
 
   static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
 

@@ -19,68 +19,27 @@ class Pipeline {
   static constexpr int min_blocks = Config.max_blocks_per_sm();
 
   static KREG_DEVICE void run(const Params& params) {
-    if constexpr (Config.x & 4) {
-      run_resident(params);
-    } else {
-      const uint32_t turn = take_turn(params);
-      const Work work = work_of(params, turn);
-      Loop loop(params.loader, work);
-      wait_for_prior_grid();
-      loop.fill();
-      Tile tile = sum(loop, work.steps);
-      if (finishes()) finish(params, turn, tile);
-    }
-  }
-
- private:
-  using Loop = PortableLoop<Config, Math, Loader>;
-  using Tile = PortableTile<Config>;
-  using Sum = typename Tile::Sum;
-  static constexpr StoreConfig store = Config.store();
-
-  // A tile is finished while the next one's first steps arrive, unless they would wait in registers.
-  static KREG_DEVICE void run_resident(const Params& params) {
-    constexpr bool fills_early = Config.copies_async(compiled_arch);
-    const uint32_t end = params.schedule.end_with_tail(blockIdx.x);
-    Tile tile;
-    wait_for_prior_grid();
-    for (uint32_t turn = blockIdx.x;; turn += gridDim.x) {
-      const Work work = work_of(params, turn < end ? turn : blockIdx.x);
-      Loop loop(params.loader, work);
-      if (fills_early && turn < end) loop.fill();
-      if (turn != blockIdx.x && finishes()) finish(params, turn - gridDim.x, tile);
-      if (turn >= end) return;
-      if (!fills_early) loop.fill();
-      tile = sum(loop, work.steps);
-      if constexpr (Config.warps.k > 1) __syncthreads();
-    }
-  }
-
-  static KREG_DEVICE bool finishes() { return Config.warps.k == 1 || warp_index() < Config.finishing_warps(); }
-
-  static KREG_DEVICE Tile sum(Loop& loop, int steps) {
     constexpr PortableConfig config = Config;
-    Tile tile{};
-    if constexpr (requires { typename Math::Sums; }) {
-      typename Math::Sums sums{};
-      loop.multiply(Math(warp_share<Config>()), steps, sums);
-      tile = Math::widened(sums);
-    } else {
-      loop.multiply(Math(warp_share<Config>()), steps, tile);
-    }
-    if constexpr (config.gathered() && std::is_same_v<Sum, float>) move_to_new_registers(tile);
-    if constexpr (config.warps.k > 1) join_slices(tile);
-    if constexpr (is_complex(config.a().type)) turn_back(loop.conjugates(), tile);
-    return tile;
-  }
-
-  static KREG_DEVICE void finish(const Params& params, uint32_t turn, Tile& tile) {
-    constexpr PortableConfig config = Config;
-    const int warp = warp_index();
+    const uint32_t turn = take_turn(params);
+    const Work work = work_of(params, turn);
+    const int warp = warp_index() % config.finishing_warps();
     const WarpShare share = warp_share<Config>();
-    // Worked out again wherever it is needed, so that it takes no registers in between.
+    Loop loop(params.loader, work);
+    wait_for_prior_grid();
+    loop.fill();
+
+    Tile tile = sum(loop, Math(share), work.steps);
+    if constexpr (config.gathered() && std::is_same_v<Sum, float>) move_to_new_registers(tile);
+    if constexpr (config.warps.k > 1) {
+      const int slice = warp_index() / config.finishing_warps();
+      join_slices(warp, slice, tile);
+      if (slice > 0) return;
+    }
+    if constexpr (is_complex(config.a().type)) turn_back(loop.conjugates(), tile);
+
+    // Worked out again, so that it takes no registers in between. Lean kernels have them to spare, but not the time.
     const auto same_work = [&] { return work_of(params, settled(turn)); };
-    const Work done = same_work();
+    const Work done = config.lean ? work : same_work();
     const WarpPlace place{.batch = done.batch,
                           .row = done.tile_row * config.tile.m + share.row,
                           .column = done.tile_column * config.columns() + share.column,
@@ -89,10 +48,15 @@ class Pipeline {
     if (needs_repair<Loader>(params.loader, params.epilogue, place, tile)) [[unlikely]]
       repair_padding<Loader>(params.loader, params.epilogue, place, tile, same_work);
     if (params.epilogue.split.joins && !join(params.epilogue, place, tile)) return;
-    const uint32_t staging = config.staging_offset(compiled_arch) + warp * config.staging_bytes();
-    Epilogue<Tile, store> epilogue(params.epilogue, dynamic_shared_address() + staging);
+    Epilogue<Tile, store> epilogue(params.epilogue, dynamic_shared_address() + warp * config.store().staging_bytes());
     epilogue.finish(place, epilogue.prepare(place), tile);
   }
+
+ private:
+  using Loop = PortableLoop<Config, Math, Loader>;
+  using Tile = PortableTile<Config>;
+  using Sum = typename Tile::Sum;
+  static constexpr StoreConfig store = Config.store();
 
   // The turns of a shared tail go last to first. Its owners, which take longest, then start before their helpers.
   static KREG_DEVICE uint32_t take_turn(const Params& params) {
@@ -110,6 +74,18 @@ class Pipeline {
     Work work = Config.lean ? params.schedule.work_with_tail(turn) : params.schedule.work(turn);
     if constexpr (requires { Loader::set_steps(params.loader, work); }) Loader::set_steps(params.loader, work);
     return work;
+  }
+
+  static KREG_DEVICE Tile sum(Loop& loop, const Math& math, int steps) {
+    if constexpr (requires { typename Math::Sums; }) {
+      typename Math::Sums sums{};
+      loop.multiply(math, steps, sums);
+      return Math::widened(sums);
+    } else {
+      Tile tile{};
+      loop.multiply(math, steps, tile);
+      return tile;
+    }
   }
 
   // Returns whether this warp now holds the whole sum, and must finish it.
@@ -134,10 +110,8 @@ class Pipeline {
   }
 
   // The warps of the first slice of k add the others' sums to their own, in order.
-  static KREG_DEVICE void join_slices(Tile& tile) {
+  static KREG_DEVICE void join_slices(int warp, int slice, Tile& tile) {
     constexpr PortableConfig config = Config;
-    const int warp = warp_index() % config.finishing_warps();
-    const int slice = warp_index() / config.finishing_warps();
     const auto for_each_letter = [&](int sender, auto visit) {
       const uint32_t letters = dynamic_shared_address() + config.inbox_offset() + lane_index() * sizeof(Sum) +
                                ((sender - 1) * config.finishing_warps() + warp) * sizeof(Tile) * warp_size;

@@ -65,7 +65,7 @@ class PortableLoop {
   KREG_DEVICE PortableLoop(const typename Loader::Params& params, const auto& work)
       : loader_(params, work), a_(loader_.a.first_unit()), b_(loader_.b.first_unit()) {}
 
-  // Starts the copies of the first steps. The last stage stays untouched until all warps have entered multiply().
+  // Starts the copies of the first steps.
   KREG_DEVICE void fill() {
 #pragma unroll 1
     for (int ahead = 0; ahead < (async ? stages - 1 : 1); ++ahead) {
@@ -82,8 +82,7 @@ class PortableLoop {
     const auto prepare = [&](int substep) {
       const uint32_t a_tile = dynamic_shared_address() + stage;
       math.load(a_tile, a_tile + b_offset, substep, fragments[substep % 2]);
-      const int share = (substep + substeps - first_copy) % substeps;
-      if (share < shares) start(share);
+      if (const int share = (substep + substeps - first_copy) % substeps; share < shares) start(share);
     };
     land();
     prepare(0);
@@ -114,9 +113,9 @@ class PortableLoop {
   static constexpr uint32_t b_offset = Config.a().bytes();
   // A step's copies are spread over its substeps, unless they must land by the end of it. SIMT starts them together,
   // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
-  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - (Config.x & 2 ? 0 : 1) : Config.x & 2 ? 2 : 1;
+  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps : 1;
   // The substep with whose loads they start. A stage is free as soon as the next one has landed.
-  static constexpr int first_copy = Config.x & 1 || !Config.lean ? 1 : 0;
+  static constexpr int first_copy = Config.gathered() ? 1 : 0;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {

@@ -10,7 +10,7 @@ namespace kreg {
 // Where a unit comes from. One that does not exist arrives as zeros, and its address may be anything.
 struct Source {
   const void* address;
-  bool exists;
+  uint32_t exists;  // unless 0, so that a bit of a mask needs no shift
 };
 
 // The cell of a gathered tile that holds a narrow element: an f32, or an s32.
@@ -30,12 +30,12 @@ KREG_DEVICE void copy_async(uint32_t to, Source from) {
     asm volatile(
         "{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent; "
         "}" ::"r"(to),
-        "l"(from.address), "r"(static_cast<uint32_t>(from.exists)));
+        "l"(from.address), "r"(from.exists));
   } else {
     asm volatile(
         "{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], %3, absent; "
         "}" ::"r"(to),
-        "l"(from.address), "r"(static_cast<uint32_t>(from.exists)), "n"(Bytes));
+        "l"(from.address), "r"(from.exists), "n"(Bytes));
   }
 }
 

@@ -25,7 +25,6 @@ struct PortableConfig {
   // Has the epilogue's direct path and may share its tail, in place of the general path and of serial splits.
   bool lean = false;
   bool half_sums = false;  // of f16 inputs, as acc_type=f16 permits
-  int x = 0;
 
   static constexpr int first_async_arch = 80;
   static constexpr int registers_per_sm = 65536;
@@ -57,15 +56,12 @@ struct PortableConfig {
   [[nodiscard]] constexpr int stages_on(int arch) const { return copies_async(arch) || stages < 2 ? stages : 2; }
 
   [[nodiscard]] constexpr StoreConfig store() const {
-    const bool has_room = finishing_warps() * 2 * staging_buffer_bytes <= stage_bytes();
-    return {.type = out_type, .buffers = lean && has_room ? 2 : 1, .unrolls_units = lean, .general = !lean};
+    return {.type = out_type, .buffers = lean ? 2 : 1, .unrolls_units = lean, .general = !lean};
   }
-  [[nodiscard]] constexpr int staging_offset(int arch) const { return x & 4 ? (stages_on(arch) - 1) * stage_bytes() : 0; }
-  [[nodiscard]] constexpr int staging_bytes() const { return store().staging_bytes(); }
 
   // After the last step, the stages' memory holds the epilogue's staging and then the sums of the slices of k.
   [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
-  [[nodiscard]] constexpr int inbox_offset() const { return finishing_warps() * staging_bytes(); }
+  [[nodiscard]] constexpr int inbox_offset() const { return finishing_warps() * store().staging_bytes(); }
   [[nodiscard]] constexpr int shared_bytes(int arch) const {
     const int multiplying = stages_on(arch) * stage_bytes();
     const int finishing = inbox_offset() + (warps.k - 1) * tile.m * columns() * sum_bytes();
