@@ -40,7 +40,8 @@ class FusedPath {
       if (Config.general && params_.store == StoreMode::general)
         return GeneralPath<Sum>::finish_tile(params_, place, values, staging_);
       Scaling<Tile>::make_floats(params_, values);
-      if (!params_.fast.plain) compute(terms, fragment, place, values);
+      // mma.sync's tiles leave no registers for what would otherwise be worked out from the terms ahead of the loop.
+      if (!params_.fast.plain) compute(Config.tma ? terms : settled(terms), fragment, place, values);
       store(fragment, place, values);
     });
   }
