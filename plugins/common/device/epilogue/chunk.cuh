@@ -77,13 +77,13 @@ struct Chunks {
 
   // What this lane names to ldmatrix or stmatrix, for the four words from `word` on.
   static KREG_DEVICE uint32_t matrix_row(uint32_t buffer, int word) {
-    return staged(buffer, {lane_index() % 16, word * 4 + lane_index() / 16 * 8});
+    return staged(buffer, {fresh_lane_index() % 16, word * 4 + fresh_lane_index() / 16 * 8});
   }
 
   // Spelled so that the pairs of a unit, and of rows eight apart, share one address register.
   template <class Visit>
   static KREG_DEVICE void for_each_pair(uint32_t buffer, Visit visit) {
-    const uint32_t first = staged(0, accumulator_cell(lane_index(), 0));
+    const uint32_t first = staged(0, accumulator_cell(fresh_lane_index(), 0));
 #pragma unroll
     for (int i = 0; i < per_lane / 2; ++i) {
       const Cell cell = accumulator_cell(0, 2 * i);

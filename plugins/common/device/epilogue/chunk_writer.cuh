@@ -7,7 +7,7 @@ namespace kreg {
 
 // In the output, of row lane % 16 of the strip that starts at `row`.
 KREG_DEVICE int64_t lane_row_offset(const EpilogueParams& params, BatchIndex batch, int row) {
-  return row_offset(params, params.out.view, batch, row + lane_index() % strip_rows);
+  return row_offset(params, params.out.view, batch, row + fresh_lane_index() % strip_rows);
 }
 
 template <class Chunk>
@@ -54,11 +54,11 @@ class ChunkWriter {
   }
 
   KREG_DEVICE void copy_vectors() const {
-    const int column = unit_cell(lane_index(), 0, units_per_row).column * per_unit;
+    const int column = unit_cell(fresh_lane_index(), 0, units_per_row).column * per_unit;
     Element* start = out() + column_offset(column);
 #pragma unroll
     for (int pass = 0; pass < units_per_row / 2; ++pass) {
-      copy_across<uint4>({unit_cell(lane_index(), pass, units_per_row).row, column}, start);
+      copy_across<uint4>({unit_cell(fresh_lane_index(), pass, units_per_row).row, column}, start);
     }
   }
 
@@ -67,7 +67,7 @@ class ChunkWriter {
 #pragma unroll 1
     for (int first = 0; first < Chunk::columns; first += warp_size) {
       // By a shuffle, or ptxas would work out all 16 addresses ahead of the fragments' loop, whatever the mode.
-      const int column = __shfl_sync(all_lanes, first + lane_index(), lane_index());
+      const int column = __shfl_sync(all_lanes, first + fresh_lane_index(), fresh_lane_index());
       Element* start = out() + column_offset(column);
 #pragma unroll
       for (int row = 0; row < strip_rows; ++row) copy_across<Element>({row, column}, start);
@@ -76,7 +76,8 @@ class ChunkWriter {
 
   // With the lanes down the rows, each takes half of its own row.
   static KREG_DEVICE Cell own_unit(int index) {
-    return {lane_index() % strip_rows, (lane_index() / strip_rows * (units_per_row / 2) + index) * per_unit};
+    return {fresh_lane_index() % strip_rows,
+            (fresh_lane_index() / strip_rows * (units_per_row / 2) + index) * per_unit};
   }
 
   KREG_DEVICE void copy_planes() const {

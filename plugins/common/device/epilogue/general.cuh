@@ -52,7 +52,7 @@ class GeneralPath {
       const Sum* sums = &tile.accumulators[known / pieces_per_strip][known % pieces_per_strip * per_piece];
 #pragma unroll
       for (int i = 0; i < per_piece; i += 2) {
-        shared_at<Vector<Sum, 2>>(staged(staging, accumulator_cell(lane_index(), i))) = {{sums[i], sums[i + 1]}};
+        shared_at<Vector<Sum, 2>>(staged(staging, accumulator_cell(fresh_lane_index(), i))) = {{sums[i], sums[i + 1]}};
       }
     });
     __syncwarp();
@@ -74,7 +74,7 @@ class GeneralPath {
     Run<Real> column_sums{};
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
-      const Cell cell = run_cell(lane_index(), half, run_columns);
+      const Cell cell = run_cell(fresh_lane_index(), half, run_columns);
       const int row = origin.row + cell.row;
       const int column = origin.column + cell.column;
       const int count = row < params.rows ? min(params.columns - column, run_columns) : 0;
@@ -246,7 +246,7 @@ class GeneralPath {
 #pragma unroll
       for (int i = 0; i < run_columns; ++i) sums[i] += __shfl_xor_sync(all_lanes, sums[i], distance);
     }
-    const Cell cell = run_cell(lane_index(), 0, run_columns);
+    const Cell cell = run_cell(fresh_lane_index(), 0, run_columns);
     const int column = origin.column + cell.column;
     if (cell.row == 0 && column < params.columns) {
       *reinterpret_cast<Run<Real>*>(partial_sums(params, batch, origin.row / strip_rows) + column) = sums;

@@ -112,7 +112,7 @@ class Residual {
     const auto own_row = reinterpret_cast<uintptr_t>(selected(rows_, chunk / Chunk::per_strip));
 #pragma unroll
     for (int pass = 0; pass < units_per_row / 2; ++pass) {
-      const Cell unit = unit_cell(lane_index(), pass, units_per_row);
+      const Cell unit = unit_cell(fresh_lane_index(), pass, units_per_row);
       const int column = unit.column * (sizeof(uint4) / Chunk::element_bytes);
       copy_unit_if(first + column < columns, Chunk::staged(Config.buffer_of(chunk, staging), {unit.row, column}),
                    __shfl_sync(all_lanes, own_row, unit.row) + (first + column) * Chunk::element_bytes);

@@ -138,6 +138,18 @@ KREG_DEVICE uint32_t fresh_zero() {
   return zero;
 }
 
+// The same for the lane's index. From a plain one, the compiler works out dozens of addresses ahead of an epilogue's
+// loop, for which only wgmma's warps have the registers.
+KREG_DEVICE int fresh_lane_index() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  return lane_index();
+#else
+  uint32_t thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return static_cast<int>(thread % warp_size);
+#endif
+}
+
 template <class To, class From>
 KREG_DEVICE To bits_as(From from) {
   static_assert(sizeof(To) == sizeof(From));
