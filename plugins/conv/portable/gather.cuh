@@ -1,13 +1,15 @@
 // fprop and dgrad on the SIMT and mma.sync mainloops. The steps go through one tap's channels before the next tap's, so
-// that which windows meet the padding is worked out once for each tap.
+// that SIMT works out once for each tap which windows meet the padding.
 #pragma once
 
 #include "conv/padding/padding.cuh"
 #include "conv/params/portable.hpp"
 #include "conv/portable/mainloop.cuh"
+#include "conv/portable/swizzled_gather.cuh"
 
 namespace kreg {
 
+// For SIMT, where every instruction displaces a multiplication.
 template <StagedOperand Operand>
 class GatherReader {
  public:
@@ -50,7 +52,7 @@ class GatherReader {
  private:
   static constexpr int passes = Operand.passes();
   static constexpr int element_bytes = Operand.bits() / 8;
-  static_assert(passes <= 32 && (Operand.gathered || Operand.k_major));
+  static_assert(passes <= 32 && Operand.gathered);
 
   static KREG_DEVICE int row_of(int pass) { return StagedOperand(Operand).pass_offset(pass).row; }
 
@@ -99,8 +101,8 @@ struct PortableGatherLoader {
   using Params = PortableGatherParams;
   using Padding = GatherPadding<Config.a_type, Config.tile.k>;
 
-  GatherReader<Config.a()> a;
-  GatherReader<Config.b()> b;
+  std::conditional_t<Config.gathered(), GatherReader<Config.a()>, WindowReader<Config.a()>> a;
+  std::conditional_t<Config.gathered(), GatherReader<Config.b()>, FilterReader<Config.b()>> b;
 
   static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
 
