@@ -1,1 +1,4 @@
-plugin_specs += {'name': 'gemm_tensorop', 'sources': files('plugin.cpp', 'wgmma.cpp')}
+plugin_specs += {
+  'name': 'gemm_tensorop',
+  'sources': files('plugin.cpp', 'wgmma.cpp', 'grouped/grouped.cpp', 'grouped/product.cpp', 'grouped/wgmma.cpp'),
+}

@@ -4,6 +4,7 @@
 #include "common/plan/gemm/pieces.hpp"
 #include "common/plan/gemm/portable.hpp"
 #include "common/plan/no_product.hpp"
+#include "gemm_tensorop/grouped/grouped.hpp"
 #include "gemm_tensorop/wgmma.hpp"
 
 namespace kreg {
@@ -29,11 +30,12 @@ constexpr GemmKernels kernels{offer_kernels, plan_kernel};
 struct GemmTensorop {
   static constexpr const char* name = "gemm_tensorop";
   static constexpr const char* keys = KREG_KEYS_TILED_GEMM KREG_KEYS_INPUT_TYPES(
-      "f16,bf16,tf32,f64,e4m3,e5m2,cf16,cf64,s8,u8,s4,u4,b1") " bit_op=xor,and";
+      "f16,bf16,tf32,f64,e4m3,e5m2,cf16,cf64,s8,u8,s4,u4,b1") " bit_op=xor,and" KREG_KEYS_GROUPED;
   static constexpr auto kernel_at = generated_kernel_at;
 
   static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
     if (const char* objection = product_objection(problem)) return offers.decline(objection);
+    if (needs_grouped_kernel(problem)) return offer_grouped(problem, device, offers);
     if (is_indirect(problem)) return offer_indirect(problem, device, offers);
     const Product product(problem);
     if (product.depth == 0) return offer_no_product(problem, product.output, device, offers);
@@ -42,6 +44,7 @@ struct GemmTensorop {
 
   static std::unique_ptr<Plan> plan(const kreg_problem& problem, const kreg_device& device,
                                     const kreg_candidate& candidate) {
+    if (needs_grouped_kernel(problem)) return plan_grouped(problem, device, candidate);
     if (is_indirect(problem)) return plan_indirect(problem, device, candidate);
     const Product product(problem);
     if (product.depth == 0) return plan_no_product(problem, product.output, device);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "common/plan/row_window.hpp"
 #include "common/sdk/tensor_maps.hpp"
 
 namespace kreg {
@@ -135,6 +136,28 @@ Box chunk_box(const EpilogueParams& params, const FastPath& fast) {
     return {(strip_rows << view.block_shift) / 4, blocked_box_bytes >> view.block_shift};
   const int row_bytes = fast_chunk_bytes(params.out.type, fast.warp_columns);
   return {row_bytes * 8 / kreg_type_bits(params.out.type), strip_rows, row_bytes};
+}
+
+// The same output, counted in its own columns.
+OutputShape after_gate(OutputShape shape) {
+  if (shape.gating.exists()) shape.columns /= 2;
+  return shape;
+}
+
+// Of the GatingEpilogue, whose vectors are pairs of elements.
+StoreMode gating_mode(const OutputProblem& problem, const OutputShape& shape, const FastPath& fast) {
+  const bool is_straight = shape.gating.exists() || problem.activation == KREG_ACTIVATION_NONE;
+  if (is_straight && problem.out_type == fast.type && suits_boxes(problem, after_gate(shape), fast))
+    return StoreMode::boxes;
+  return moves_in_groups(problem, after_gate(shape), shape.out, 2) ? StoreMode::vectors : StoreMode::elements;
+}
+
+TensorMap gating_map(const EpilogueParams& params, const OutputShape& shape, FastPath fast) {
+  if (shape.gating.exists()) fast.warp_columns /= 2;
+  TiledShape rows = map_shape(after_gate(shape), params.out.type);
+  if (shape.out.outer_stride == 0) rows.sizes[3] = 1;
+  const WindowedShape window(rows);
+  return encode(window.shape, chunk_box(params, fast), window.start(params.out.data));
 }
 
 Quantizer quantizer(kreg_type type, int32_t zero) {
@@ -284,6 +307,7 @@ bool needs_correction(const OutputProblem& problem) {
 }
 
 StoreMode store_mode(const OutputProblem& problem, const OutputShape& shape, const FastPath& fast) {
+  if (fast.gates) return gating_mode(problem, shape, fast);
   if (!terms_suit_fast_paths(problem, shape) || !scalars_suit_fast_paths(problem, fast)) return StoreMode::general;
   const bool alike = converts_alike(problem, fast.type);
   const bool reads_residual = alike || kreg_type_bits(part_type(problem.out_type)) == 32;
@@ -308,12 +332,14 @@ EpilogueParams bind_output(const OutputProblem& problem, const OutputShape& shap
   params.columns_per_inner_batch = static_cast<int>(shape.columns_per_inner_batch);
   params.row_radix = shape.row_radix;
   params.missing_rows = shape.missing_rows;
+  params.gating = shape.gating;
   params.exact = is_exact(problem, scalars);
   params.store = problem.out_type != KREG_TYPE_S32 || params.exact ? mode : StoreMode::general;
   params.on_device = device_scalars(operands);
   params.fast.element_shift = std::countr_zero(static_cast<uint64_t>(bytes_of(params.out.type, 1)));
   if (params.store == StoreMode::boxes) {
-    params.out_map = encode(map_shape(shape, params.out.type), chunk_box(params, fast), operands.out);
+    params.out_map = fast.gates ? gating_map(params, shape, fast)
+                                : encode(map_shape(shape, params.out.type), chunk_box(params, fast), operands.out);
     params.box_rows = Divisor(rows_per_image(shape));
   }
   params.activation = problem.activation;

@@ -19,6 +19,7 @@ struct OutputShape {
   View row_vector{.row_strides = {1}};
   View column_vector{.column_stride = 1};
   bool transposed = false;  // the problem's columns, which have the bias, are the kernel's rows
+  Gating gating;            // `columns` counts the product's, of which the output then has half
 
   [[nodiscard]] int64_t batches() const { return outer_batches * inner_batches; }
 };

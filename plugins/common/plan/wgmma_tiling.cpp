@@ -18,6 +18,7 @@ WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const OutputProblem& problem
 
 bool WgmmaTiling::can_launch(const Variant& variant) const {
   if (config_.ping_pong) return !variant.uses_workspace();
+  if (config_.epilogue == EpilogueKind::gating && variant.splits(SplitMode::parallel)) return false;
   return config_.epilogue == EpilogueKind::general || !variant.splits(SplitMode::serial);
 }
 

@@ -167,6 +167,22 @@ struct Split {
   bool joins = false;  // some sums do not go straight to the output
 };
 
+// A gated product makes column j of its output from a gate, column j * step, and its partner `partner` columns on. Each
+// warp's tile holds gates in its left half, and their partners in its right.
+struct Gating {
+  int step = 0;  // 0 without a gate
+  int partner = 0;
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr bool exists() const { return step != 0; }
+
+  // The product's column that stands at `place` among those of all tiles, which are `width` wide.
+  [[nodiscard]] KREG_HOST_DEVICE constexpr int column(uint32_t place, uint32_t width) const {
+    if (!exists()) return static_cast<int>(place);
+    const uint32_t half = place / (width / 2);
+    return static_cast<int>((half / 2 * (width / 2) + place % (width / 2)) * step + half % 2 * partner);
+  }
+};
+
 struct EpilogueParams {
   static constexpr int max_terms = 7;
 
@@ -200,6 +216,8 @@ struct EpilogueParams {
   int early_terms = 0;    // all that precede the activation
   int term_count = 0;
   Term terms[max_terms];
+
+  Gating gating;
 };
 
 // A warp finishes its tile in strips of 16 rows, and the general routine a strip in pieces 128 bytes of sums wide,
@@ -219,6 +237,7 @@ struct StoreConfig {
   bool general = true;
   bool unswitched = false;
   bool narrow_inputs = false;  // of 8 bits, which come with scales
+  bool gates = false;          // it is the GatingEpilogue, which has none of the paths above
 
   [[nodiscard]] KREG_HOST_DEVICE constexpr int staging_bytes() const { return buffers * staging_buffer_bytes; }
   // Of one of a tile's chunks, on the fused path.

@@ -15,11 +15,12 @@ template <class Tile>
 class Scaling {
  public:
   // Only starts the loads. Best called while the mainloop has work in flight.
-  KREG_DEVICE void prepare(const EpilogueParams& params, const WarpPlace& place) {
+  KREG_DEVICE void prepare(const EpilogueParams& params, const WarpPlace& place, Gating gating = {}) {
     const FastTerms& fast = params.fast;
-    if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, column_addends_);
+    if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, gating, column_addends_);
     if (!fast.by_scales) return;
-    if (fast.column_scale != FastTerms::absent) load_columns<true>(params, fast.column_scale, place, column_scales_);
+    if (fast.column_scale != FastTerms::absent)
+      load_columns<true>(params, fast.column_scale, place, gating, column_scales_);
     if (fast.row_scale != FastTerms::absent) load_rows<true>(params, fast.row_scale, place, row_scales_);
     if (fast.row_add != FastTerms::absent) load_rows(params, fast.row_add, place, row_addends_);
   }
@@ -98,14 +99,14 @@ class Scaling {
   // A lane holds columns that its own place in a quad needs. Rows and columns that the output lacks read one that it
   // has: their results are never stored.
   template <bool IsScale = false>
-  static KREG_DEVICE void load_columns(const EpilogueParams& params, int term, const WarpPlace& place,
+  static KREG_DEVICE void load_columns(const EpilogueParams& params, int term, const WarpPlace& place, Gating gating,
                                        uint32_t (&bits)[blocks]) {
     const Tensor& vector = params.terms[term].tensor;
     const int lane = lane_index();
     const int own = place.column + lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2;
     uint32_t offsets[blocks];
 #pragma unroll
-    for (int i = 0; i < blocks; ++i) offsets[i] = min(own + i * warp_size, params.columns - 1);
+    for (int i = 0; i < blocks; ++i) offsets[i] = min(gating.column(own + i * warp_size, Tile::columns), params.columns - 1);
     const int64_t first = vector.view.row_offset(place.batch, {}) + place.batch.inner * params.columns_per_inner_batch;
     load_bits<IsScale>(vector, first, offsets, bits);
   }

@@ -49,6 +49,7 @@ struct KBlock {
   const BoxMaps& maps;
   int number, depth;
   int tap = 0;
+  int shift = 0;  // from where its number puts it
 };
 
 template <OperandTile Operand>
@@ -88,7 +89,7 @@ class TiledLoader {
   }
 
   KREG_DEVICE BoxOrigin origin(int panel, const KBlock& k_block) const {
-    const int depth = k_block.number * (Operand.depth / packing);
+    const int depth = k_block.number * (Operand.depth / packing) + k_block.shift;
     const int along = panel * (Operand.line_elements() / packing);
     const int line = cover_.first_line(k_block.depth);
     if constexpr (Operand.k_major) {

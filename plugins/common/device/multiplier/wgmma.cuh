@@ -12,6 +12,7 @@ struct TileSteps {
   int count;
   int whole = INT32_MAX;
   int short_atoms = 0;
+  bool idle = false;  // none of the warpgroup's rows exists, so it need only let the stages pass
 };
 
 template <WgmmaConfig Config>
@@ -73,6 +74,7 @@ class ChainedMultiplier {
   // Each depth has its own straight code: with a branch between two wgmmas, ptxas makes one wait for the other.
   KREG_DEVICE void start_step(bool accumulate) {
     const uint32_t stage = descriptor_address(ring_.await_next().a);
+    if (steps_.idle) return;
     if (!HasShortSteps || steps_.whole-- > 0) return start_atoms(stage, Config.atom_steps(), accumulate);
     with_constant<Config.atom_steps(), 1>(steps_.short_atoms,
                                           [&](int depth) { start_atoms(stage, depth, accumulate); });

@@ -1,7 +1,7 @@
 // The wgmma mainloop: a persistent kernel in which producers fill a ring of stages by TMA, while one to three
 // warpgroups multiply what has arrived and finish their tiles. They share each tile, or in ping-pong take turns.
 //
-// It is composed of four parts. The scheduler's contract is in common/device/scheduler/schedule.hpp, and the epilogue's
+// It is composed of four parts. The scheduler's contract is in common/device/scheduler/even.cuh, and the epilogue's
 // in common/device/epilogue/epilogue.cuh. Each producer has a loader for each of its tiles:
 //
 //   struct Loader {
@@ -11,6 +11,10 @@
 //     Step locate(int step) const;                // its coordinates, worked out while the stage is still in use
 //     int bytes(const Step&) const;               // that it brings into the stage
 //     void load(const Stage&, const Step&) const; // starts its copies
+//
+//     // Optional, for what TMA cannot fetch. All lanes call it, and the stage is full only once their cp.async copies
+//     // have landed too. It needs a scheduler that works by warps.
+//     void copy(const Stage&, const Step&) const;
 //
 //     // Optional, where batches differ in depth, which may be 0, and their last steps can be short:
 //     static void set_steps(const Params&, Work&);
@@ -35,6 +39,7 @@
 #include "common/device/epilogue/handover.cuh"
 #include "common/device/epilogue/repair.cuh"
 #include "common/device/multiplier/wgmma.cuh"
+#include "common/device/scheduler/even.cuh"
 
 namespace kreg {
 
@@ -48,10 +53,10 @@ using PlainMultiplier =
     std::conditional_t<Config.promote, PromotingMultiplier<Config>, ChainedMultiplier<Config, SetsSteps<Loader>>>;
 
 template <WgmmaConfig Config, class Loader, class Multiplier = PlainMultiplier<Config, Loader>,
-          class Scheduler = Schedule, class Finisher = Epilogue<typename Multiplier::Tile, Config.store()>>
+          class Scheduler = EvenScheduler<Config.may_share_tail()>, class Finisher = Epilogue<typename Multiplier::Tile, Config.store()>>
 class WgmmaMainloop {
  public:
-  using Params = WgmmaParams<typename Loader::Params, Scheduler>;
+  using Params = WgmmaParams<typename Loader::Params, typename Scheduler::Params>;
   static constexpr int threads = Config.threads();
   static constexpr int min_blocks = Config.blocks_per_sm();
   static_assert(Config.shared_bytes() + Config.reserved_bytes_per_block <= Config.shared_bytes_per_sm);
@@ -77,7 +82,7 @@ class WgmmaMainloop {
       if constexpr (Config.consumers() > 1) shrink_registers<Config.producer_registers()>();
       Ring<Config> ring(paired);
       const uint32_t turn = uniform(first_turn);
-      if (warp - producer_warp < Config.producers && elect_one())
+      if (warp - producer_warp < Config.producers && (Scheduler::by_warps || elect_one()))
         produce(params, turn, warp - producer_warp, multicast, ring);
     } else {
       if constexpr (Config.consumers() > 1) grow_registers<Config.consumer_registers()>();
@@ -88,6 +93,8 @@ class WgmmaMainloop {
 
  private:
   static constexpr bool sets_steps = SetsSteps<Loader>;
+  static constexpr bool may_be_empty = sets_steps || Scheduler::has_empty_turns;
+  static constexpr bool has_shortcut = Config.is_small() && requires(Finisher epilogue) { epilogue.is_direct(); };
   using Tile = typename Multiplier::Tile;
 
   static constexpr int producer_warp = Config.consumer_warps();
@@ -102,21 +109,17 @@ class WgmmaMainloop {
     }
   }
 
-  static KREG_DEVICE uint32_t end_of_turns(const Scheduler& schedule) {
-    return Config.may_share_tail() ? schedule.end_with_tail(blockIdx.x) : schedule.turns();
-  }
-
-  static KREG_DEVICE Work work_of(const Params& params, uint32_t turn) {
-    Work work = Config.may_share_tail() ? params.schedule.work_with_tail(turn) : params.schedule.work(turn);
+  static KREG_DEVICE auto work_of(const Params& params, const Scheduler& scheduler, uint32_t turn) {
+    auto work = scheduler.work(turn);
     if constexpr (sets_steps) Loader::set_steps(params.loader, work);
     return work;
   }
 
-  static KREG_DEVICE TileSteps steps_of(const Params& params, uint32_t turn) {
-    const Work work = work_of(params, turn);
+  static KREG_DEVICE TileSteps steps_of(const Params& params, const Scheduler& scheduler, uint32_t turn, int first_row) {
+    const auto work = work_of(params, scheduler, turn);
     if constexpr (sets_steps)
       return {work.steps, Loader::first_short_step(params.loader, work.batch) - work.first_step};
-    return {work.steps};
+    return {.count = work.steps, .idle = Config.tile_warpgroups() > 1 && !Scheduler::has_row(work, first_row)};
   }
 
   static KREG_DEVICE TileSteps with_short_atoms(const Params& params, TileSteps steps) {
@@ -124,29 +127,45 @@ class WgmmaMainloop {
     return steps;
   }
 
+  // Whether this is the thread that speaks for its producer.
+  static KREG_DEVICE bool leads() { return !Scheduler::by_warps || elect_one(); }
+
   // The producers take the steps in turn, on through the tiles.
   static KREG_DEVICE void produce(const Params& params, uint32_t turn, int producer, Multicast multicast,
                                   Ring<Config>& ring) {
+    Scheduler scheduler(params.schedule);
     bool waited = false;
     int step = producer;
     ring.skip(producer);
-    for (; turn < end_of_turns(params.schedule); turn += gridDim.x) {
-      const Work work = work_of(params, turn);
+    for (; scheduler.reach(turn); turn += gridDim.x) {
+      const auto work = work_of(params, scheduler, turn);
       // Consumers always take a first step, and drop its sums if the tile has no depth.
-      const bool is_empty = sets_steps && work.steps == 0;
+      const bool is_empty = may_be_empty && work.steps == 0;
       if (is_empty && step == 0) {
-        ring.fill_next(0);
+        ring.fill_next([](const Stage& stage) {
+          if (leads()) stage.full.arrive_expecting(0);
+        });
         step = Config.producers;
       } else if (step < work.steps) {
         const Loader loader(params.loader, work, multicast);
 #pragma unroll 1
         for (; step < work.steps; step += Config.producers) {
           const auto located = settled(loader.locate(work.first_step + step));
-          const Stage stage = ring.fill_next(loader.bytes(located));
           // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
-          if (!waited) wait_for_prior_grid();
-          waited = true;
-          loader.load(stage, located);
+          const auto wait_once = [&] {
+            if (!waited) wait_for_prior_grid();
+            waited = true;
+          };
+          const Stage stage = ring.fill_next([&, bytes = loader.bytes(located)](const Stage& free) {
+            if constexpr (requires { loader.copy(free, located); }) {
+              wait_once();
+              loader.copy(free, located);
+              __syncwarp();
+            }
+            if (leads()) free.full.arrive_expecting(bytes);
+          });
+          wait_once();
+          if (leads()) loader.load(stage, located);
         }
       }
       step -= is_empty ? 1 : work.steps;
@@ -161,12 +180,14 @@ class WgmmaMainloop {
                       dynamic_shared_address() + Config.staging_offset() + warp * Config.staging_bytes_per_warp());
     if (min_blocks > 1 && warp < 2) prefetch_share(params.wanted[warp]);
 
+    Scheduler scheduler(params.schedule);
+
     // The tensor cores idle between two tiles, so all else that a tile needs is worked out while its products run.
     bool more_turns = false;
     TileSteps next_steps{};
     const auto look_ahead = [&] {
-      more_turns = turn < end_of_turns(params.schedule);
-      if (more_turns) next_steps = steps_of(params, turn);
+      more_turns = scheduler.reach(turn);
+      if (more_turns) next_steps = steps_of(params, scheduler, turn, first_row);
     };
     // In ping-pong, every other turn is the other warpgroup's.
     const auto pass_over_turn = [&] {
@@ -179,16 +200,17 @@ class WgmmaMainloop {
     if (Config.ping_pong && warpgroup == 1) pass_over_turn();
 
     while (more_turns) {
-      const bool is_empty = sets_steps && next_steps.count == 0;
+      const bool is_empty = may_be_empty && next_steps.count == 0;
       Multiplier multiplier(ring, first_row, with_short_atoms(params, next_steps));
       // Read ahead, since after the products a small one would wait for the constant cache.
       const bool joins = !Config.ping_pong && params.epilogue.split.joins;
-      const bool leaves_at_once = Config.is_small() && uniform(settled(int{!joins && epilogue.is_direct()})) != 0;
-      WarpPlace place;
+      bool leaves_at_once = false;
+      if constexpr (has_shortcut) leaves_at_once = uniform(settled(int{!joins && epilogue.is_direct()})) != 0;
+      typename Scheduler::Place place;
       typename Finisher::Prepared prepared;
       const auto resume = [&] { epilogue.resume(); };
       const auto locate = [&] {
-        place = place_of(work_of(params, turn), warp % Config.tile_warps(), first_row);
+        place = place_of(work_of(params, scheduler, turn), warp % Config.tile_warps(), first_row);
         turn += gridDim.x;
         look_ahead();
       };
@@ -217,14 +239,16 @@ class WgmmaMainloop {
       }
       const bool spoiled = needs_repair<Loader>(params.loader, params.epilogue, place, tile);
       // Each jump over other code misses the instruction cache, which costs a small product a tenth of a microsecond.
-      if (leaves_at_once && !spoiled) {
-        epilogue.finish_directly(place, prepared, tile);
-        if (!more_turns) epilogue.drain(), exit_thread();
-        continue;
+      if constexpr (has_shortcut) {
+        if (leaves_at_once && !spoiled) {
+          epilogue.finish_directly(place, prepared, tile);
+          if (!more_turns) epilogue.drain(), exit_thread();
+          continue;
+        }
       }
       if (spoiled) [[unlikely]] {
         repair_padding<Loader>(params.loader, params.epilogue, place, tile,
-                               [&] { return work_of(params, turn - gridDim.x); });
+                               [&] { return work_of(params, scheduler, turn - gridDim.x); });
       }
 
       if (!joins || join(params.epilogue, place, warp, ring, tile)) {
@@ -237,12 +261,12 @@ class WgmmaMainloop {
     epilogue.drain();
   }
 
-  static KREG_DEVICE WarpPlace place_of(const Work& work, int warp, int first_row) {
-    return {.batch = work.batch,
+  static KREG_DEVICE auto place_of(const auto& work, int warp, int first_row) {
+    return Scheduler::place(work, {.batch = work.batch,
             .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
             .column = work.tile_column * Config.tile.n,
             .slice = work.slice,
-            .number = work.tile_number * Config.tile_warps() + warp};
+            .number = work.tile_number * Config.tile_warps() + warp});
   }
 
   // Returns whether this warp is left with whole sums to finish.
@@ -257,6 +281,7 @@ class WgmmaMainloop {
       if (!has_output(params, place) || !hand_over(split.handover, place, tile)) return false;
       if (!split.bare) return true;
     }
+    if constexpr (Config.store().gates) return true;  // no helper could finish its sums
     return join_in_workspace<Config.store().general>(params, place, tile);
   }
 };

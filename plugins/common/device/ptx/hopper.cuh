@@ -63,6 +63,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(copied_bytes) : "memory");
   }
 
+  // Holds the current phase open until this thread's cp.async copies so far have landed.
+  KREG_DEVICE void expect_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   KREG_DEVICE void wait(uint32_t parity) const {
     asm volatile(
         "{ .reg .pred done;\n"

@@ -3,9 +3,6 @@
 // Each step of each tile belongs to exactly one turn. work() is pure arithmetic on the turn, so that producers,
 // consumers and the host's tests all find the same Work without talking. A block of a persistent grid takes every
 // gridDim.x-th turn, and two blocks that multicast take neighbouring turns of equal length.
-//
-// Another scheduler for the wgmma mainloop needs turns(), multicast(), ticketed() and work(), and for tiles that
-// several warpgroups share also end_with_tail() and work_with_tail().
 #pragma once
 
 #include "common/device/scheduler/tail.hpp"

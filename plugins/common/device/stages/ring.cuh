@@ -9,6 +9,7 @@ namespace kreg {
 struct Stage {
   uint32_t a, b;
   Barrier full;
+  uint32_t scales;  // A's, then B's
 };
 
 template <WgmmaConfig Config>
@@ -46,10 +47,11 @@ class Ring {
   }
 
   // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
-  KREG_DEVICE Stage fill_next(int bytes) {
+  template <class Fill>
+  KREG_DEVICE Stage fill_next(Fill fill) {
     const Stage stage = next_stage();
     empty(next_).wait(parity_ ^ 1);
-    stage.full.arrive_expecting(bytes);
+    fill(stage);
     skip(Config.producers);
     return stage;
   }
@@ -93,7 +95,7 @@ class Ring {
 
   KREG_DEVICE Stage next_stage() const {
     const uint32_t a = base_ + next_ * Config.stage_bytes();
-    return {a, a + Config.a().bytes(), full(next_)};
+    return {a, a + Config.a().bytes(), full(next_), base_ + Config.scales_offset() + next_ * Config.scale_bytes()};
   }
 
   uint32_t base_;

@@ -36,6 +36,14 @@ enum class EpilogueKind {
   lean,
   unswitched,  // the fused path's copies for the commonest cases
   general,     // the general path, and the join of a serial split
+  gating,      // none of those paths: see common/device/epilogue/gating.cuh
+};
+
+// The f32 scales that come with each step of an fp8 product: one for each row of A, and some for B.
+enum class StepScales {
+  none,
+  halves,   // one for each half of the tile's columns
+  columns,  // one for each column
 };
 
 struct WgmmaConfig {
@@ -49,6 +57,7 @@ struct WgmmaConfig {
   bool scatters = false;  // the rows of its output are often not evenly spaced, which TMA needs
   EpilogueKind epilogue = EpilogueKind::general;
   bool ping_pong = false;  // two warpgroups have a tile each, and one multiplies while the other finishes
+  StepScales scales = StepScales::none;
 
   // Warps that take turns to load the steps. One needs 400 to 700 cycles for a step of a convolution, which is longer
   // than a small tile's products take. Four are no faster than two.
@@ -76,22 +85,27 @@ struct WgmmaConfig {
     return consumers() * warpgroup_size + (consumers() == 1 ? producers * warp_size : warpgroup_size);
   }
 
-  // Shared memory holds the stages, then the epilogue's staging, then the barriers: two for each stage, and one
-  // for each consumer warp's inbox.
+  [[nodiscard]] constexpr int b_scales() const { return scales == StepScales::columns ? tile.n : 2; }
+
+  // Shared memory holds the stages, then the epilogue's staging, then each stage's scales, then the barriers: two for
+  // each stage, and one for each consumer warp's inbox.
   [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
   [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
+  [[nodiscard]] constexpr int scale_bytes() const { return scales == StepScales::none ? 0 : (tile.m + b_scales()) * 4; }
   // Up to a buffer for each 128 bytes of a strip's output, where the stages leave room and no second block wants it.
   [[nodiscard]] constexpr int staging_buffers() const {
     constexpr int most = 4;
     constexpr int barrier_bytes = 256;
-    const int room = shared_bytes_per_sm - reserved_bytes_per_block - barrier_bytes - staging_offset();
+    const int room = shared_bytes_per_sm - reserved_bytes_per_block - barrier_bytes - staging_offset() - stages * scale_bytes();
     const auto wanted = static_cast<int>(bytes_of(out_type, int64_t{atoms()} * tile.n) / piece_bytes);
-    return consumers() == 1 ? 2 : std::clamp(std::min(wanted, room / consumer_warps() / staging_buffer_bytes), 2, most);
+    if (consumers() == 1) return scales == StepScales::none ? 2 : 1;
+    return std::clamp(std::min(wanted, room / consumer_warps() / staging_buffer_bytes), 2, most);
   }
   [[nodiscard]] constexpr int staging_bytes_per_warp() const { return staging_buffers() * staging_buffer_bytes; }
-  [[nodiscard]] constexpr int barrier_offset() const {
+  [[nodiscard]] constexpr int scales_offset() const {
     return staging_offset() + consumer_warps() * staging_bytes_per_warp();
   }
+  [[nodiscard]] constexpr int barrier_offset() const { return scales_offset() + stages * scale_bytes(); }
   [[nodiscard]] constexpr int barriers() const { return 2 * stages + consumer_warps(); }
   [[nodiscard]] constexpr int shared_bytes() const { return barrier_offset() + barriers() * 8; }
 
@@ -109,9 +123,10 @@ struct WgmmaConfig {
   [[nodiscard]] constexpr int accumulator_registers() const { return atoms() * tile.n / 2; }
 
   // The epilogue gets what the accumulators and the loop leave of a consumer's registers. Wide outputs need more for
-  // the loop.
+  // the loop, and so do groups.
   [[nodiscard]] constexpr StoreConfig store() const {
-    const int loop_registers = is_integer(a_type) || kreg_type_bits(out_type) == 32 ? 48 : 40;
+    const bool gates = epilogue == EpilogueKind::gating;
+    const int loop_registers = is_integer(a_type) || kreg_type_bits(out_type) == 32 || gates ? 48 : 40;
     const int spare = consumer_registers() - accumulator_registers() - loop_registers;
     return {.type = out_type,
             .tma = true,
@@ -120,7 +135,8 @@ struct WgmmaConfig {
             .unrolls_units = unrolls_units(),
             .general = epilogue == EpilogueKind::general,
             .unswitched = epilogue == EpilogueKind::unswitched,
-            .narrow_inputs = kreg_type_bits(a_type) <= 8};
+            .narrow_inputs = kreg_type_bits(a_type) <= 8,
+            .gates = gates};
   }
 
   // Smaller blocks come in pairs to an SM, and their last wave evens out by itself.
