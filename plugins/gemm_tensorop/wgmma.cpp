@@ -9,7 +9,8 @@ namespace kreg {
 namespace {
 
 InputRules input_rules(const kreg_problem& problem) {
-  return {.alignment = tma_alignment, .k_major_only = kreg_type_bits(part_type(problem.type)) != 16};
+  const Contiguous side = kreg_type_bits(part_type(problem.type)) == 16 ? Contiguous::either : Contiguous::depth;
+  return {.alignment = tma_alignment, .a = side, .b = side};
 }
 
 bool fits(const WgmmaConfig& config, const kreg_problem& problem, const InputRoutes& inputs) {

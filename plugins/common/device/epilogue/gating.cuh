@@ -30,14 +30,12 @@ class GatingEpilogue {
 
   KREG_DEVICE void finish(const GroupPlace& place, const Prepared& scaling, Tile& tile) {
     if (!exists(place)) return skip();
-    if (params_.fast.by_scales || params_.fast.by_columns) scale(scaling, tile);
+    scaling.apply_all(params_, tile);
     if constexpr (Config.tma) {
       if (params_.store == StoreMode::boxes) {
         if (!params_.gating.exists())
           return backlog_.store(params_, in_window(place), Conversion<Tile, Config, Config.type>::to_pairs(tile));
-        Half gated = gate(tile);
-        ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_,
-                                              Conversion<Half, Config, Config.type>::to_pairs(gated));
+        ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_, gate(tile));
         return skip();
       }
     }
@@ -82,36 +80,28 @@ class GatingEpilogue {
             .column = in_output(place.column)};
   }
 
-  KREG_DEVICE void scale(const Prepared& scaling, Tile& tile) const {
-    using Fragment = typename Fragments<Tile>::Fragment;
-    auto fragments = bits_as<Vector<Fragment, Fragments<Tile>::count>>(tile);
+  template <class ActivatePair>
+  static KREG_DEVICE auto gate_with(const Tile& tile, ActivatePair activate_pair) {
+    Half gated;
 #pragma unroll
-    for (int i = 0; i < Fragments<Tile>::count; ++i) scaling.apply(params_, i, fragments[i]);
-    tile = bits_as<Tile>(fragments);
+    for (int strip = 0; strip < Tile::strips; ++strip) {
+      const float* sums = tile.accumulators[strip];
+#pragma unroll
+      for (int i = 0; i < Half::per_strip; i += 2) {
+        float first = sums[i], second = sums[i + 1];
+        activate_pair(first, second);
+        gated.accumulators[strip][i] = first * sums[Half::per_strip + i];
+        gated.accumulators[strip][i + 1] = second * sums[Half::per_strip + i + 1];
+      }
+    }
+    return Conversion<Half, Config, Config.type>::to_pairs(gated);
   }
 
-  KREG_DEVICE Half gate(const Tile& tile) const {
-    Half gated;
-    const auto for_each_pair = [&](auto activate_pair) {
-#pragma unroll
-      for (int strip = 0; strip < Tile::strips; ++strip) {
-        const float* sums = tile.accumulators[strip];
-#pragma unroll
-        for (int i = 0; i < Half::per_strip; i += 2) {
-          float first = sums[i], second = sums[i + 1];
-          activate_pair(first, second);
-          gated.accumulators[strip][i] = first * sums[Half::per_strip + i];
-          gated.accumulators[strip][i + 1] = second * sums[Half::per_strip + i + 1];
-        }
-      }
-    };
-    if (params_.activation == KREG_ACTIVATION_GELU) {
-      for_each_pair([](float& first, float& second) { first = gelu(first), second = gelu(second); });
-    } else {
-      const Logistic<float> logistic(params_.activation);
-      for_each_pair([&](float& first, float& second) { logistic.apply_to_pair(first, second); });
-    }
-    return gated;
+  KREG_DEVICE auto gate(const Tile& tile) const {
+    if (params_.activation == KREG_ACTIVATION_GELU)
+      return gate_with(tile, [](float& first, float& second) { first = gelu(first), second = gelu(second); });
+    const Logistic<float> logistic(params_.activation);
+    return gate_with(tile, [&](float& first, float& second) { logistic.apply_to_pair(first, second); });
   }
 
   static KREG_DEVICE Piece piece_of(const Tile& tile, int strip, int number) {

@@ -41,6 +41,23 @@ class Scaling {
     if (params.fast.by_columns) add_columns(params, 0, tile, alpha_of<Value>(params));
   }
 
+  // To a whole tile of floats, whose rows have nothing added. Each further branch would cost a copy of the tile.
+  KREG_DEVICE void apply_all(const EpilogueParams& params, Tile& tile) const {
+    float alpha = params.alpha.f32;
+    if (params.fast.by_scales) {
+      alpha = params.on_device.alpha.times(alpha);
+      if (alpha == 0) fill_in_place(tile, 0);
+      const bool has_scales = params.fast.column_scale != FastTerms::absent;
+      for_each_column<float>(
+          tile, [&](int block) { return has_scales ? __uint_as_float(column_scales_[block]) : 1.0F; },
+          [](float& sum, float scale) { sum *= scale; });
+#pragma unroll
+      for (int strip = 0; strip < Tile::strips; ++strip) apply_rows(params, strip, tile.accumulators[strip], alpha);
+      alpha = 1;
+    }
+    if (params.fast.by_columns) add_columns(params, 0, tile, alpha);
+  }
+
   // To one fragment of floats, where there are no scales.
   template <class Fragment>
   KREG_DEVICE void apply_bias(const EpilogueParams& params, int fragment, Fragment& values) const {
@@ -52,7 +69,7 @@ class Scaling {
   KREG_DEVICE void apply_both_scales(const EpilogueParams& params, int fragment, Fragment& values) const {
     if constexpr (std::is_integral_v<Sum>) convert_to_floats(values);
     scale_columns(first_block_of(fragment), values);
-    apply_rows(params, Fragments<Tile>::strip_of(fragment), values, params.alpha.f32);
+    apply_rows(params, Fragments<Tile>::strip_of(fragment), values.accumulators[0], params.alpha.f32);
     if (params.fast.by_columns) add_columns(params, first_block_of(fragment), values, 1.0F);
   }
 
@@ -163,7 +180,7 @@ class Scaling {
         }
         if (fast.column_scale != FastTerms::absent) scale_columns(first_block_of(fragment), values);
       }
-      apply_rows(params, Fragments<Tile>::strip_of(fragment), values, alpha);
+      apply_rows(params, Fragments<Tile>::strip_of(fragment), values.accumulators[0], alpha);
       alpha = 1;
     }
     if (fast.by_columns) add_columns(params, first_block_of(fragment), values, alpha);
@@ -195,8 +212,8 @@ class Scaling {
     return element;
   }
 
-  template <class Value, class Fragment>
-  KREG_DEVICE void apply_rows(const EpilogueParams& params, int strip, Fragment& values, Value factor) const {
+  template <class Value, int N>
+  KREG_DEVICE void apply_rows(const EpilogueParams& params, int strip, Sum (&sums)[N], Value factor) const {
     const FastTerms& fast = params.fast;
     auto added = static_cast<Value>(params.integer_offset);
     if constexpr (!std::is_integral_v<Value>) {
@@ -209,9 +226,7 @@ class Scaling {
       const Value row_factor = __shfl_sync(all_lanes, factor, lane);
       const Value row_added = __shfl_sync(all_lanes, added, lane);
 #pragma unroll
-      for (int i = 0; i < Fragment::per_strip / 2; ++i) {
-        multiply_add(values.accumulators[0][i / 2 * 4 + half * 2 + i % 2], row_factor, row_added);
-      }
+      for (int i = 0; i < N / 2; ++i) multiply_add(sums[i / 2 * 4 + half * 2 + i % 2], row_factor, row_added);
     }
   }
 

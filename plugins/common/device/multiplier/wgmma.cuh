@@ -74,7 +74,8 @@ class ChainedMultiplier {
   // Each depth has its own straight code: with a branch between two wgmmas, ptxas makes one wait for the other.
   KREG_DEVICE void start_step(bool accumulate) {
     const uint32_t stage = descriptor_address(ring_.await_next().a);
-    if (steps_.idle) return;
+    // The first step defines the accumulators, which would otherwise stay alive from the tile before.
+    if (accumulate && steps_.idle) return wgmma_commit();
     if (!HasShortSteps || steps_.whole-- > 0) return start_atoms(stage, Config.atom_steps(), accumulate);
     with_constant<Config.atom_steps(), 1>(steps_.short_atoms,
                                           [&](int depth) { start_atoms(stage, depth, accumulate); });

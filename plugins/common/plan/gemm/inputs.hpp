@@ -12,10 +12,12 @@ enum class ComplexInputs : int32_t {
   as_stored,     // plain matrices only, conjugation and planes left to the kernel
 };
 
+enum class Contiguous : int32_t { either, depth, rows };
+
 // What a mainloop asks of its inputs. Each is at least a byte wide or b1, and has one contiguous side.
 struct InputRules {
   int alignment = 16;         // bytes, of addresses and strides; 0: an element's own
-  bool k_major_only = false;  // the contiguous side must be the depth
+  Contiguous a = Contiguous::either, b = Contiguous::either;  // which side must be
   bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
   ComplexInputs complex = ComplexInputs::real_product;
 

@@ -29,8 +29,10 @@ InputRules input_rules(const PortableConfig& config) {
   if (config.instruction == Instruction::fma) {
     return {.alignment = 0, .complex = complex ? ComplexInputs::as_stored : ComplexInputs::real_product};
   }
+  const Contiguous side = operand.bits() == 16 || operand.bits() == 64 ? Contiguous::either : Contiguous::depth;
   return {.alignment = operand.unit_bytes,
-          .k_major_only = operand.bits() != 16 && operand.bits() != 64,
+          .a = side,
+          .b = side,
           .whole_lines = true,
           .complex = complex ? ComplexInputs::pairs : ComplexInputs::real_product};
 }
