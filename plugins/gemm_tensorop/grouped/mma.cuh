@@ -132,7 +132,7 @@ class GroupedMma {
  public:
   using Params = GroupedMmaParams;
   static constexpr int threads = Config.threads();
-  static constexpr int min_blocks = Config.max_blocks_per_sm();
+  static constexpr int min_blocks = is_fp8(Config.a_type) ? 2 : Config.max_blocks_per_sm();  // it has two sets of sums
 
   static KREG_DEVICE void run(const Params& params) {
     wait_for_prior_grid();

@@ -57,7 +57,7 @@ class HalvesMaps {
   }
 
   [[nodiscard]] HalvesLoaderParams at(const GroupedInputs& inputs) const {
-    HalvesLoaderParams params{.strip_lines = a_strip_.lines, .inputs = inputs};
+    HalvesLoaderParams params{{}, {}, {}, a_strip_.lines, inputs};
     if (inputs.a.depth == 0) return params;
     params.b_half = encode(b_, b_half_, inputs.b.data);
     if (inputs.row_index != nullptr) return params;
@@ -130,9 +130,9 @@ void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device,
       if (grouped.cuts_rows() && variant.multicast == Multicast::share_a && shape.rows > config.tile.m) return;
       candidate.blocks = for_any_routing(tiling.launch_shape(variant), config, grouped, device).blocks;
       // An odd column of tiles is padded with another.
-      const auto tile_columns = static_cast<double>(ceil_div(problem.n, config.tile.n));
-      if (grouped.cuts_rows() && variant.multicast == Multicast::share_b)
-        candidate.estimated_us *= 2 * std::ceil(tile_columns / 2) / tile_columns;
+      const int64_t tile_columns = ceil_div(problem.n, config.tile.n);
+      if (grouped.cuts_rows() && variant.multicast == Multicast::share_b && tile_columns % 2 != 0)
+        candidate.estimated_us += candidate.estimated_us / static_cast<double>(tile_columns);
       pass_on(candidate, offers);
     });
     tiling.offer(*row.kernel, steps, relay.offers());

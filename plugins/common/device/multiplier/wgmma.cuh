@@ -75,7 +75,7 @@ class ChainedMultiplier {
   KREG_DEVICE void start_step(bool accumulate) {
     const uint32_t stage = descriptor_address(ring_.await_next().a);
     // The first step defines the accumulators, which would otherwise stay alive from the tile before.
-    if (accumulate && steps_.idle) return wgmma_commit();
+    if (accumulate && steps_.idle) return start_atoms(stage, 0, accumulate);
     if (!HasShortSteps || steps_.whole-- > 0) return start_atoms(stage, Config.atom_steps(), accumulate);
     with_constant<Config.atom_steps(), 1>(steps_.short_atoms,
                                           [&](int depth) { start_atoms(stage, depth, accumulate); });
