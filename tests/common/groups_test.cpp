@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include <set>
+#include <vector>
 
 #include "common/plan/row_window.hpp"
 
@@ -30,24 +31,36 @@ TEST_CASE("a group's tiles each come once, and partners have in common what thei
   }
 }
 
-TEST_CASE("a box in a row window has the group's rows, and none beyond its end") {
-  constexpr int64_t rows = 700;
+// The rows of the matrix that a box reaches, in the order of its lines. A line that is clipped gives -1.
+std::vector<int64_t> rows_of(const TiledShape& map, RowWindow at, int lines, int64_t row_bytes) {
+  std::vector<int64_t> rows;
+  for (int row = at.row; row < at.row + lines; ++row) {
+    const bool clipped = row < 0 || row >= map.sizes[1] || at.slide < 0 || at.slide >= map.sizes[2];
+    rows.push_back(clipped ? -1 : (row * map.stride_bytes[0] + at.slide * map.stride_bytes[1]) / row_bytes);
+  }
+  return rows;
+}
+
+TEST_CASE("a box in a row window has the group's rows, and no others") {
+  constexpr int rows = 70;
+  constexpr int height = 16;
   constexpr int64_t row_bytes = 48;
-  const WindowedShape window({KREG_TYPE_F16, {24, rows, 1, 1}, {row_bytes, 0, 0}});
-  const std::vector<std::byte> matrix(rows * row_bytes);
-  const auto address = [](const void* pointer) { return reinterpret_cast<intptr_t>(pointer); };
-  const int64_t start = address(window.start(matrix.data())) - address(matrix.data());
+  const TiledShape map = with_row_window({KREG_TYPE_F16, {24, rows, 1, 1}, {row_bytes, 0, 0}}, height);
+  const auto within = [](Range group, int first) {
+    std::vector<int64_t> wanted;
+    for (int row = first; row < first + height; ++row) wanted.push_back(row >= group.begin && row < group.end ? row : -1);
+    return wanted;
+  };
   int wrong = 0;
-  for (int end = 1; end <= rows; ++end) {
-    for (int first = 0; first < end; ++first) {
-      const RowWindow at = RowWindow::at(first, end);
-      const int64_t offset = start + at.row * window.shape.stride_bytes[0] + at.slide * window.shape.stride_bytes[1];
-      const bool is_in_map = at.row >= 0 && at.slide < window.shape.sizes[2];
-      const int64_t unclipped = window.shape.sizes[1] - at.row;
-      if (!is_in_map || offset != first * row_bytes || unclipped != std::min(end - first, RowWindow::rows)) ++wrong;
+  for (int end = height; end <= rows; ++end) {
+    for (int begin = 0; begin < end; ++begin) {
+      if (rows_of(map, RowWindow::before(end, begin, height), height, row_bytes) != within({begin, end}, begin)) ++wrong;
+      const int first = end - height;
+      if (rows_of(map, RowWindow::from(begin, first), height, row_bytes) != within({begin, end}, first)) ++wrong;
     }
   }
   CHECK(wrong == 0);
+  CHECK(RowWindow::before(height - 1, 3, height).slide < 0);
 }
 
 TEST_CASE("a tile has the gates of its output's columns on the left, and their partners on the right") {

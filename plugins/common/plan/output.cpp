@@ -156,8 +156,7 @@ TensorMap gating_map(const EpilogueParams& params, const OutputShape& shape, Fas
   if (shape.gating.exists()) fast.warp_columns /= 2;
   TiledShape rows = map_shape(after_gate(shape), params.out.type);
   if (shape.out.outer_stride == 0) rows.sizes[3] = 1;
-  const WindowedShape window(rows);
-  return encode(window.shape, chunk_box(params, fast), window.start(params.out.data));
+  return encode(with_row_window(rows, std::min<int64_t>(shape.rows, strip_rows)), chunk_box(params, fast), params.out.data);
 }
 
 Quantizer quantizer(kreg_type type, int32_t zero) {
@@ -336,6 +335,8 @@ EpilogueParams bind_output(const OutputProblem& problem, const OutputShape& shap
   params.exact = is_exact(problem, scalars);
   params.store = problem.out_type != KREG_TYPE_S32 || params.exact ? mode : StoreMode::general;
   params.on_device = device_scalars(operands);
+  if (fast.gates && params.store == StoreMode::boxes && params.on_device.out_scale.exist())
+    params.store = StoreMode::vectors;
   params.fast.element_shift = std::countr_zero(static_cast<uint64_t>(bytes_of(params.out.type, 1)));
   if (params.store == StoreMode::boxes) {
     params.out_map = fast.gates ? gating_map(params, shape, fast)

@@ -17,6 +17,7 @@ inline constexpr int64_t tma_max_stride_bytes = (int64_t{1} << 40) - tma_alignme
 struct Box {
   int length = 0, lines = 0;
   int swizzle_bytes = 0;
+  int planes = 1;  // along the third axis of a tiled map
 
   [[nodiscard]] constexpr bool empty() const { return length == 0 || lines == 0; }
 };

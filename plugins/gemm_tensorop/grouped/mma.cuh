@@ -57,7 +57,7 @@ struct TileSources {
 
   KREG_DEVICE int a_row(int row) const {
     row += work.rows.begin + work.tile_row * Config.tile.m;
-    return Config.a_k_major ? inputs.a_row(row, work.rows) : row;
+    return Config.a_k_major ? static_cast<int>(inputs.a_row(row, work.rows)) : row;
   }
   KREG_DEVICE int b_column(int column) const {
     constexpr int width = Config.warp_columns();
@@ -121,7 +121,7 @@ class BlockScaledMma : public MatrixMma<Config> {
 
   const GroupedInputs& inputs_;
   int batch_, steps_, step_ = 0;
-  int a_row_, b_offset_;
+  uint32_t a_row_, b_offset_;
   float a_scale_ = 1, b_scale_ = 1;
   Tile products_{};
 };
@@ -146,6 +146,7 @@ class GroupedMma {
                                                      .column = work.tile_column * Config.tile.n + share.column});
     Tile tile{};
     PortableLoop<Config, Math, PickingLoader<Config>> loop(sources, work);
+    loop.fill();
     if constexpr (is_fp8(Config.a_type)) {
       loop.multiply(Math(share, sources), work.steps, tile);
     } else {

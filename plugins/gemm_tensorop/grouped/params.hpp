@@ -17,7 +17,7 @@ inline constexpr int scale_depth = 128;
 struct BlockScales {
   const float *a = nullptr, *b = nullptr;
   int64_t b_batch_stride = 0;
-  int b_step_stride = 0, b_block_stride = 0;
+  uint32_t b_step_stride = 0, b_block_stride = 0;
   int block_shift = 0;  // from a column to its block
 };
 
@@ -29,7 +29,7 @@ struct GroupedInputs {
 
 #ifdef __CUDACC__
   // The row of A for one of the output's. A row past the group's end stands for its last.
-  KREG_DEVICE int a_row(int row, Range group) const {
+  KREG_DEVICE uint32_t a_row(int row, Range group) const {
     row = min(row, group.end - 1);
     return row_index == nullptr ? row : max(min(row_index[row], a.rows - 1), 0);
   }
@@ -38,21 +38,23 @@ struct GroupedInputs {
   KREG_DEVICE int b_column(int place, int width) const { return gating.column(place, width); }
 
   // From the first scale of a step.
-  KREG_DEVICE int b_scale_offset(int column) const {
+  KREG_DEVICE uint32_t b_scale_offset(int column) const {
     return (min(column, b.rows - 1) >> scales.block_shift) * scales.b_block_stride;
   }
-  KREG_DEVICE const float* a_scales(int step) const { return scales.a + times(step, a.rows); }
-  KREG_DEVICE const float* b_scales(int batch, int step) const {
-    return scales.b + times(batch, scales.b_batch_stride) + times(step, scales.b_step_stride);
+  KREG_DEVICE const float* a_scales(uint32_t step) const { return scales.a + uint64_t{step} * static_cast<uint32_t>(a.rows); }
+  KREG_DEVICE const float* b_scales(int batch, uint32_t step) const {
+    return scales.b + times(batch, scales.b_batch_stride) + uint64_t{step} * scales.b_step_stride;
   }
 #endif
 };
 
-// Tiles arrive in halves, so that a pair of blocks can share either operand, and a gate's partners can lie anywhere.
 // The axes of A's maps are the depth, the rows, none, and the batch. B's third axis leads from a gate to its partner.
-struct HalvesLoaderParams {
-  TensorMap a_half, a_strip, b_half;
-  int strip_lines;  // fewer than a strip's rows only if A has no more
+// Halves are for a pair of blocks, and for B's edge. A B whose columns are contiguous has only `b_half`, of one panel.
+struct RowsLoaderParams {
+  TensorMap a_whole, a_half, a_strip, b_whole, b_half;
+  int strip_lines;                 // fewer than a strip's rows only if A has no more
+  int a_batch_step, b_batch_step;  // 0 if the batches share the operand, else 1
+  bool has_halves;
   GroupedInputs inputs;
 };
 

@@ -69,8 +69,8 @@ BlockScales scales_of(const kreg_problem& problem) {
   const int64_t blocks = ceil_div(problem.n, problem.group_columns);
   const bool by_columns = problem.group_columns == 1;
   return {.b_batch_stride = steps * blocks,
-          .b_step_stride = static_cast<int>(by_columns ? blocks : 1),
-          .b_block_stride = static_cast<int>(by_columns ? 1 : steps),
+          .b_step_stride = static_cast<uint32_t>(by_columns ? blocks : 1),
+          .b_block_stride = static_cast<uint32_t>(by_columns ? 1 : steps),
           .block_shift = std::countr_zero(static_cast<uint64_t>(problem.group_columns))};
 }
 

@@ -16,10 +16,11 @@ GroupedProduct product_for_wgmma(const kreg_problem& problem, const kreg_device&
 
 // Whether the columns that a kernel gives one scale all have the same.
 bool suits_scales(const WgmmaConfig& config, const GroupedProduct& grouped) {
-  if (config.scales != StepScales::halves || grouped.problem.scale_type == KREG_TYPE_NONE) return true;
+  const int span = config.scale_span();
+  if (grouped.problem.scale_type == KREG_TYPE_NONE || span == 1) return true;
   const Gating gating = grouped.product.output.gating;
-  const int span = config.tile.n / 2 * std::max(gating.step, 1);
-  return grouped.problem.group_columns % span == 0 && (gating.step != 1 || gating.partner % span == 0);
+  return grouped.problem.group_columns > 1 &&
+         (!gating.exists() || (config.tile.n / 2 % span == 0 && (gating.step == 2 || gating.partner % span == 0)));
 }
 
 // Where groups cut the rows, the tiling knows only a typical routing, and the grid must suit any.
@@ -38,37 +39,53 @@ TiledShape shape_of(const StridedMatrix& matrix, bool k_major, int64_t batches) 
           .stride_bytes = {k_major ? matrix.row_stride : matrix.depth_stride, 0, matrix.outer_stride}};
 }
 
-// The tensor maps of HalvesLoader, but for their addresses.
-class HalvesMaps {
+// The tensor maps of RowsLoader, but for their addresses. Those that no tile needs have empty boxes.
+class RowsMaps {
  public:
-  HalvesMaps(const WgmmaConfig& config, const GroupedProduct& grouped, Multicast /*multicast*/) {
+  RowsMaps(const WgmmaConfig& config, const GroupedProduct& grouped, Multicast multicast) {
     const GroupedInputs inputs = grouped.kernel_inputs();
-    const int line = config.a().line_elements();
+    const Tile& tile = config.tile;
     a_ = shape_of(inputs.a, true, grouped.inputs.a.matrix.outer_batches);
     b_ = shape_of(inputs.b, config.b_k_major, grouped.inputs.b.matrix.outer_batches);
-    a_half_ = {line, config.tile.m / 2, config.line_bytes};
-    a_strip_ = {line, std::min(inputs.a.rows, strip_rows), config.line_bytes};
-    b_half_ = {line, config.b_k_major ? config.tile.n / 2 : config.tile.k, config.line_bytes};
-    if (!inputs.gating.exists()) return;
-    b_.sizes[config.b_k_major ? 1 : 0] /= 2;
-    b_.sizes[2] = 2;
-    b_.stride_bytes[0] *= inputs.gating.step;
-    b_.stride_bytes[1] = inputs.gating.partner * inputs.b.row_stride;
+    const int planes = inputs.gating.exists() ? 2 : 1;
+    if (inputs.gating.exists()) {
+      b_.sizes[config.b_k_major ? 1 : 0] /= planes;
+      b_.sizes[2] = planes;
+      b_.stride_bytes[0] *= inputs.gating.step;
+      b_.stride_bytes[1] = inputs.gating.partner * inputs.b.row_stride;
+    }
+
+    const auto box = [&](bool needed, int lines, int box_planes = 1) {
+      return Box{needed && inputs.a.depth > 0 ? config.a().line_elements() : 0, lines, config.line_bytes, box_planes};
+    };
+    const bool paired = multicast != Multicast::none;
+    const bool maps_a = grouped.problem.a_rows == 0;
+    const bool fills_tile = maps_a && inputs.a.rows > tile.m - strip_rows;
+    a_whole_ = box(fills_tile, tile.m);
+    a_half_ = box(fills_tile && paired, tile.m / 2);
+    a_strip_ = box(maps_a, std::min(inputs.a.rows, strip_rows));
+    b_whole_ = box(config.b_k_major, tile.n / planes, planes);
+    b_half_ = config.b_k_major ? box(paired || inputs.b.rows % tile.n != 0, tile.n / 2) : box(true, tile.k);
   }
 
-  [[nodiscard]] HalvesLoaderParams at(const GroupedInputs& inputs) const {
-    HalvesLoaderParams params{{}, {}, {}, a_strip_.lines, inputs};
-    if (inputs.a.depth == 0) return params;
-    params.b_half = encode(b_, b_half_, inputs.b.data);
-    if (inputs.row_index != nullptr) return params;
-    params.a_strip = encode(a_, a_strip_, inputs.a.data);
-    if (inputs.a.rows > a_half_.lines - strip_rows) params.a_half = encode(a_, a_half_, inputs.a.data);
-    return params;
+  [[nodiscard]] RowsLoaderParams at(const GroupedInputs& inputs) const {
+    const auto of_a = [&](const Box& box) { return box.empty() ? TensorMap{} : encode(a_, box, inputs.a.data); };
+    const auto of_b = [&](const Box& box) { return box.empty() ? TensorMap{} : encode(b_, box, inputs.b.data); };
+    return {.a_whole = of_a(a_whole_),
+            .a_half = of_a(a_half_),
+            .a_strip = of_a(a_strip_),
+            .b_whole = of_b(b_whole_),
+            .b_half = of_b(b_half_),
+            .strip_lines = a_strip_.lines,
+            .a_batch_step = a_.sizes[3] > 1 ? 1 : 0,
+            .b_batch_step = b_.sizes[3] > 1 ? 1 : 0,
+            .has_halves = !b_half_.empty(),
+            .inputs = inputs};
   }
 
  private:
   TiledShape a_{}, b_{};
-  Box a_half_, a_strip_, b_half_;
+  Box a_whole_, a_half_, a_strip_, b_whole_, b_half_;
 };
 
 // The same for DepthsLoader.
@@ -76,7 +93,8 @@ class DepthsMaps {
  public:
   DepthsMaps(const WgmmaConfig& config, const GroupedProduct& grouped, Multicast multicast)
       : a_(config.a(), grouped.inputs.a.matrix.rows, config.tile.k, multicast == Multicast::share_a),
-        b_(config.b(), grouped.inputs.b.matrix.rows, config.tile.k, multicast == Multicast::share_b) {}
+        b_(config.b(), grouped.inputs.b.matrix.rows, config.tile.k, multicast == Multicast::share_b),
+        step_depth_(config.tile.k) {}
 
   [[nodiscard]] DepthsLoaderParams at(const GroupedInputs& inputs) const {
     if (inputs.a.depth == 0) return {};
@@ -84,12 +102,13 @@ class DepthsMaps {
   }
 
  private:
-  static TiledOperand operand(const TileBoxes& boxes, const StridedMatrix& matrix) {
-    const WindowedShape window(shape_of(matrix, false, 1));
-    return {.maps = boxes.maps(window.shape, window.start(matrix.data)), .extent = boxes.extent(), .batch_step = {}};
+  [[nodiscard]] TiledOperand operand(const TileBoxes& boxes, const StridedMatrix& matrix) const {
+    const TiledShape shape = with_row_window(shape_of(matrix, false, 1), step_depth_);
+    return {.maps = boxes.maps(shape, matrix.data), .extent = boxes.extent(), .batch_step = {}};
   }
 
   TileBoxes a_, b_;
+  int step_depth_;
 };
 
 template <class Maps>
@@ -119,11 +138,14 @@ void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device,
   Steps steps;
   const GroupedProduct grouped = product_for_wgmma(problem, device, steps);
   if (grouped.inputs.objection != nullptr) return offers.decline(grouped.inputs.objection);
+  // A gate's arithmetic takes about as long as the stores that it saves.
+  OutputProblem estimated = grouped.output_problem;
+  if (problem.gate != KREG_GATE_NONE) estimated.activation = KREG_ACTIVATION_NONE;
   for (const Row<WgmmaConfig>& row : grouped_wgmma_rows) {
     const WgmmaConfig& config = row.config;
     if (!grouped.suits(config) || !suits_scales(config, grouped) || !row.kernel->serves(device)) continue;
     const OutputShape shape = grouped.typical_shape(config.tile);
-    const WgmmaTiling tiling(config, grouped.output_problem, shape, device, grouped.typical_load(config.tile));
+    const WgmmaTiling tiling(config, estimated, shape, device, grouped.typical_load(config.tile));
     Relay relay([&](kreg_candidate candidate) {
       const Variant variant = Variant::of(candidate.variant);
       // Groups of rows pair their tiles in one way, which is mostly along m if they have several rows of them.
@@ -142,7 +164,7 @@ void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device,
 std::unique_ptr<Plan> plan_grouped_wgmma(const Row<WgmmaConfig>& row, const kreg_problem& problem,
                                          const kreg_device& device, const kreg_candidate& candidate) {
   return plan_within_clusters(problem, device, *row.kernel, candidate, [&](const Variant& variant) {
-    return row.config.a_k_major ? plan_variant<HalvesMaps>(row, problem, device, variant)
+    return row.config.a_k_major ? plan_variant<RowsMaps>(row, problem, device, variant)
                                 : plan_variant<DepthsMaps>(row, problem, device, variant);
   });
 }

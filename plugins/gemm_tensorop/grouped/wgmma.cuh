@@ -12,126 +12,139 @@
 namespace kreg {
 
 // For groups of rows, and for dense products. TMA fetches the tiles, and the lanes copy gathered rows and the scales.
+// A producer's every instruction waits for the one before, so all that can be is worked out once for a tile.
 template <WgmmaConfig Config>
-class HalvesLoader {
+class RowsLoader {
  public:
-  using Params = HalvesLoaderParams;
+  using Params = RowsLoaderParams;
 
   static KREG_DEVICE void prefetch_maps(const Params& params) {
+    if (Config.b_k_major) prefetch_tensor_map(params.b_whole);
+    if (params.inputs.a.rows > tile.m - strip_rows) prefetch_tensor_map(params.a_whole);
+    prefetch_tensor_map(params.a_strip);
+    if (!params.has_halves) return;
     prefetch_tensor_map(params.b_half);
     prefetch_tensor_map(params.a_half);
-    prefetch_tensor_map(params.a_strip);
   }
 
-  KREG_DEVICE HalvesLoader(const Params& params, const GroupWork& work, Multicast /*of_the_launch*/)
-      : params_(params),
-        inputs_(params.inputs),
-        multicast_(work.multicast),
-        batch_(work.batch.outer),
-        first_row_(work.rows.begin + work.tile_row * tile.m),
-        rows_(max(min(work.rows.end - first_row_, tile.m), 0)),
-        first_column_(work.tile_column * tile.n),
-        streams_b_(work.rows.size() <= tile.m) {
-    if (!gathers() && !has_scales) return;
+  KREG_DEVICE RowsLoader(const Params& params, const GroupWork& work, Multicast /*of_the_launch*/)
+      : inputs_(params.inputs), batch_(work.batch.outer), streams_b_(work.rows.size() <= tile.m) {
+    const int first_row = work.rows.begin + work.tile_row * tile.m;
+    const int first_column = work.tile_column * tile.n;
+    rows_ = max(min(work.rows.end - first_row, tile.m), 0);
+    bytes_ = plan_a(params, first_row, work.multicast == Multicast::share_a) +
+             plan_b(params, first_column, work.multicast == Multicast::share_b);
+    if (!has_scales && !gathers()) return;
 #pragma unroll
     for (int i = 0; i < rows_per_lane; ++i)
-      a_rows_[i] = inputs_.a_row(first_row_ + i * warp_size + lane_index(), work.rows);
+      a_rows_[i] = inputs_.a_row(first_row + i * warp_size + lane_index(), work.rows);
 #pragma unroll
     for (int i = 0; i < b_scales_per_lane; ++i) {
-      const int place = first_column_ + (i * warp_size + lane_index()) * (tile.n / b_scales);
+      const int place = first_column + (i * warp_size + lane_index()) * scale_span;
       b_scale_offsets_[i] = inputs_.b_scale_offset(inputs_.b_column(place, tile.n));
     }
   }
 
   KREG_DEVICE int locate(int step) const { return step; }
+  KREG_DEVICE int bytes(int /*step*/) const { return bytes_; }
 
-  KREG_DEVICE int bytes(int /*step*/) const {
-    const int a_lines = gathers() ? 0 : a_halves() * half_rows + a_strips() * params_.strip_lines;
-    return (a_lines + b_halves() * half_columns) * line_bytes;
+  KREG_DEVICE void load(const Stage& stage, int step) const {
+    const int depth = step * tile.k;
+    if (b_.shared) {
+      load_b<load_box_for_pair>(stage, depth);
+    } else if (streams_b_) {
+      load_b<stream_box>(stage, depth);
+    } else {
+      load_b<load_box>(stage, depth);
+    }
+    if (a_.shared) return load_box_for_pair(stage.a + a_.offset, *a_.map, {depth, a_.line, 0, a_.batch}, stage.full);
+#pragma unroll 1
+    for (int row = 0; row < a_.count * strip_rows; row += strip_rows)
+      load_box(stage.a + row * line_bytes, *a_.map, {depth, a_.line + row, 0, a_.batch}, stage.full);
   }
 
   KREG_DEVICE void copy(const Stage& stage, int step) const {
-    if (gathers()) gather_rows(stage.a, step);
-    if constexpr (has_scales) copy_scales(stage.scales, step);
-    if (gathers() || has_scales) stage.full.expect_copies();
-  }
-
-  KREG_DEVICE void load(const Stage& stage, int step) const {
-    load_b(stage, step * tile.k);
-    if (!gathers()) load_a(stage, step * tile.k);
+    if (gathers()) [[unlikely]] {
+      gather_rows(stage.a, step);
+      if (!has_scales) stage.full.expect_copies();
+    }
+    if constexpr (has_scales) {
+      copy_scales(stage.scales, step);
+      stage.full.expect_copies();
+    }
   }
 
  private:
   static constexpr Tile tile = Config.tile;
-  static constexpr int half_rows = tile.m / 2;
-  static constexpr int half_columns = tile.n / 2;
   static constexpr int line_bytes = Config.line_bytes;
   static constexpr int rows_per_lane = tile.m / warp_size;
+  static constexpr int b_panels = Config.b().panels();
   static constexpr bool has_scales = Config.scales != StepScales::none;
+  static constexpr int scale_span = Config.scale_span();
   static constexpr int b_scales = Config.b_scales();
   static constexpr int b_scales_per_lane = ceil_div(b_scales, warp_size);
-  static_assert(Config.a().panels() == 1 && (!has_scales || tile.k == scale_depth));
+  static_assert(Config.a().panels() == 1 && (Config.b_k_major || b_panels % 2 == 0));
+  static_assert(!has_scales || tile.k == scale_depth);
+
+  // What this block fetches of an operand in each step. Of a shared one, each block of the pair fetches a half for both.
+  struct Boxes {
+    const TensorMap* map;
+    int count;
+    int offset;  // in the tile
+    int line, plane, batch;
+    bool shared;
+  };
 
   KREG_DEVICE bool gathers() const { return inputs_.row_index != nullptr; }
 
-  // Of A, only the strips that have some of the group's rows are fetched: as halves, as far as they make up any.
-  KREG_DEVICE int live_strips() const { return ceil_div(static_cast<uint32_t>(rows_), strip_rows); }
-  KREG_DEVICE int a_halves() const { return live_strips() / (half_rows / strip_rows); }
-  KREG_DEVICE int a_strips() const { return live_strips() % (half_rows / strip_rows); }
-
-  KREG_DEVICE int b_halves() const {
-    const int left = inputs_.b.rows - first_column_;
-    return left <= 0 ? 0 : left > half_columns || inputs_.gating.exists() ? 2 : 1;
+  // These two return the bytes that arrive. A tile that the group does not fill comes in strips.
+  KREG_DEVICE int plan_a(const Params& params, int first_row, bool shared) {
+    const int strips = gathers() ? 0 : ceil_div(static_cast<uint32_t>(rows_), strip_rows);
+    const bool is_whole = strips * strip_rows == tile.m;
+    shared = shared && is_whole;
+    const int row = shared ? blockIdx.x % 2 * (tile.m / 2) : 0;
+    a_ = {.map = shared ? &params.a_half : is_whole ? &params.a_whole : &params.a_strip,
+          .count = is_whole ? 1 : strips,
+          .offset = row * line_bytes,
+          .line = first_row + row,
+          .batch = batch_ * params.a_batch_step,
+          .shared = shared};
+    return (is_whole ? tile.m : strips * params.strip_lines) * line_bytes;
   }
 
-  // Of a shared operand, each block of the pair fetches one half for both.
-  static KREG_DEVICE bool is_own(int half) { return half == blockIdx.x % 2; }
-
-  KREG_DEVICE void load_a(const Stage& stage, int depth) const {
-    const auto origin = [&](int row) {
-      return BoxOrigin{depth, first_row_ + row, 0, inputs_.a.outer_stride != 0 ? batch_ : 0};
-    };
-    int row = 0;
-#pragma unroll 1
-    for (int half = 0; half < a_halves(); ++half, row += half_rows) {
-      if (multicast_ != Multicast::share_a) {
-        load_box(stage.a + row * line_bytes, params_.a_half, origin(row), stage.full);
-      } else if (is_own(half)) {
-        load_box_for_pair(stage.a + row * line_bytes, params_.a_half, origin(row), stage.full);
-      }
-    }
-#pragma unroll 1
-    for (; row < rows_; row += strip_rows)
-      load_box(stage.a + row * line_bytes, params_.a_strip, origin(row), stage.full);
-  }
-
-  KREG_DEVICE void load_b(const Stage& stage, int depth) const {
-#pragma unroll 1
-    for (int half = 0; half < b_halves(); ++half) {
-      if (multicast_ == Multicast::share_b) {
-        if (is_own(half)) load_b_half<load_box_for_pair>(stage, depth, half);
-      } else if (streams_b_) {
-        load_b_half<stream_box>(stage, depth, half);
-      } else {
-        load_b_half<load_box>(stage, depth, half);
-      }
-    }
+  // B's count is of halves.
+  KREG_DEVICE int plan_b(const Params& params, int first_column, bool shared) {
+    constexpr int half_columns = tile.n / 2;
+    const bool gated = inputs_.gating.exists();
+    const int left = inputs_.b.rows - first_column;
+    const int halves = left <= 0 ? 0 : left > half_columns || gated ? 2 : 1;
+    const int half = shared ? blockIdx.x % 2 : 0;
+    const int count = shared ? int{half < halves} : halves;
+    b_ = {.map = count == 2 && Config.b_k_major ? &params.b_whole : &params.b_half,
+          .count = count,
+          .offset = half * half_columns * line_bytes,
+          .line = gated ? first_column / 2 : first_column + half * half_columns,
+          .plane = gated ? half : 0,
+          .batch = batch_ * params.b_batch_step,
+          .shared = shared};
+    return halves * half_columns * line_bytes;
   }
 
   template <auto Copy>
-  KREG_DEVICE void load_b_half(const Stage& stage, int depth, int half) const {
-    constexpr OperandTile b = Config.b();
-    constexpr int boxes = b.k_major ? 1 : b.panels() / 2;
-    static_assert(b.k_major || b.panels() % 2 == 0);
-    const bool gated = inputs_.gating.exists();
-    const int first = gated ? first_column_ / 2 : first_column_ + half * half_columns;
+  KREG_DEVICE void load_b(const Stage& stage, int depth) const {
+    const uint32_t to = stage.b + b_.offset;
+    if constexpr (Config.b_k_major) {
+      if (b_.count > 0) Copy(to, *b_.map, {depth, b_.line, b_.plane, b_.batch}, stage.full);
+    } else {
+      constexpr OperandTile b = Config.b();
 #pragma unroll
-    for (int box = 0; box < boxes; ++box) {
-      const int column = first + box * b.line_elements();
-      Copy(stage.b + (half * boxes + box) * (b.bytes() / 2 / boxes), params_.b_half,
-           {b.k_major ? depth : column, b.k_major ? column : depth, gated ? half : 0,
-            inputs_.b.outer_stride != 0 ? batch_ : 0},
-           stage.full);
+      for (int panel = 0; panel < b_panels; ++panel) {
+        const int half = panel / (b_panels / 2);
+        if (half >= b_.count) return;
+        const int plane = inputs_.gating.exists() ? half : 0;
+        const int column = b_.line + panel * b.line_elements() - plane * (tile.n / 2);
+        Copy(to + panel * b.panel_bytes(), *b_.map, {column, depth, b_.plane + plane, b_.batch}, stage.full);
+      }
     }
   }
 
@@ -157,30 +170,32 @@ class HalvesLoader {
   }
 
   KREG_DEVICE void copy_scales(uint32_t scales, int step) const {
+    const float* of_a = settled(inputs_.a_scales(step));
+    const float* of_b = settled(inputs_.b_scales(batch_, step));
     const auto for_each_scale = [&](auto visit) {
       const uint32_t own = scales + lane_index() * sizeof(float);
 #pragma unroll
-      for (int i = 0; i < rows_per_lane; ++i)
-        visit(own + i * warp_size * sizeof(float), inputs_.a_scales(step) + a_rows_[i]);
+      for (int i = 0; i < rows_per_lane; ++i) visit(own + i * warp_size * sizeof(float), of_a + a_rows_[i]);
       if (lane_index() >= b_scales) return;
 #pragma unroll
       for (int i = 0; i < b_scales_per_lane; ++i)
-        visit(own + (tile.m + i * warp_size) * sizeof(float), inputs_.b_scales(batch_, step) + b_scale_offsets_[i]);
+        visit(own + (tile.m + i * warp_size) * sizeof(float), of_b + b_scale_offsets_[i]);
     };
-    if (inputs_.scales.a == nullptr) return for_each_scale([](uint32_t to, const float*) { shared_at<float>(to) = 1; });
+    if (inputs_.scales.a == nullptr) [[unlikely]]
+      return for_each_scale([](uint32_t to, const float* /*from*/) { shared_at<float>(to) = 1; });
     for_each_scale([](uint32_t to, const float* from) { copy_async<sizeof(float)>(to, {from, true}); });
   }
 
-  const Params& params_;
   const GroupedInputs& inputs_;
-  Multicast multicast_;
-  int batch_, first_row_, rows_, first_column_;
+  int batch_;
   bool streams_b_;  // no other tile reads the same columns
-  int a_rows_[rows_per_lane];
-  int b_scale_offsets_[b_scales_per_lane];
+  int rows_, bytes_;
+  Boxes a_, b_;
+  uint32_t a_rows_[rows_per_lane];
+  uint32_t b_scale_offsets_[b_scales_per_lane];
 };
 
-// For groups of the depth. What lies past a group's end arrives as zeros, in both operands.
+// For groups of the depth. A group's last step ends with it, and what its first has of earlier groups arrives as zeros.
 template <WgmmaConfig Config>
 class DepthsLoader {
  public:
@@ -193,12 +208,13 @@ class DepthsLoader {
 
   KREG_DEVICE DepthsLoader(const Params& params, const GroupWork& work, Multicast multicast)
       : params_(params),
-        depths_(work.depths),
+        begin_(work.depths.begin),
+        first_depth_(work.depths.end - work.steps * Config.tile.k),
         a_(params.a, {}, work.tile_row, multicast == Multicast::share_a),
         b_(params.b, {}, work.tile_column, multicast == Multicast::share_b) {}
 
   KREG_DEVICE RowWindow locate(int step) const {
-    return RowWindow::at(depths_.begin + step * Config.tile.k, depths_.end);
+    return RowWindow::from(begin_, first_depth_ + step * Config.tile.k);
   }
   KREG_DEVICE int bytes(RowWindow /*window*/) const { return a_.bytes() + b_.bytes(); }
 
@@ -209,14 +225,14 @@ class DepthsLoader {
 
  private:
   const Params& params_;
-  Range depths_;
+  int begin_, first_depth_;
   TiledLoader<Config.a()> a_;
   TiledLoader<Config.b()> b_;
 };
 
 template <WgmmaConfig Config>
 using GroupedWgmma = WgmmaMainloop<
-    Config, std::conditional_t<Config.a_k_major, HalvesLoader<Config>, DepthsLoader<Config>>,
+    Config, std::conditional_t<Config.a_k_major, RowsLoader<Config>, DepthsLoader<Config>>,
     std::conditional_t<Config.promote, BlockScaledMultiplier<Config>, ChainedMultiplier<Config, false>>,
     GroupScheduler<Config.tile, ragged_side(Config.a_k_major), Config.a_k_major && Config.may_share_tail()>,
     GatingEpilogue<WgmmaTile<Config>, Config.store()>>;

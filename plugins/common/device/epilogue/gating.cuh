@@ -2,7 +2,8 @@
 // columns. Beside that it has only scales, a bias and an activation. epilogue.cuh has the contract.
 //
 // The kernel's own type leaves by TMA, in straight code, if it is gated or has no activation. All else takes a loop
-// over narrow pieces, which stores straight from the registers.
+// over narrow pieces, which stores straight from the registers. So does a group that ends within the output's first
+// strip, since no RowWindow fits there.
 #pragma once
 
 #include "common/device/epilogue/backlog.cuh"
@@ -19,10 +20,13 @@ class GatingEpilogue {
   KREG_DEVICE GatingEpilogue(const EpilogueParams& params, uint32_t staging)
       : params_(params), staging_(staging), backlog_(staging) {}
 
-  KREG_DEVICE void resume() { backlog_.start_flush(params_); }
+  KREG_DEVICE void resume() {
+    backlog_.start_flush(params_);
+    if constexpr (Config.narrow_inputs) backlog_.end_flush(params_);  // their multiplier soon needs every register
+  }
 
   KREG_DEVICE Prepared prepare(const GroupPlace& place) {
-    if constexpr (Config.tma) backlog_.end_flush(params_);
+    if constexpr (Config.tma && !Config.narrow_inputs) backlog_.end_flush(params_);
     Prepared scaling{};
     if (params_.fast.fetches && exists(place)) scaling.prepare(params_, place, params_.gating);
     return scaling;
@@ -30,12 +34,15 @@ class GatingEpilogue {
 
   KREG_DEVICE void finish(const GroupPlace& place, const Prepared& scaling, Tile& tile) {
     if (!exists(place)) return skip();
-    scaling.apply_all(params_, tile);
+    if (params_.fast.by_scales || params_.fast.by_columns) [[unlikely]]
+      scaling.apply_all(params_, tile);
     if constexpr (Config.tma) {
-      if (params_.store == StoreMode::boxes) {
+      static_assert(Tile::strips == 1);
+      const WarpPlace box = in_window(place);
+      if (params_.store == StoreMode::boxes && box.batch.inner >= 0) [[likely]] {
         if (!params_.gating.exists())
-          return backlog_.store(params_, in_window(place), Conversion<Tile, Config, Config.type>::to_pairs(tile));
-        ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_, gate(tile));
+          return backlog_.store(params_, box, Conversion<Tile, Config, Config.type>::to_pairs(tile));
+        ChunkStore<Half, Config>::store_boxes(params_, box, staging_, gate(tile));
         return skip();
       }
     }
@@ -74,7 +81,7 @@ class GatingEpilogue {
 
   // As the output's tensor map counts.
   KREG_DEVICE WarpPlace in_window(const GroupPlace& place) const {
-    const RowWindow window = RowWindow::at(place.row, place.end_row);
+    const RowWindow window = RowWindow::before(place.end_row, place.row, min(params_.rows, strip_rows));
     return {.batch = {params_.out.view.outer_stride != 0 ? place.batch.outer : 0, window.slide},
             .row = window.row,
             .column = in_output(place.column)};
@@ -98,7 +105,7 @@ class GatingEpilogue {
   }
 
   KREG_DEVICE auto gate(const Tile& tile) const {
-    if (params_.activation == KREG_ACTIVATION_GELU)
+    if (params_.activation == KREG_ACTIVATION_GELU) [[unlikely]]
       return gate_with(tile, [](float& first, float& second) { first = gelu(first), second = gelu(second); });
     const Logistic<float> logistic(params_.activation);
     return gate_with(tile, [&](float& first, float& second) { logistic.apply_to_pair(first, second); });
@@ -113,6 +120,7 @@ class GatingEpilogue {
 
   KREG_DEVICE void finish_in_pieces(const GroupPlace& place, const Tile& tile) const {
     constexpr int partner = pieces_per_strip / 2;
+    const float out_scale = params_.on_device.out_scale.times(1.0F);
 #pragma unroll 1
     for (uint32_t index = 0; index < Tile::strips * pieces_per_strip; ++index) {
       const int number = index % pieces_per_strip;
@@ -126,7 +134,7 @@ class GatingEpilogue {
       });
       values = activate(params_.activation, params_.slope.f32, values);
 #pragma unroll
-      for (int i = 0; i < per_piece; ++i) values[i] *= params_.gating.exists() ? partners[i] : 1.0F;
+      for (int i = 0; i < per_piece; ++i) values[i] = values[i] * (params_.gating.exists() ? partners[i] : 1.0F) * out_scale;
       store(place, origin, values);
     }
   }

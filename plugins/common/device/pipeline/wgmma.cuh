@@ -142,30 +142,36 @@ class WgmmaMainloop {
       // Consumers always take a first step, and drop its sums if the tile has no depth.
       const bool is_empty = may_be_empty && work.steps == 0;
       if (is_empty && step == 0) {
-        ring.fill_next([](const Stage& stage) {
-          if (leads()) stage.full.arrive_expecting(0);
-        });
+        const Stage stage = ring.await_free();
+        if (leads()) stage.full.arrive_expecting(0);
+        ring.skip(Config.producers);
         step = Config.producers;
       } else if (step < work.steps) {
         const Loader loader(params.loader, work, multicast);
 #pragma unroll 1
         for (; step < work.steps; step += Config.producers) {
           const auto located = settled(loader.locate(work.first_step + step));
+          const int bytes = loader.bytes(located);
           // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
           const auto wait_once = [&] {
             if (!waited) wait_for_prior_grid();
             waited = true;
           };
-          const Stage stage = ring.fill_next([&, bytes = loader.bytes(located)](const Stage& free) {
-            if constexpr (requires { loader.copy(free, located); }) {
-              wait_once();
-              loader.copy(free, located);
-              __syncwarp();
-            }
-            if (leads()) free.full.arrive_expecting(bytes);
-          });
-          wait_once();
-          if (leads()) loader.load(stage, located);
+          const Stage stage = ring.await_free();
+          if constexpr (requires { loader.copy(stage, located); }) {
+            // The arrival comes last, since it publishes what the lanes have written.
+            wait_once();
+            if (leads()) loader.load(stage, located);
+            loader.copy(stage, located);
+            __syncwarp();
+            if (leads()) stage.full.arrive_expecting(bytes);
+            ring.skip(Config.producers);
+          } else {
+            if (leads()) stage.full.arrive_expecting(bytes);
+            ring.skip(Config.producers);
+            wait_once();
+            if (leads()) loader.load(stage, located);
+          }
         }
       }
       step -= is_empty ? 1 : work.steps;

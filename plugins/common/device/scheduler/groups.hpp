@@ -57,17 +57,20 @@ KREG_HOST_DEVICE constexpr GroupTile group_tile(int index, int tile_rows, const 
   return {first_row + static_cast<int>(row), static_cast<int>(column), turns ? Multicast::share_a : Multicast::share_b};
 }
 
-// TMA clips a box at the end of a tensor, but not at the end of a group. So a map has two axes that both step from row
-// to row. The first is `rows` long, and does the clipping. The second slides it along until it ends with the group.
-// The map thus starts `rows` before the matrix, where no box ever reaches.
+// TMA clips a box at the edge of a tensor, but not at that of a group. So a map has two axes that both step from row to
+// row. The first is a window as high as the box, and does the clipping. The second slides the window along.
 struct RowWindow {
-  static constexpr int rows = 256;
   int row, slide;
 
-  // Of the row `first`, in a group that ends after it, at `end`.
-  static KREG_HOST_DEVICE constexpr RowWindow at(int first, int end) {
-    const int left = end - first < rows ? end - first : rows;
-    return {rows - left, first + left};
+  // For a box from row `first` on that must stop at `end`. The slide is negative if the window does not fit before that.
+  static KREG_HOST_DEVICE constexpr RowWindow before(int end, int first, int height) {
+    const int row = first + height > end ? first + height - end : 0;
+    return {row, first - row};
+  }
+
+  // For a box from row `first` on whose rows before `begin` are zeros. Only a load may start outside its map.
+  static KREG_HOST_DEVICE constexpr RowWindow from(int begin, int first) {
+    return first < begin ? RowWindow{first - begin, begin} : RowWindow{0, first};
   }
 };
 

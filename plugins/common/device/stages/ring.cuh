@@ -47,12 +47,9 @@ class Ring {
   }
 
   // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
-  template <class Fill>
-  KREG_DEVICE Stage fill_next(Fill fill) {
+  KREG_DEVICE Stage await_free() const {
     const Stage stage = next_stage();
     empty(next_).wait(parity_ ^ 1);
-    fill(stage);
-    skip(Config.producers);
     return stage;
   }
 

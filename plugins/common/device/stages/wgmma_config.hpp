@@ -42,7 +42,7 @@ enum class EpilogueKind {
 // The f32 scales that come with each step of an fp8 product: one for each row of A, and some for B.
 enum class StepScales {
   none,
-  halves,   // one for each half of the tile's columns
+  spans,    // one for each span of columns: see scale_span()
   columns,  // one for each column
 };
 
@@ -85,13 +85,15 @@ struct WgmmaConfig {
     return consumers() * warpgroup_size + (consumers() == 1 ? producers * warp_size : warpgroup_size);
   }
 
-  [[nodiscard]] constexpr int b_scales() const { return scales == StepScales::columns ? tile.n : 2; }
+  // The columns that share one of B's scales. A gate and its partner never do.
+  [[nodiscard]] constexpr int scale_span() const { return scales == StepScales::columns ? 1 : std::min(tile.n / 2, 64); }
+  [[nodiscard]] constexpr int b_scales() const { return tile.n / scale_span(); }
 
   // Shared memory holds the stages, then the epilogue's staging, then each stage's scales, then the barriers: two for
   // each stage, and one for each consumer warp's inbox.
   [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
   [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
-  [[nodiscard]] constexpr int scale_bytes() const { return scales == StepScales::none ? 0 : (tile.m + b_scales()) * 4; }
+  [[nodiscard]] constexpr int scale_bytes() const { return scales == StepScales::none ? 0 : round_up((tile.m + b_scales()) * 4, 16); }
   // Up to a buffer for each 128 bytes of a strip's output, where the stages leave room and no second block wants it.
   [[nodiscard]] constexpr int staging_buffers() const {
     constexpr int most = 4;
@@ -128,10 +130,11 @@ struct WgmmaConfig {
     const bool gates = epilogue == EpilogueKind::gating;
     const int loop_registers = is_integer(a_type) || kreg_type_bits(out_type) == 32 || gates ? 48 : 40;
     const int spare = consumer_registers() - accumulator_registers() - loop_registers;
+    const bool has_spare = tile_warpgroups() > 1 && (!promote || scales != StepScales::none);
     return {.type = out_type,
             .tma = true,
             .buffers = staging_buffers(),
-            .spare_registers = tile_warpgroups() == 1 || promote ? 0 : spare,
+            .spare_registers = has_spare ? spare : 0,
             .unrolls_units = unrolls_units(),
             .general = epilogue == EpilogueKind::general,
             .unswitched = epilogue == EpilogueKind::unswitched,
