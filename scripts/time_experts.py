@@ -78,7 +78,9 @@ def grouped_layers() -> Iterator[Layer]:
             for name, n, k in (("up", 2 * inner, hidden), ("down", hidden, inner)):
                 inputs = partial(grouped_inputs, gradient, tokens, experts, chosen, n, k)
                 work = f"experts in bf16, {tokens} tokens, {title}"
-                yield Layer(work, "`torch._grouped_mm`", f"{model} {name}", inputs, torch._grouped_mm, kreg.torch.grouped_mm)
+                yield Layer(
+                    work, "`torch._grouped_mm`", f"{model} {name}", inputs, torch._grouped_mm, kreg.torch.grouped_mm
+                )
 
 
 def gated_inputs(m: int, n: int, k: int) -> list[Tensor]:
@@ -96,7 +98,9 @@ def gated_layers() -> Iterator[Layer]:
         for m in (16, 64, 256, 1024, 2048, 4096):
             inputs = partial(gated_inputs, m, n, k)
             work = "SwiGLU, m of 16 to 4096"
-            yield Layer(work, "kreg's plain product", f"{name}, m = {m}", inputs, kreg.matmul, swiglu, swiglu_on_pytorch)
+            yield Layer(
+                work, "kreg's plain product", f"{name}, m = {m}", inputs, kreg.matmul, swiglu, swiglu_on_pytorch
+            )
 
 
 def scaled_inputs(m: int, n: int, k: int) -> list[Tensor]:

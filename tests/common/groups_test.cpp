@@ -48,13 +48,15 @@ TEST_CASE("a box in a row window has the group's rows, and no others") {
   const TiledShape map = with_row_window({KREG_TYPE_F16, {24, rows, 1, 1}, {row_bytes, 0, 0}}, height);
   const auto within = [](Range group, int first) {
     std::vector<int64_t> wanted;
-    for (int row = first; row < first + height; ++row) wanted.push_back(row >= group.begin && row < group.end ? row : -1);
+    for (int row = first; row < first + height; ++row)
+      wanted.push_back(row >= group.begin && row < group.end ? row : -1);
     return wanted;
   };
   int wrong = 0;
   for (int end = height; end <= rows; ++end) {
     for (int begin = 0; begin < end; ++begin) {
-      if (rows_of(map, RowWindow::before(end, begin, height), height, row_bytes) != within({begin, end}, begin)) ++wrong;
+      if (rows_of(map, RowWindow::before(end, begin, height), height, row_bytes) != within({begin, end}, begin))
+        ++wrong;
       const int first = end - height;
       if (rows_of(map, RowWindow::from(begin, first), height, row_bytes) != within({begin, end}, first)) ++wrong;
     }

@@ -156,7 +156,8 @@ TensorMap gating_map(const EpilogueParams& params, const OutputShape& shape, Fas
   if (shape.gating.exists()) fast.warp_columns /= 2;
   TiledShape rows = map_shape(after_gate(shape), params.out.type);
   if (shape.out.outer_stride == 0) rows.sizes[3] = 1;
-  return encode(with_row_window(rows, std::min<int64_t>(shape.rows, strip_rows)), chunk_box(params, fast), params.out.data);
+  return encode(with_row_window(rows, std::min<int64_t>(shape.rows, strip_rows)), chunk_box(params, fast),
+                params.out.data);
 }
 
 Quantizer quantizer(kreg_type type, int32_t zero) {

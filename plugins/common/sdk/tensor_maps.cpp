@@ -43,7 +43,8 @@ struct Axes {
 
 TensorMap encode(const TiledShape& shape, const Box& box, const void* data) {
   const Axes<4> axes(shape.sizes, shape.stride_bytes);
-  const std::array<cuuint32_t, 4> sides{static_cast<cuuint32_t>(box.length), static_cast<cuuint32_t>(box.lines), static_cast<cuuint32_t>(box.planes), 1};
+  const std::array<cuuint32_t, 4> sides{static_cast<cuuint32_t>(box.length), static_cast<cuuint32_t>(box.lines),
+                                        static_cast<cuuint32_t>(box.planes), 1};
   constexpr std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap map;
   KREG_DRIVER(cuTensorMapEncodeTiled, &map, data_type(shape.type), 4, const_cast<void*>(data), axes.sizes.data(),

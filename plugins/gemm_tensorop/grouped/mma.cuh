@@ -84,7 +84,10 @@ class BlockScaledMma : public MatrixMma<Config> {
 
  public:
   KREG_DEVICE BlockScaledMma(const WarpShare& share, const TileSources<Config>& sources)
-      : MatrixMma<Config>(share), inputs_(sources.inputs), batch_(sources.work.batch.outer), steps_(sources.work.steps) {
+      : MatrixMma<Config>(share),
+        inputs_(sources.inputs),
+        batch_(sources.work.batch.outer),
+        steps_(sources.work.steps) {
     a_row_ = sources.a_row(share.row + lane_index());
     b_offset_ = inputs_.b_scale_offset(sources.b_column(share.column + lane_index()));
     fetch_scales();

@@ -41,7 +41,9 @@ struct GroupedInputs {
   KREG_DEVICE uint32_t b_scale_offset(int column) const {
     return (min(column, b.rows - 1) >> scales.block_shift) * scales.b_block_stride;
   }
-  KREG_DEVICE const float* a_scales(uint32_t step) const { return scales.a + uint64_t{step} * static_cast<uint32_t>(a.rows); }
+  KREG_DEVICE const float* a_scales(uint32_t step) const {
+    return scales.a + uint64_t{step} * static_cast<uint32_t>(a.rows);
+  }
   KREG_DEVICE const float* b_scales(int batch, uint32_t step) const {
     return scales.b + times(batch, scales.b_batch_stride) + uint64_t{step} * scales.b_step_stride;
   }

@@ -46,8 +46,9 @@ OutputProblem output_problem_of(const kreg_problem& problem, int64_t depth) {
 InputRules input_rules(const kreg_problem& problem, bool whole_lines) {
   if (problem.ragged == KREG_RAGGED_K) return {tma_alignment, Contiguous::rows, Contiguous::rows, whole_lines};
   // Where B's columns are neighbours, gates and partners must each come in whole units.
-  const bool splits_units = problem.gate == KREG_GATE_PAIRS ||
-                            (problem.gate == KREG_GATE_HALVES && bytes_of(problem.type, problem.n / 2) % tma_alignment != 0);
+  const bool splits_units =
+      problem.gate == KREG_GATE_PAIRS ||
+      (problem.gate == KREG_GATE_HALVES && bytes_of(problem.type, problem.n / 2) % tma_alignment != 0);
   return {tma_alignment, Contiguous::depth,
           is_fp8(problem.type) || splits_units ? Contiguous::depth : Contiguous::either, whole_lines};
 }

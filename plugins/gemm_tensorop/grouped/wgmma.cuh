@@ -86,7 +86,8 @@ class RowsLoader {
   static_assert(Config.a().panels() == 1 && (Config.b_k_major || b_panels % 2 == 0));
   static_assert(!has_scales || tile.k == scale_depth);
 
-  // What this block fetches of an operand in each step. Of a shared one, each block of the pair fetches a half for both.
+  // What this block fetches of an operand in each step. Of a shared one, each block of the pair fetches a half for
+  // both.
   struct Boxes {
     const TensorMap* map;
     int count;
@@ -103,7 +104,9 @@ class RowsLoader {
     const bool is_whole = strips * strip_rows == tile.m;
     shared = shared && is_whole;
     const int row = shared ? blockIdx.x % 2 * (tile.m / 2) : 0;
-    a_ = {.map = shared ? &params.a_half : is_whole ? &params.a_whole : &params.a_strip,
+    a_ = {.map = shared     ? &params.a_half
+                 : is_whole ? &params.a_whole
+                            : &params.a_strip,
           .count = is_whole ? 1 : strips,
           .offset = row * line_bytes,
           .line = first_row + row,
@@ -213,9 +216,7 @@ class DepthsLoader {
         a_(params.a, {}, work.tile_row, multicast == Multicast::share_a),
         b_(params.b, {}, work.tile_column, multicast == Multicast::share_b) {}
 
-  KREG_DEVICE RowWindow locate(int step) const {
-    return RowWindow::from(begin_, first_depth_ + step * Config.tile.k);
-  }
+  KREG_DEVICE RowWindow locate(int step) const { return RowWindow::from(begin_, first_depth_ + step * Config.tile.k); }
   KREG_DEVICE int bytes(RowWindow /*window*/) const { return a_.bytes() + b_.bytes(); }
 
   KREG_DEVICE void load(const Stage& stage, RowWindow window) const {

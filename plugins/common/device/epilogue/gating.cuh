@@ -134,7 +134,8 @@ class GatingEpilogue {
       });
       values = activate(params_.activation, params_.slope.f32, values);
 #pragma unroll
-      for (int i = 0; i < per_piece; ++i) values[i] = values[i] * (params_.gating.exists() ? partners[i] : 1.0F) * out_scale;
+      for (int i = 0; i < per_piece; ++i)
+        values[i] = values[i] * (params_.gating.exists() ? partners[i] : 1.0F) * out_scale;
       store(place, origin, values);
     }
   }

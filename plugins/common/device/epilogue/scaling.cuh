@@ -123,7 +123,8 @@ class Scaling {
     const int own = place.column + lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2;
     uint32_t offsets[blocks];
 #pragma unroll
-    for (int i = 0; i < blocks; ++i) offsets[i] = min(gating.column(own + i * warp_size, Tile::columns), params.columns - 1);
+    for (int i = 0; i < blocks; ++i)
+      offsets[i] = min(gating.column(own + i * warp_size, Tile::columns), params.columns - 1);
     const int64_t first = vector.view.row_offset(place.batch, {}) + place.batch.inner * params.columns_per_inner_batch;
     load_bits<IsScale>(vector, first, offsets, bits);
   }

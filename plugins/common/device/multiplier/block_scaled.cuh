@@ -49,7 +49,8 @@ class BlockScaledMultiplier {
 
   template <class Resume>
   KREG_DEVICE void start(Resume resume) {
-    start(resume, [] {}, [] {});
+    start(
+        resume, [] {}, [] {});
   }
 
   KREG_DEVICE void finish(Tile& tile) const { tile = tile_; }
@@ -97,9 +98,10 @@ class BlockScaledMultiplier {
       wgmma_fence();
 #pragma unroll
       for (int atom_step = 0; atom_step < Config.atom_steps(); ++atom_step) {
-        wgmma<one_pass>(products, describe<Config.a()>(step.operands, first_row_, atom_step),
-                        describe<Config.b()>(step.operands + (Config.a().bytes() >> 4), pass * one_pass.tile.n, atom_step),
-                        atom_step > 0);
+        wgmma<one_pass>(
+            products, describe<Config.a()>(step.operands, first_row_, atom_step),
+            describe<Config.b()>(step.operands + (Config.a().bytes() >> 4), pass * one_pass.tile.n, atom_step),
+            atom_step > 0);
       }
       wgmma_commit();
       meanwhile(pass);

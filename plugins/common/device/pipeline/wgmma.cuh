@@ -53,7 +53,8 @@ using PlainMultiplier =
     std::conditional_t<Config.promote, PromotingMultiplier<Config>, ChainedMultiplier<Config, SetsSteps<Loader>>>;
 
 template <WgmmaConfig Config, class Loader, class Multiplier = PlainMultiplier<Config, Loader>,
-          class Scheduler = EvenScheduler<Config.may_share_tail()>, class Finisher = Epilogue<typename Multiplier::Tile, Config.store()>>
+          class Scheduler = EvenScheduler<Config.may_share_tail()>,
+          class Finisher = Epilogue<typename Multiplier::Tile, Config.store()>>
 class WgmmaMainloop {
  public:
   using Params = WgmmaParams<typename Loader::Params, typename Scheduler::Params>;
@@ -115,7 +116,8 @@ class WgmmaMainloop {
     return work;
   }
 
-  static KREG_DEVICE TileSteps steps_of(const Params& params, const Scheduler& scheduler, uint32_t turn, int first_row) {
+  static KREG_DEVICE TileSteps steps_of(const Params& params, const Scheduler& scheduler, uint32_t turn,
+                                        int first_row) {
     const auto work = work_of(params, scheduler, turn);
     if constexpr (sets_steps)
       return {work.steps, Loader::first_short_step(params.loader, work.batch) - work.first_step};
@@ -269,10 +271,10 @@ class WgmmaMainloop {
 
   static KREG_DEVICE auto place_of(const auto& work, int warp, int first_row) {
     return Scheduler::place(work, {.batch = work.batch,
-            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
-            .column = work.tile_column * Config.tile.n,
-            .slice = work.slice,
-            .number = work.tile_number * Config.tile_warps() + warp});
+                                   .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
+                                   .column = work.tile_column * Config.tile.n,
+                                   .slice = work.slice,
+                                   .number = work.tile_number * Config.tile_warps() + warp});
   }
 
   // Returns whether this warp is left with whole sums to finish.

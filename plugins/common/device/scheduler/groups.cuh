@@ -104,14 +104,16 @@ class GroupScheduler {
       : schedule_(schedule), even_(schedule), cursor_(schedule.groups) {}
 
   KREG_DEVICE bool reach(uint32_t turn) {
-    if (cuts_rows()) [[unlikely]] return cursor_.seek_tile_row(schedule_.tile_columns.divide(turn).quotient);
+    if (cuts_rows()) [[unlikely]]
+      return cursor_.seek_tile_row(schedule_.tile_columns.divide(turn).quotient);
     if (!even_.reach(turn)) return false;
     if constexpr (Side == KREG_RAGGED_K) cursor_.seek_group(even_.work(turn).batch.outer);
     return true;
   }
 
   KREG_DEVICE GroupWork work(uint32_t turn) const {
-    if (cuts_rows()) [[unlikely]] return work_in_rows(turn);
+    if (cuts_rows()) [[unlikely]]
+      return work_in_rows(turn);
     GroupWork work{even_.work(turn), {0, schedule_.rows}, {0, schedule_.depth}, schedule_.multicast()};
     if constexpr (Side == KREG_RAGGED_K) {
       work.depths = cursor_.group(work.batch.outer).range;

@@ -62,7 +62,8 @@ KREG_HOST_DEVICE constexpr GroupTile group_tile(int index, int tile_rows, const 
 struct RowWindow {
   int row, slide;
 
-  // For a box from row `first` on that must stop at `end`. The slide is negative if the window does not fit before that.
+  // For a box from row `first` on that must stop at `end`. The slide is negative if the window does not fit before
+  // that.
   static KREG_HOST_DEVICE constexpr RowWindow before(int end, int first, int height) {
     const int row = first + height > end ? first + height - end : 0;
     return {row, first - row};

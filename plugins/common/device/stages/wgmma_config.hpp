@@ -86,19 +86,24 @@ struct WgmmaConfig {
   }
 
   // The columns that share one of B's scales. A gate and its partner never do.
-  [[nodiscard]] constexpr int scale_span() const { return scales == StepScales::columns ? 1 : std::min(tile.n / 2, 64); }
+  [[nodiscard]] constexpr int scale_span() const {
+    return scales == StepScales::columns ? 1 : std::min(tile.n / 2, 64);
+  }
   [[nodiscard]] constexpr int b_scales() const { return tile.n / scale_span(); }
 
   // Shared memory holds the stages, then the epilogue's staging, then each stage's scales, then the barriers: two for
   // each stage, and one for each consumer warp's inbox.
   [[nodiscard]] constexpr int stage_bytes() const { return a().bytes() + b().bytes(); }
   [[nodiscard]] constexpr int staging_offset() const { return stages * stage_bytes(); }
-  [[nodiscard]] constexpr int scale_bytes() const { return scales == StepScales::none ? 0 : round_up((tile.m + b_scales()) * 4, 16); }
+  [[nodiscard]] constexpr int scale_bytes() const {
+    return scales == StepScales::none ? 0 : round_up((tile.m + b_scales()) * 4, 16);
+  }
   // Up to a buffer for each 128 bytes of a strip's output, where the stages leave room and no second block wants it.
   [[nodiscard]] constexpr int staging_buffers() const {
     constexpr int most = 4;
     constexpr int barrier_bytes = 256;
-    const int room = shared_bytes_per_sm - reserved_bytes_per_block - barrier_bytes - staging_offset() - stages * scale_bytes();
+    const int room =
+        shared_bytes_per_sm - reserved_bytes_per_block - barrier_bytes - staging_offset() - stages * scale_bytes();
     const auto wanted = static_cast<int>(bytes_of(out_type, int64_t{atoms()} * tile.n) / piece_bytes);
     if (consumers() == 1) return scales == StepScales::none ? 2 : 1;
     return std::clamp(std::min(wanted, room / consumer_warps() / staging_buffer_bytes), 2, most);

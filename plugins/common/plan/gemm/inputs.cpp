@@ -40,7 +40,8 @@ Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_
     const Contiguous wanted = is_b ? rules.b : rules.a;
     const bool has_depth = !source.plain() || source.view.column_stride == 1;
     input.k_major = wanted == Contiguous::either ? has_depth : wanted == Contiguous::depth;
-    loadable = loadable && matrix.type == source.type && (input.k_major ? has_depth : source.view.row_strides[0] <= 1) &&
+    loadable = loadable && matrix.type == source.type &&
+               (input.k_major ? has_depth : source.view.row_strides[0] <= 1) &&
                (matrix.type != KREG_TYPE_B1 || depth % 8 == 0);
   } else {
     loadable =
@@ -143,7 +144,8 @@ InputRoutes::InputRoutes(const kreg_problem& problem, const Product& product, co
                          const kreg_device& device, Steps& steps)
     : depth(product.depth * (is_complex(problem.type) && rules.complex != ComplexInputs::as_stored ? 2 : 1)) {
   const bool corrected = needs_correction(problem);
-  const InputRules needed = corrected ? InputRules{unit_bytes, Contiguous::depth, Contiguous::depth, rules.whole_lines} : rules;
+  const InputRules needed =
+      corrected ? InputRules{unit_bytes, Contiguous::depth, Contiguous::depth, rules.whole_lines} : rules;
   a = route(problem, product.a, false, depth, needed);
   b = route(problem, product.b, true, depth, needed);
   try {

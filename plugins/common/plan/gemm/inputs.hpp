@@ -16,9 +16,9 @@ enum class Contiguous : int32_t { either, depth, rows };
 
 // What a mainloop asks of its inputs. Each is at least a byte wide or b1, and has one contiguous side.
 struct InputRules {
-  int alignment = 16;         // bytes, of addresses and strides; 0: an element's own
+  int alignment = 16;                                         // bytes, of addresses and strides; 0: an element's own
   Contiguous a = Contiguous::either, b = Contiguous::either;  // which side must be
-  bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
+  bool whole_lines = false;  // a line's length must be a multiple of the alignment too, or be padded to one
   ComplexInputs complex = ComplexInputs::real_product;
 
   bool operator==(const InputRules&) const = default;
