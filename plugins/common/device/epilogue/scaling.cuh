@@ -15,11 +15,12 @@ template <class Tile>
 class Scaling {
  public:
   // Only starts the loads. Best called while the mainloop has work in flight.
-  KREG_DEVICE void prepare(const EpilogueParams& params, const WarpPlace& place) {
+  KREG_DEVICE void prepare(const EpilogueParams& params, const WarpPlace& place, Gating gating = {}) {
     const FastTerms& fast = params.fast;
-    if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, column_addends_);
+    if (fast.column_add != FastTerms::absent) load_columns(params, fast.column_add, place, gating, column_addends_);
     if (!fast.by_scales) return;
-    if (fast.column_scale != FastTerms::absent) load_columns<true>(params, fast.column_scale, place, column_scales_);
+    if (fast.column_scale != FastTerms::absent)
+      load_columns<true>(params, fast.column_scale, place, gating, column_scales_);
     if (fast.row_scale != FastTerms::absent) load_rows<true>(params, fast.row_scale, place, row_scales_);
     if (fast.row_add != FastTerms::absent) load_rows(params, fast.row_add, place, row_addends_);
   }
@@ -40,6 +41,23 @@ class Scaling {
     if (params.fast.by_columns) add_columns(params, 0, tile, alpha_of<Value>(params));
   }
 
+  // To a whole tile of floats, whose rows have nothing added. Each further branch would cost a copy of the tile.
+  KREG_DEVICE void apply_all(const EpilogueParams& params, Tile& tile) const {
+    float alpha = params.alpha.f32;
+    if (params.fast.by_scales) {
+      alpha = params.on_device.alpha.times(alpha);
+      if (alpha == 0) fill_in_place(tile, 0);
+      const bool has_scales = params.fast.column_scale != FastTerms::absent;
+      for_each_column<float>(
+          tile, [&](int block) { return has_scales ? __uint_as_float(column_scales_[block]) : 1.0F; },
+          [](float& sum, float scale) { sum *= scale; });
+#pragma unroll
+      for (int strip = 0; strip < Tile::strips; ++strip) apply_rows(params, strip, tile.accumulators[strip], alpha);
+      alpha = 1;
+    }
+    if (params.fast.by_columns) add_columns(params, 0, tile, alpha);
+  }
+
   // To one fragment of floats, where there are no scales.
   template <class Fragment>
   KREG_DEVICE void apply_bias(const EpilogueParams& params, int fragment, Fragment& values) const {
@@ -51,7 +69,7 @@ class Scaling {
   KREG_DEVICE void apply_both_scales(const EpilogueParams& params, int fragment, Fragment& values) const {
     if constexpr (std::is_integral_v<Sum>) convert_to_floats(values);
     scale_columns(first_block_of(fragment), values);
-    apply_rows(params, Fragments<Tile>::strip_of(fragment), values, params.alpha.f32);
+    apply_rows(params, Fragments<Tile>::strip_of(fragment), values.accumulators[0], params.alpha.f32);
     if (params.fast.by_columns) add_columns(params, first_block_of(fragment), values, 1.0F);
   }
 
@@ -98,14 +116,15 @@ class Scaling {
   // A lane holds columns that its own place in a quad needs. Rows and columns that the output lacks read one that it
   // has: their results are never stored.
   template <bool IsScale = false>
-  static KREG_DEVICE void load_columns(const EpilogueParams& params, int term, const WarpPlace& place,
+  static KREG_DEVICE void load_columns(const EpilogueParams& params, int term, const WarpPlace& place, Gating gating,
                                        uint32_t (&bits)[blocks]) {
     const Tensor& vector = params.terms[term].tensor;
     const int lane = lane_index();
     const int own = place.column + lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2;
     uint32_t offsets[blocks];
 #pragma unroll
-    for (int i = 0; i < blocks; ++i) offsets[i] = min(own + i * warp_size, params.columns - 1);
+    for (int i = 0; i < blocks; ++i)
+      offsets[i] = min(gating.column(own + i * warp_size, Tile::columns), params.columns - 1);
     const int64_t first = vector.view.row_offset(place.batch, {}) + place.batch.inner * params.columns_per_inner_batch;
     load_bits<IsScale>(vector, first, offsets, bits);
   }
@@ -162,7 +181,7 @@ class Scaling {
         }
         if (fast.column_scale != FastTerms::absent) scale_columns(first_block_of(fragment), values);
       }
-      apply_rows(params, Fragments<Tile>::strip_of(fragment), values, alpha);
+      apply_rows(params, Fragments<Tile>::strip_of(fragment), values.accumulators[0], alpha);
       alpha = 1;
     }
     if (fast.by_columns) add_columns(params, first_block_of(fragment), values, alpha);
@@ -194,8 +213,8 @@ class Scaling {
     return element;
   }
 
-  template <class Value, class Fragment>
-  KREG_DEVICE void apply_rows(const EpilogueParams& params, int strip, Fragment& values, Value factor) const {
+  template <class Value, int N>
+  KREG_DEVICE void apply_rows(const EpilogueParams& params, int strip, Sum (&sums)[N], Value factor) const {
     const FastTerms& fast = params.fast;
     auto added = static_cast<Value>(params.integer_offset);
     if constexpr (!std::is_integral_v<Value>) {
@@ -208,9 +227,7 @@ class Scaling {
       const Value row_factor = __shfl_sync(all_lanes, factor, lane);
       const Value row_added = __shfl_sync(all_lanes, added, lane);
 #pragma unroll
-      for (int i = 0; i < Fragment::per_strip / 2; ++i) {
-        multiply_add(values.accumulators[0][i / 2 * 4 + half * 2 + i % 2], row_factor, row_added);
-      }
+      for (int i = 0; i < N / 2; ++i) multiply_add(sums[i / 2 * 4 + half * 2 + i % 2], row_factor, row_added);
     }
   }
 
