@@ -7,8 +7,8 @@
 plugin_specs = []
 
 subdir('common')
-foreach folder : ['reference', 'cpu', 'gemm_simt', 'gemm_tensorop', 'conv', 'dwconv', 'collectives',
-                  'vendor/cublas', 'vendor/cudnn', 'vendor/nccl']
+foreach folder : ['reference', 'cpu', 'gemm_simt', 'gemm_tensorop', 'gemm_quantized', 'conv', 'dwconv',
+                  'collectives', 'vendor/cublas', 'vendor/cudnn', 'vendor/nccl']
   subdir(folder)
 endforeach
 

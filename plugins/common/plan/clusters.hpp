@@ -2,6 +2,7 @@
 // in a partition such as MIG or a green context. Estimates go by a typical card, and the driver has the last word.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "common/plan/variant.hpp"
@@ -9,6 +10,14 @@
 #include "common/sdk/table.hpp"
 
 namespace kreg {
+
+inline constexpr int max_cluster = 8;
+
+// Larger clusters leave more SMs idle. These are a typical H100's counts.
+inline int sms_for_clusters(const kreg_device& device, int cluster) {
+  constexpr std::array<int, max_cluster + 1> usable_of_132{0, 132, 132, 117, 120, 110, 102, 105, 120};
+  return device.processors * usable_of_132.at(cluster) / 132;
+}
 
 using VariantPlanner = std::function<std::unique_ptr<Plan>(const Variant&)>;
 

@@ -1,0 +1,275 @@
+// Hopper's kernel. Its blocks stay resident. One warp brings the weights into a ring of stages by TMA, and another the
+// tokens. Each warpgroup decodes the next atom's weights into registers while wgmma multiplies the last.
+#pragma once
+
+#include "common/device/multiplier/wgmma_instruction.cuh"
+#include "gemm_quantized/device/decode.cuh"
+#include "gemm_quantized/device/join.cuh"
+
+namespace kreg {
+
+#define KREG_REGS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define KREG_BIND_8 KREG_BIND_4(0), KREG_BIND_4(4)
+#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                         \
+  if constexpr (N == (count)) {                                                                          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," \
+                 operands ", 1, 1, 1, 0;"                                                                \
+                 : KREG_BIND_##count                                                                     \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                  \
+  }
+#define KREG_WGMMA_OF(types)                                            \
+  KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12")    \
+  KREG_WGMMA_FROM_REGISTERS(types, 16, 32, "{%16, %17, %18, %19}, %20") \
+  KREG_WGMMA_FROM_REGISTERS(types, 32, 64, "{%32, %33, %34, %35}, %36") \
+  KREG_WGMMA_FROM_REGISTERS(types, 64, 128, "{%64, %65, %66, %67}, %68")
+
+// Starts d += a * b, for 2 * N tokens.
+template <kreg_type Type, int N>
+KREG_DEVICE void wgmma_from_registers(uint32_t (&d)[N], const Words& a, uint64_t b) {
+  if constexpr (Type == KREG_TYPE_F16) {
+    KREG_WGMMA_OF("f16.f16")
+  } else {
+    KREG_WGMMA_OF("bf16.bf16")
+  }
+}
+
+KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z), "r"(at.w));
+}
+
+// A place in a ring whose size depends on the weights' format. The ways divide that size, so each stage belongs to one.
+class RingPlace {
+ public:
+  KREG_DEVICE RingPlace(const SharedLayout& shared, int first)
+      : shared_(shared), base_(uniform(dynamic_shared_address())), index_(first) {}
+
+  KREG_DEVICE Barrier full() const { return {base_ + index_ * Barrier::bytes}; }
+  KREG_DEVICE Barrier empty() const { return {full().address + QuantizedConfig::max_stages * Barrier::bytes}; }
+
+  KREG_DEVICE uint32_t when_full() const { return full().wait(parity_), stage(); }
+  KREG_DEVICE uint32_t when_empty() const { return empty().wait(parity_ ^ 1), stage(); }
+
+  KREG_DEVICE void advance(int stages) {
+    index_ += stages;
+    if (index_ >= shared_.stages) index_ -= shared_.stages, parity_ ^= 1;
+  }
+
+ private:
+  KREG_DEVICE uint32_t stage() const { return base_ + shared_.first_stage + index_ * shared_.stage_bytes; }
+
+  const SharedLayout& shared_;
+  uint32_t base_;
+  int index_;
+  uint32_t parity_ = 0;
+};
+
+template <QuantizedConfig Config>
+class QuantizedWgmma {
+ public:
+  using Params = QuantizedWgmmaParams;
+  static constexpr int threads = (Config.warps + Config.producer_warps()) * warp_size;
+  static constexpr int min_blocks = 1;
+
+  static KREG_DEVICE void run(const Params& params) {
+    const int warp = warp_index();
+    if (warp == Config.warps && elect_one()) {
+      prefetch_tensor_map(params.codes);
+      prefetch_tensor_map(params.scales);
+    }
+    if (warp == Config.warps + 1 && elect_one()) prefetch_tensor_map(params.tokens);
+    if (warp == 0) {
+      const int lane = lane_index();
+      const RingPlace stage(params.common.shared, lane);
+      if (lane < Config.max_stages) {
+        stage.full().init(2);
+        stage.empty().init(params.common.turns.across.value());
+        inbox_filled(lane).init(1);
+      }
+      publish_barriers();
+    }
+    __syncthreads();
+
+    if (warp >= Config.warps) {
+      if constexpr (Config.moves_registers()) shrink_registers<40>();
+      if (warp < Config.warps + 2) produce(params, warp == Config.warps);
+    } else {
+      if constexpr (Config.moves_registers()) grow_registers<232>();
+      consume(params.common, warp);
+    }
+  }
+
+ private:
+  static_assert(Config.warps <= Config.max_stages);
+  static constexpr OperandTile panel{Config.type, true, Config.tokens, chunk_depth, token_line_bytes};
+  static constexpr int panel_bytes = panel.bytes();
+  using Accumulators = uint32_t[2][Config.tokens / 2];
+
+  // ---- The producers ----
+
+  static KREG_DEVICE void produce(const Params& params, bool brings_weights) {
+    TurnCursor<Config.tokens> cursor(params.common.turns);
+    RingPlace ring(params.common.shared, 0);
+    Turn turn;
+    for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
+      if (brings_weights) {
+        if (number == blockIdx.x && elect_one()) prefetch_weights(params, turn);
+        wait_for_prior_grid();
+        load_weights(params, turn, ring);
+      } else {
+        wait_for_prior_grid();
+        load_tokens(params, turn, ring);
+      }
+    }
+  }
+
+  // Calls `visit` with each box's map, its origin, and its place in the stage.
+  template <class Visit>
+  static KREG_DEVICE void for_each_box(const Params& params, const Turn& turn, int step, Visit visit) {
+    const SharedLayout& shared = params.common.shared;
+    const Format& format = params.common.format;
+    const int group = format.group_atoms.divide(step * shared.chunks * chunk_atoms).quotient;
+    const int word = step * (shared.strip_bytes >> 2);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int column = turn.columns[half];
+      visit(params.codes, BoxOrigin{word, column / strip_columns, turn.batch},
+            shared.codes + half * shared.half_bytes);
+      const BoxOrigin origin{column, group, turn.batch};
+      visit(params.scales, origin, shared.scales.start + half * shared.scales.half_bytes);
+      if (format.has_offsets) visit(params.offsets, origin, shared.offsets.start + half * shared.offsets.half_bytes);
+    }
+  }
+
+  // Safe while the previous kernel still runs: L2 is where its writes land too.
+  static KREG_DEVICE void prefetch_weights(const Params& params, const Turn& turn) {
+#pragma unroll 1
+    for (int step = 0; step < min(turn.steps, params.common.prefetched); ++step) {
+      for_each_box(params, turn, turn.first_step + step,
+                   [](const TensorMap& map, BoxOrigin origin, int /*offset*/) { prefetch_box(map, origin); });
+    }
+  }
+
+  static KREG_DEVICE void load_weights(const Params& params, const Turn& turn, RingPlace& ring) {
+    const bool read_once = params.common.turns.tile_rows.value() == 1;
+#pragma unroll 1
+    for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
+      const uint32_t stage = ring.when_empty();
+      if (!elect_one()) continue;
+      ring.full().arrive_expecting(params.weight_bytes);
+      for_each_box(params, turn, step, [&](const TensorMap& map, BoxOrigin origin, int offset) {
+        if (read_once) return stream_box(stage + offset, map, origin, ring.full());
+        load_box(stage + offset, map, origin, ring.full());
+      });
+    }
+  }
+
+  // Gathered rows each come as a box of their own.
+  static KREG_DEVICE void load_tokens(const Params& params, const Turn& turn, RingPlace& ring) {
+    constexpr int passes = ceil_div(Config.tokens, warp_size);
+    const SharedLayout& shared = params.common.shared;
+    const bool gathers = params.common.row_index != nullptr;
+    const int boxes = gathers ? turn.rows : 1;
+    int rows[passes];
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass)
+      rows[pass] = source_row(params.common, turn.first_row + min(pass * warp_size + lane_index(), boxes - 1));
+
+#pragma unroll 1
+    for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
+      const uint32_t stage = ring.when_empty();
+      if (elect_one()) ring.full().arrive_expecting(boxes * shared.token_rows * shared.chunks * token_line_bytes);
+#pragma unroll 1
+      for (int chunk = 0; chunk < shared.chunks; ++chunk) {
+#pragma unroll
+        for (int pass = 0; pass < passes; ++pass) {
+          const int box = pass * warp_size + lane_index();
+          if (box >= boxes) break;
+          const BoxOrigin origin{(step * shared.chunks + chunk) * chunk_depth, rows[pass],
+                                 turn.batch * params.token_batch_step};
+          load_box(stage + chunk * panel_bytes + box * token_line_bytes, params.tokens, origin, ring.full());
+        }
+      }
+      __syncwarp();
+    }
+  }
+
+  // ---- The consumers ----
+
+  static KREG_DEVICE void consume(const QuantizedParams& params, int warp) {
+    if (params.format.decoding == Decoding::table) {
+      fill_table<Config.type>(params, Config.warps * warp_size);
+      meet_warps(1, Config.warps);
+    }
+    const Seat seat(params.turns, warp);
+    TurnCursor<Config.tokens> cursor(params.turns);
+    RingPlace ring(params.shared, seat.way);
+    int step = seat.way;  // the ways take the steps in turn, on through the tiles
+    Turn turn;
+    for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
+      Output<Config.type>::prefetch(params.output, turn, seat.position);
+      Accumulators accumulators = {};
+      with_decoding(params.format.decoding,
+                    [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
+      step -= turn.steps;
+
+      typename Join<Config>::Sums sums;
+#pragma unroll
+      for (int i = 0; i < Config.tokens; ++i) sums[i % 2][i / 2] = arrived<float>(accumulators[i % 2][i / 2]);
+      wait_for_prior_grid();
+      Join<Config>(params, turn, seat, sums).finish();
+    }
+  }
+
+  template <Decoding Kind>
+  static KREG_DEVICE void multiply(const QuantizedParams& params, const Turn& turn, const Seat& seat, int& step,
+                                   RingPlace& ring, Accumulators& accumulators) {
+    // With many tokens, the tensor cores must not run dry between two chunks. That takes many more registers, since
+    // ptxas keeps those that are in flight apart for every decoding.
+    constexpr bool overlaps_chunks = Config.overlaps;
+    const SharedLayout& shared = params.shared;
+    const Divisor& group_atoms = params.format.group_atoms;
+    Decoder<Config.type, Kind> decoder(params, seat.position);
+    const int quad = opaque(lane_index() % chunk_atoms);
+    const int stage_atoms = shared.chunks * chunk_atoms;
+    uint32_t held = 0;  // the barrier of a stage that wgmma may still read
+    const auto release = [&] {
+      if (held != 0 && elect_one()) Barrier{held}.arrive();
+      held = 0;
+    };
+#pragma unroll 1
+    for (; step < turn.steps; step += params.turns.ways) {
+      const int atom_in_group = group_atoms.divide((turn.first_step + step) * stage_atoms).remainder + quad;
+      const uint32_t stage = ring.when_full();
+      const uint32_t tokens = descriptor_address(stage);
+      int chunk = 0;
+#pragma unroll 1
+      do {
+        decoder.load_codes(stage, chunk);
+        if (chunk == 0 || shared.group_rows > 1)
+          decoder.load_groups(stage, group_atoms.divide(atom_in_group + chunk * chunk_atoms).quotient);
+#pragma unroll
+        for (int atom = 0; atom < chunk_atoms; ++atom) {
+          const Words weights[] = {settled(decoder.weights(0, atom)), settled(decoder.weights(1, atom))};
+          const uint64_t descriptor = describe<panel>(tokens + chunk * (panel_bytes >> 4), 0, atom);
+          wgmma_fence();
+#pragma unroll
+          for (int half = 0; half < 2; ++half)
+            wgmma_from_registers<Config.type>(accumulators[half], weights[half], descriptor);
+          wgmma_commit();
+          overlaps_chunks || atom < chunk_atoms - 1 ? wgmma_wait<Config.pending>() : wgmma_wait<0>();
+          if (overlaps_chunks && atom == Config.pending) release();
+        }
+      } while (++chunk < shared.chunks);
+      if constexpr (overlaps_chunks) {
+        held = ring.empty().address;
+      } else if (elect_one()) {
+        ring.empty().arrive();
+      }
+      ring.advance(params.turns.ways);
+    }
+    if constexpr (overlaps_chunks) wgmma_wait<0>(), release();
+  }
+};
+
+}  // namespace kreg

@@ -1,0 +1,149 @@
+// The kernels' config and parameters.
+//
+// A kernel computes the transposed product. The weights are the tensor cores' first operand, which may come from
+// registers, and the rows of A, called tokens, are the second, which may be as narrow as 8. A tile has two halves of
+// columns, and each warp has one strip of each: with gate=halves, a gate and its partner thus meet in one thread. Warps
+// stand side by side, `across` the tile, in one or more `ways` that take turns along the depth.
+#pragma once
+
+#include <kreg/quantized.h>
+
+#include "common/device/epilogue/params.hpp"
+#include "common/device/scheduler/groups.hpp"
+
+namespace kreg {
+
+inline constexpr int strip_columns = KREG_TILED_COLUMNS;
+inline constexpr int chunk_depth = KREG_TILED_DEPTH;  // a warp decodes so much at a time
+inline constexpr int atom_depth = 16;                 // of one instruction
+inline constexpr int chunk_atoms = chunk_depth / atom_depth;
+inline constexpr int max_stage_chunks = 2;
+inline constexpr int token_line_bytes = 2 * chunk_depth;
+inline constexpr int octet_tokens = 8;
+inline constexpr int octet_bytes = 2 * strip_columns * octet_tokens * sizeof(float);  // of a warp's sums
+inline constexpr int table_bytes = 256 * warp_size * sizeof(uint32_t);
+
+struct QuantizedConfig {
+  kreg_type type;  // of the activations
+  bool wgmma;
+  int tokens;
+  int warps;  // that multiply. An mma.sync kernel may be launched with fewer
+  int pending = 1;
+  bool overlaps = false;
+
+  static constexpr int warpgroup_warps = 4;
+  static constexpr int max_stages = 16;
+  static constexpr int async_stages = 4;  // of an mma.sync kernel, which may also have 2
+  static constexpr int token_passes = 4;  // at most so many copies bring an mma.sync thread's share of a chunk's tokens
+  static constexpr int barrier_bytes = 1024;
+
+  [[nodiscard]] constexpr int octets() const { return tokens / octet_tokens; }
+  // Registers move only between whole warpgroups, so the two producers then come with two idle warps.
+  [[nodiscard]] constexpr bool moves_registers() const { return wgmma && tokens >= 64 && warps == 8; }
+  [[nodiscard]] constexpr int producer_warps() const { return moves_registers() ? warpgroup_warps : wgmma ? 2 : 0; }
+};
+
+// Each has a mainloop of its own in every kernel.
+enum class Decoding : int32_t { u4, u4_with_min, s8, e4m3, table };
+
+// In f16 the small scales of 8-bit codes would be subnormal. So the codes are decoded this much too small, and the
+// scales are made up for it.
+constexpr float lift_of(kreg_type type, Decoding decoding) {
+  if (type != KREG_TYPE_F16) return 1;
+  return decoding == Decoding::s8 ? 128 : decoding == Decoding::e4m3 ? 256 : 1;
+}
+
+struct Format {
+  Decoding decoding;
+  uint32_t scale_type_bit;  // tests of bits stay branches, where those of a number would become a slow table of jumps
+  bool has_offsets;
+  int zero;
+  Divisor group_atoms;
+};
+
+// Where the scales or the offsets lie in a stage: [half][group][column].
+struct StagedGroups {
+  int start, half_bytes, row_bytes, element_bytes;
+};
+
+// Shared memory. A stage starts with its tokens, as a swizzled panel for each chunk.
+struct SharedLayout {
+  int table, first_stage;
+  int stages, stage_bytes, chunks;
+  int token_rows;  // of a panel
+  int codes, strip_bytes, half_bytes;
+  int group_rows;
+  StagedGroups scales, offsets;
+  int scratch, inbox;  // for the ways' sums, and a cluster's
+};
+
+struct Turns {
+  Groups groups;  // without ends, each batch has all the rows
+  Divisor slices, tile_columns, tile_rows;
+  int short_slice_steps, long_slices;
+  int column_step, second_half;
+  // 1 if the partners of a strip's gates lie in two strips. Each tile then comes twice, once with either.
+  int straddles;
+  Divisor across;
+  int ways;
+  bool clustered;
+};
+
+// Strides count elements.
+struct StridedMatrices {
+  void* data = nullptr;
+  int64_t batch_stride = 0, row_stride = 0, column_stride = 1;
+};
+
+// The epilogue that the kernels have. For any other, and for the slices of a split, `out` is the workspace.
+struct QuantizedOutput {
+  StridedMatrices out, c;
+  int64_t slice_stride = 0;
+  kreg_type type = KREG_TYPE_F32;  // of both
+  int columns = 0;                 // of the product
+  bool paired = false;             // two neighbouring columns move as one aligned access
+  bool plain = false;              // paired, in the kernel's own type, with no more than alpha, col_scale and a bias
+
+  float alpha = 1, beta = 0, bias_scale = 1, out_scale = 1, slope = 0;
+  const float *row_scale = nullptr, *col_scale = nullptr;
+  const void* bias = nullptr;
+  kreg_type bias_type = KREG_TYPE_NONE;
+  int vector_stride = 0;  // between the batches of col_scale and the bias
+  kreg_activation activation = KREG_ACTIVATION_NONE;
+  kreg_gate gate = KREG_GATE_NONE;
+  bool residual_last = false;
+  DeviceScalars on_device;
+};
+
+// What both kinds of kernel are told.
+struct QuantizedParams {
+  Turns turns;
+  Format format;
+  SharedLayout shared;
+  const int32_t* row_index;
+  int last_row;    // of A
+  int prefetched;  // steps of weights that L2 fetches while the previous kernel may still run
+  QuantizedOutput output;
+  float table[16];
+};
+
+struct QuantizedWgmmaParams {
+  TensorMap tokens, codes, scales, offsets;  // each [batch][line][element]
+  int token_batch_step;
+  int weight_bytes;  // that a stage receives
+  QuantizedParams common;
+};
+
+// Strides count bytes.
+struct Lines {
+  const char* data;
+  int64_t batch_stride, stride;
+};
+
+struct QuantizedMmaParams {
+  Lines tokens, codes, scales, offsets;
+  int depth, last_strip, last_group;
+  QuantizedParams common;
+};
+
+}  // namespace kreg
