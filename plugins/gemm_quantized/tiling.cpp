@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <utility>
 
 #include "common/plan/clusters.hpp"
 #include "common/plan/cost.hpp"
