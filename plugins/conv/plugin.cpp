@@ -3,6 +3,7 @@
 #include "common/plan/variant.hpp"
 #include "common/sdk/table.hpp"
 #include "conv/direct/direct.hpp"
+#include "conv/grouped/grouped.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/narrow/narrow.hpp"
 #include "conv/overlap_add/overlap_add.hpp"
@@ -22,6 +23,7 @@ void offer_whole(const ConvProblem& problem, const kreg_device& device, Offers& 
   offer_lowered(problem, device, offers);
   offer_stem(problem, device, offers);
   offer_narrow(problem, device, offers);
+  offer_grouped(problem, device, offers);
   offer_direct(problem, device, offers);
 }
 
@@ -54,6 +56,7 @@ struct Conv {
     if (auto plan = plan_lowered(problem, device, candidate)) return plan;
     if (auto plan = plan_stem(problem, device, candidate)) return plan;
     if (auto plan = plan_narrow(problem, device, candidate)) return plan;
+    if (auto plan = plan_grouped(problem, device, candidate)) return plan;
     if (auto plan = plan_direct(problem, device, candidate)) return plan;
     return plan_no_product(problem, whole_output(problem), device);
   }

@@ -97,6 +97,21 @@ KREG_DEVICE void activate_pairs(kreg_activation activation, ForEachPair for_each
   for_each_pair([&](int i, int j, float first, float second) { take(pair_from_floats<Type>(first, second), i, j); });
 }
 
+// Any activation of a thread's values. They rotate past the one copy of its code, `Length` at a time.
+template <int Length, int Count>
+KREG_DEVICE void activate_by_turns(const LeanOutput& lean, Vector<float, Count>& values) {
+  if (lean.activation == KREG_ACTIVATION_RELU) values = transformed<float>(values, relu<float>);
+#pragma unroll 1
+  for (int turn = 0; turn < Count / Length && lean.activation > KREG_ACTIVATION_RELU; ++turn) {
+    Vector<float, Length> first;
+#pragma unroll
+    for (int i = 0; i < Length; ++i) first[i] = values[i];
+    first = activate(lean.activation, lean.slope, first);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = i + Length < Count ? values[i + Length] : first[i % Length];
+  }
+}
+
 // Finishes the same `count` columns of any rows, from values that have had their ColumnTerms.
 class LeanColumns {
  public:

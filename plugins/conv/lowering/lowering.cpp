@@ -16,15 +16,6 @@ Stored written_tensor(const ConvProblem& problem, const ConvShape& geometry) {
   }
 }
 
-OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups = 1) {
-  OutputShape shape;
-  shape.rows = rows;
-  shape.columns = columns;
-  shape.inner_batches = groups;
-  shape.out = shape.c = {.inner_stride = groups > 1 ? rows * columns : 0, .row_strides = {columns}, .column_stride = 1};
-  return shape;
-}
-
 // Each row is cut into `count` pieces, which become the outer batches.
 void cut_into_batches(OutputShape& shape, int64_t count) {
   shape.columns /= count;
@@ -154,6 +145,15 @@ bool suits_planes(const ConvProblem& problem) {
          problem.layout == KREG_LAYOUT_NCHW && problem.groups == 1 && problem.y_plane == plane &&
          (problem.out_layout == KREG_LAYOUT_NCHW || wgrad) && !is_complex(problem.type) && !is_integer(problem.type) &&
          problem.align >= unit_bytes && bytes_of(problem.type, plane) % unit_bytes == 0;
+}
+
+OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups) {
+  OutputShape shape;
+  shape.rows = rows;
+  shape.columns = columns;
+  shape.inner_batches = groups;
+  shape.out = shape.c = {.inner_stride = groups > 1 ? rows * columns : 0, .row_strides = {columns}, .column_stride = 1};
+  return shape;
 }
 
 OutputShape whole_output(const ConvProblem& problem) {

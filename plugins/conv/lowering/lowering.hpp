@@ -62,6 +62,7 @@ bool has_product(const ConvProblem& problem);
 bool suits_planes(const ConvProblem& problem);
 // Whether only its stride along w makes wgmma take each row of taps as one wide pixel, from a copy.
 bool folds_for_stride(const ConvProblem& problem);
+OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups = 1);
 OutputShape whole_output(const ConvProblem& problem);
 // A row for each pixel of the tensor that the pass writes, or for each tap of each filter, and a column for each
 // channel.

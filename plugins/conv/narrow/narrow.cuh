@@ -49,8 +49,9 @@ class Narrow {
     }
     apply_channel_terms(params, origin, values);
     if (params.lean.residual != nullptr) add_residual(params, batch, origin, values);
-    activate_all(params.lean, values);
-    store(params, warp, batch, origin, values);
+    auto flat = bits_as<Vector<float, lane_rows * lane_columns>>(values);
+    activate_by_turns<lane_columns>(params.lean, flat);
+    store(params, warp, batch, origin, bits_as<Values>(flat));
   }
 
  private:
@@ -122,18 +123,6 @@ class Narrow {
       return fmaf(to_float<Config.type>(units[column / unit_elements][row][byte / 4] >> byte % 4 * 8), params.lean.beta,
                   value);
     });
-  }
-
-  // The rows rotate past the one copy of the activations' code.
-  static KREG_DEVICE void activate_all(const LeanOutput& lean, Values& values) {
-    if (lean.activation == KREG_ACTIVATION_RELU) update_all(values, [](float value, int, int) { return relu(value); });
-#pragma unroll 1
-    for (int turn = 0; turn < lane_rows && lean.activation > KREG_ACTIVATION_RELU; ++turn) {
-      const Run<float> first = activate(lean.activation, lean.slope, values[0]);
-#pragma unroll
-      for (int row = 1; row < lane_rows; ++row) values[row - 1] = values[row];
-      values[lane_rows - 1] = first;
-    }
   }
 
   static KREG_DEVICE uint4 unit_of(const Run<float>& values, int first) {

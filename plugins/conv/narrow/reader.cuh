@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/device/multiplier/mma_instruction.cuh"
+#include "conv/helpers/registers.cuh"
 #include "conv/params/narrow.hpp"
 
 namespace kreg {
@@ -77,23 +78,13 @@ class NarrowReader {
   static constexpr int bits = 8 * element_bytes;
   static constexpr int unit_elements = unit_bytes / element_bytes;
 
-  KREG_DEVICE Words unit_if(bool exists, uint32_t offset) const {
-    Words words{};
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5]; }"
-                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-                 : "r"(int{exists}), "l"(start_ + offset));
-    return words;
-  }
+  KREG_DEVICE Words unit_if(bool exists, uint32_t offset) const { return load_words_if<4>(exists, start_ + offset); }
 
-  // Each word of the warp is a matrix of 8 x 8.
   static KREG_DEVICE Units transposed(const Units& across) {
     Units along;
 #pragma unroll
-    for (int i = 0; i < lane_lines * lane_lines; ++i) {
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-                   : "=r"(along[i / lane_lines][i % lane_lines])
-                   : "r"(across[i % lane_lines][i / lane_lines]));
-    }
+    for (int i = 0; i < lane_lines * lane_lines; ++i)
+      along[i / lane_lines][i % lane_lines] = transposed_matrix(across[i % lane_lines][i / lane_lines]);
     return along;
   }
 

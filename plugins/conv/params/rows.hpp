@@ -4,6 +4,7 @@
 #include "common/device/helpers/rows.hpp"
 #include "common/sdk/table.hpp"
 #include "conv/params/direct.hpp"
+#include "conv/params/grouped.hpp"
 #include "conv/params/helpers.hpp"
 #include "conv/params/narrow.hpp"
 #include "conv/params/overlap_add.hpp"
@@ -23,6 +24,7 @@ extern const Rows<PatchConfig> patch_rows;
 extern const Rows<StemConfig> stem_rows;
 extern const Rows<PointwiseConfig> pointwise_rows;
 extern const Rows<NarrowConfig> narrow_rows;
+extern const Rows<GroupedConfig> grouped_rows;
 extern const Rows<DirectConvConfig> direct_rows;
 
 extern const Rows<NoConfig> sum_windows_rows;

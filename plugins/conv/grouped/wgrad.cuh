@@ -1,0 +1,140 @@
+// The grouped kernels' wgrad. The sums run over pixels, so each warp transposes what it loads. The sums between
+// different groups are dropped, and those of the warps are added in a fixed order.
+#pragma once
+
+#include "common/device/ptx/convert.cuh"
+#include "conv/grouped/bundle.cuh"
+
+namespace kreg {
+
+template <GroupedConfig Config>
+class GroupedWgrad {
+ public:
+  using Params = GroupedWgradParams;
+  static constexpr int threads = Config.warps() * warp_size;
+  static constexpr int min_blocks = Config.blocks_per_sm();
+  static_assert(threads == Config.side * Config.side);
+
+  static KREG_DEVICE void run(const Params& params) {
+    __shared__ Vector<float, 4> totals[Config.warps()][Config.batch][2][warp_size];
+    const auto [rows, batch] = params.batches_along[0].divide(blockIdx.x);
+    const auto [bundles, row] = params.batches_along[1].divide(rows);
+    const auto [slice, bundle] = params.bundles.divide(bundles);
+    const Access x(params.images, bundle), dy(params.others, bundle);
+    const WindowAxis &along_w = params.axes[0], &along_h = params.axes[1];
+    const int first_tap = batch * Config.batch;
+    const int taps = min(along_w.phases[0].count.value() - first_tap, Config.batch);
+    const int w_offset = along_w.phases[0].first_offset + first_tap * along_w.dilation;
+    const int h_offset = along_h.phases[0].first_offset + row * along_h.dilation;
+    const int warp = warp_index();
+    int first = slice * params.rounds * threads + warp * warp_size;
+    const int end = min(first + params.rounds * threads, params.count);
+    wait_for_prior_grid();
+
+    Vector<float, 4> sums[Config.batch][2] = {};
+#pragma unroll 1
+    for (; first < end; first += threads) {
+      if (first + threads < end) {
+        const Pixel ahead = window_at(params, first + threads + lane_index());
+        x.prefetch(pixel_under(params, ahead, 0, h_offset));
+        dy.prefetch(ahead);
+      }
+      Pixel windows[lane_windows], pixels[Config.batch * lane_windows];
+#pragma unroll
+      for (int i = 0; i < lane_windows; ++i) windows[i] = window_at(params, first + i * 8 + lane_index() / 4);
+#pragma unroll
+      for (int i = 0; i < Config.batch * lane_windows; ++i) {
+        const int tap = i / lane_windows;
+        pixels[i] = pixel_under(params, windows[i % lane_windows],
+                                tap < taps ? w_offset + tap * along_w.dilation : INT32_MIN, h_offset);
+      }
+      auto gradients = dy.load(windows);
+      const auto inputs = x.load(pixels);
+#pragma unroll
+      for (int i = 0; i < lane_windows; ++i) gradients[i] = transposed(gradients[i]);
+#pragma unroll
+      for (int tap = 0; tap < Config.batch; ++tap) {
+        if (tap < taps) multiply(params, gradients, &inputs[tap * lane_windows], &pixels[tap * lane_windows], sums[tap]);
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < Config.batch * 2; ++i) totals[warp][i / 2][i % 2][lane_index()] = sums[i / 2][i % 2];
+    __syncthreads();
+    const int filter = threadIdx.x / Config.side, channel = threadIdx.x % Config.side;
+    const int element = filter_element(params.filter, bundle, filter, channel);
+    if (element < 0) return;
+    const Cell at{slot_of(filter), slot_of(channel)};
+#pragma unroll 1
+    for (int tap = 0; tap < taps; ++tap) {
+      float total = 0;
+#pragma unroll
+      for (const auto& own : totals)
+        total += own[tap][at.column / 8][at.row % 8 * 4 + at.column % 8 / 2][at.row / 8 * 2 + at.column % 2];
+      const int number = along_w.phases[0].first_tap + (first_tap + tap) * along_w.tap_step +
+                         along_h.phases[0].first_tap + row * along_h.tap_step;
+      store(params, times(slice, params.slice_stride) + element + number * params.filter.tap_stride, total);
+    }
+  }
+
+ private:
+  using Access = Bundle<Config>;
+  using Channels = typename Access::Channels;
+  static constexpr int lane_windows = Config.lane_windows;
+  static constexpr int pair_words = Access::words / 2;
+
+  // Of eight pixels, gives a lane the two of its place in its quad: in its quad's slot, and then in that plus 8.
+  static KREG_DEVICE Channels transposed(const Channels& channels) {
+    if constexpr (Access::bits == 16) {
+      return {{transposed_matrix(channels[0]), transposed_matrix(channels[1])}};
+    } else {
+      Channels pixels;
+#pragma unroll
+      for (int i = 0; i < Access::words; i += 2) {
+        const uint32_t first = Access::rounded(channels[i]), second = Access::rounded(channels[i + 1]);
+        const uint32_t low = transposed_matrix(__byte_perm(first, second, 0x5410));
+        const uint32_t high = transposed_matrix(__byte_perm(first, second, 0x7632));
+        pixels[i] = __byte_perm(low, high, 0x5410);
+        pixels[i + 1] = __byte_perm(low, high, 0x7632);
+      }
+      return pixels;
+    }
+  }
+
+  // dy counts as zero where x is padding, since an Inf times the padding would be a NaN.
+  static KREG_DEVICE void multiply(const Params& params, const Vector<Channels, lane_windows>& gradients,
+                                   const Channels* inputs, const Pixel* pixels, Vector<float, 4> (&sums)[2]) {
+    // The words along the depth, for each half of the slots.
+    uint32_t a[2][lane_windows * pair_words], b[2][lane_windows * pair_words];
+#pragma unroll
+    for (int i = 0; i < lane_windows; ++i) {
+      const Channels across = transposed(inputs[i]);
+      const uint32_t inside = __ballot_sync(all_lanes, pixels[i].is_in(params.images)) >> lane_index() % 4 * 8;
+      const uint32_t first = (inside & 1) != 0 ? ~0U : 0, second = (inside & 16) != 0 ? ~0U : 0;
+#pragma unroll
+      for (int word = 0; word < Access::words; ++word) {
+        const uint32_t mask = Access::bits == 16 ? __byte_perm(first, second, 0x5410) : word % 2 == 0 ? first : second;
+        a[word / pair_words][i * pair_words + word % pair_words] = gradients[i][word] & mask;
+        b[word / pair_words][i * pair_words + word % pair_words] = across[word];
+      }
+    }
+#pragma unroll
+    for (int word = 0; word < lane_windows * pair_words; word += 2) {
+      const Words block{{a[0][word], a[1][word], a[0][word + 1], a[1][word + 1]}};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) mma<Config.type, Config.type>(sums[half].values, block, &b[half][word]);
+    }
+  }
+
+  static KREG_DEVICE void store(const Params& params, int64_t index, float sum) {
+    const float value = sum * params.alpha;
+    if (params.out_type == KREG_TYPE_F32) {
+      static_cast<float*>(params.out)[index] = value;
+    } else {
+      static_cast<uint16_t*>(params.out)[index] =
+          params.out_type == KREG_TYPE_F16 ? from_float<KREG_TYPE_F16>(value) : from_float<KREG_TYPE_BF16>(value);
+    }
+  }
+};
+
+}  // namespace kreg
