@@ -9,6 +9,7 @@
 #include "conv/overlap_add/overlap_add.hpp"
 #include "conv/patch/patch.hpp"
 #include "conv/pieces/pieces.hpp"
+#include "conv/planes/planes.hpp"
 #include "conv/routes/lowered.hpp"
 #include "conv/stem/stem.hpp"
 
@@ -24,6 +25,7 @@ void offer_whole(const ConvProblem& problem, const kreg_device& device, Offers& 
   offer_stem(problem, device, offers);
   offer_narrow(problem, device, offers);
   offer_grouped(problem, device, offers);
+  offer_planes(problem, device, offers);
   offer_direct(problem, device, offers);
 }
 
@@ -57,6 +59,7 @@ struct Conv {
     if (auto plan = plan_stem(problem, device, candidate)) return plan;
     if (auto plan = plan_narrow(problem, device, candidate)) return plan;
     if (auto plan = plan_grouped(problem, device, candidate)) return plan;
+    if (auto plan = plan_planes(problem, device, candidate)) return plan;
     if (auto plan = plan_direct(problem, device, candidate)) return plan;
     return plan_no_product(problem, whole_output(problem), device);
   }

@@ -108,6 +108,17 @@ TEST_SUITE("gpu") {
     check_all_kernels(words + "groups=4 c=16 k=12,32 type=bf16,s8");
   }
 
+  TEST_CASE("small groups are right in any pass, layout and alignment") {
+    const std::string words = "kernel=*_grouped n=3 size=9,13 layout=nhwc,nchw ";
+    const std::string passes = words + "pass=fprop,dgrad,wgrad ";
+    check_all_kernels(passes + "type=f16,bf16,tf32 c=40 k=40 groups=10,20 filter=3 pad=1 stride=2");
+    check_all_kernels(passes + "type=f16,tf32 c=48 k=48 groups=3,6 filter=3 pad=1");
+    check_all_kernels(passes + "c=21 k=35 groups=7 filter=2,5 stride=3,2 dilation=2,1 pad=2 mode=convolution");
+    check_all_kernels(passes + "c=24 k=48 groups=3 filter=3 out_layout=nhwc,nchw align=2 alpha=2 beta=0,1");
+    check_all_kernels(words + "type=f16,tf32 c=24 k=24 groups=6 filter=3 bias=f32 col_scale=true activation=relu,gelu");
+    check_all_kernels("kernel=*_grouped pass=fprop,dgrad,wgrad n=9 c=512 k=512 groups=64 size=61,60 filter=3 pad=1");
+  }
+
   TEST_CASE("the stem and the patch kernels fuse a residual and an activation") {
     const std::string words = "n=3 size=37,41 filter=3 pad=1 bias=f16 beta=0,0.5 activation=none,relu,silu,hswish ";
     check_all_kernels(words + "kernel=*_stem c=3 k=72 layout=nhwc col_scale=false,true");
@@ -138,6 +149,14 @@ TEST_SUITE("gpu") {
                               "size=8,8 filter=1 stride=2", "size=300 filter=3 dilation=2 pad=2"}) {
       check_all_kernels(wgrad + shape);
     }
+  }
+
+  TEST_CASE("a wgrad reads planes where they lie") {
+    const std::string words = "kernel=*_planes pass=wgrad type=tf32,f32 n=3 c=20 k=36 ";
+    check_all_kernels(words + "size=9,7 filter=3,2 stride=2,1 pad=1,3 dilation=1,2 groups=1,2 mode=convolution");
+    check_all_kernels(words + "size=5,6,7 filter=3 pad=1 pad_end=4 beta=1");
+    check_all_kernels(words + "size=1500 filter=3 dilation=255 pad=510");
+    check_all_kernels(words + "size=1500 filter=2 dilation=700 stride=3");
   }
 
   TEST_CASE("windows that lie far apart are right") {

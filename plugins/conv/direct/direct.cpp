@@ -5,6 +5,7 @@
 #include "common/plan/candidate.hpp"
 #include "common/plan/copies.hpp"
 #include "common/plan/cost.hpp"
+#include "common/plan/portable_tiling.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/params/rows.hpp"
 
@@ -152,6 +153,7 @@ class DirectLayout {
   struct WarpWork {
     double rounds, most_rounds;  // of loads, in an average phase and in the longest
     double issue, loads;         // the cycles and the cache lines of a round
+    int products;                // of a lane, in a round
     double stores;               // cache lines, in all
   };
 
@@ -162,7 +164,12 @@ class DirectLayout {
     const double lines =
         std::min(params_.columns, run_columns()) * cache_lines(images_.tensor, params_.axes[0].stride) +
         std::min(params_.filters, Config::runs) * cache_lines(other_.tensor, 1);
-    return {rounds, rounds, batch > 1 ? cost.few_tap_round : cost.tap_round, batch * lines, 0};
+    return {rounds,
+            rounds,
+            batch > 1 ? cost.few_tap_round : cost.tap_round,
+            batch * lines,
+            batch > 1 ? batch * Config::few_columns * Config::few_columns : Config::runs * run_columns(),
+            0};
   }
 
   [[nodiscard]] WarpWork window_work() const {
@@ -175,18 +182,20 @@ class DirectLayout {
     const int stores = out.block % run_columns() == 0 && params_.columns % run_columns() == 0
                            ? 1
                            : std::min(params_.columns, run_columns());
-    const double issue = params_.columns <= Config::few_columns ? cost.few_window_round : cost.window_round;
-    return {std::ceil(per_tap * params_.taps / static_cast<double>(phases_)), std::ceil(per_tap * most_taps),
+    const bool few = params_.columns <= Config::few_columns;
+    const double issue = few ? cost.few_window_round : cost.window_round;
+    return {std::ceil(per_tap * params_.taps / static_cast<double>(phases_)),
+            std::ceil(per_tap * most_taps),
             is_integer(problem_.type) ? cost.integer_round : issue,
             Config::batch * Config::runs * cache_lines(images_.tensor, params_.axes[0].stride),
+            Config::batch * Config::runs * (few ? Config::few_columns : run_columns()),
             Config::runs * stores * cache_lines(out, params_.axes[0].spacing)};
   }
 
   [[nodiscard]] double estimated_us() const {
-    const kreg_type sums = accumulator_type(problem_.type);
-    const bool slow_doubles = sums == KREG_TYPE_F64 && device_.arch != 80 && device_.arch != 90 && device_.arch != 100;
     const WarpWork work = wgrad() ? tap_work() : window_work();
-    const double round = overlapped(work.issue * (slow_doubles ? cost.slow_doubles : 1), work.loads * cost.cache_line);
+    const double multiplying = work.products * warp_size / peak_rate(problem_.type, false, device_.arch);
+    const double round = overlapped(std::max(work.issue, multiplying), work.loads * cost.cache_line);
     const double per_sm = std::ceil(warps_ / Config::warps / device_.processors) * Config::warps;
     const double busy = per_sm * (work.rounds * round + work.stores * cost.stored_line + cost.task);
     const double alone = work.most_rounds * (cost.round_latency + cost.lone_slowdown * round) + cost.task_latency;

@@ -76,7 +76,8 @@ class Bundle {
     Vector<Channels, Count> loaded{};
     if (tensor_.in_quads) {
 #pragma unroll
-      for (int i = 0; i < Count; ++i) loaded[i] = load_words_if<words>(has(pixels[i], 0), address(tensor_.data, pixels[i], own()));
+      for (int i = 0; i < Count; ++i)
+        loaded[i] = load_words_if<words>(has(pixels[i], 0), address(tensor_.data, pixels[i], own()));
       return loaded;
     }
 #pragma unroll

@@ -5,8 +5,9 @@
 #include "common/plan/candidate.hpp"
 #include "common/plan/cost.hpp"
 #include "common/plan/output_stage.hpp"
-#include "conv/lowering/lowering.hpp"
+#include "conv/lowering/outputs.hpp"
 #include "conv/params/rows.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
@@ -124,7 +125,8 @@ class GroupedLayout {
             .sizes = {static_cast<int>(tensor.extents[0]), static_cast<int>(tensor.extents[1])},
             .channels = static_cast<int>(tensor.channels),
             .bundle_channels = static_cast<int>(channels),
-            .in_quads = tensor.channels_last() && (tensor.channels | channels) % quad == 0 && problem_.align >= bytes(quad)};
+            .in_quads =
+                tensor.channels_last() && (tensor.channels | channels) % quad == 0 && problem_.align >= bytes(quad)};
   }
 
   [[nodiscard]] int64_t batches_along_w() const { return ceil_div(geometry_.filter[0], Config::batch); }
@@ -136,7 +138,8 @@ class GroupedLayout {
   [[nodiscard]] int64_t rounds(const Variant& variant) const {
     constexpr int64_t waves = 3, most = 4;
     if (config_.wgrad) return ceil_div(all_rounds(), variant.slices);
-    return std::clamp<int64_t>(tasks() * all_rounds() / (waves * config_.blocks_per_sm() * device_.processors), 1, most);
+    return std::clamp<int64_t>(tasks() * all_rounds() / (waves * config_.blocks_per_sm() * device_.processors), 1,
+                               most);
   }
 
   // In rows that suit the finish helper, and leave no gaps in the partial sums.
@@ -196,21 +199,25 @@ class GroupedLayout {
     const auto taps = static_cast<double>(config_.wgrad ? Config::batch : geometry_.taps());
     const double images = access_cycles(windows_.images, windows_.axes[0].stride);
     const double others = access_cycles(windows_.others, phases_[0]);
-    const double work =
+    const double moving =
         config_.wgrad ? (taps + 1) * cost.transposition * config_.element_bytes() + taps * images + others
                       : taps * images + phases * (cost.finish + others * (cost.store + (problem_.beta == 0 ? 0 : 1)));
+    const double work = overlapped(moving, mma_cycles(config_.type, device_, taps * 2 * config_.element_bytes()));
     const auto batches =
         static_cast<double>(config_.wgrad ? 1 : geometry_.filter[1] * std::max(batches_along_w(), phases_[0]));
     const auto own_rounds = static_cast<double>(rounds(variant));
     const double warps = std::min(config_.warps(), ceil_div(windows_.count, warp_size));
     const auto blocks = static_cast<double>(ceil_div(launch_shape(variant).blocks, device_.processors));
-    const double busy = blocks * ((config_.wgrad ? cost.reduction : cost.staging_per_tap * taps) + own_rounds * warps * work);
+    const double busy =
+        blocks * ((config_.wgrad ? cost.reduction : cost.staging_per_tap * taps) + own_rounds * warps * work);
     const double alone = (config_.wgrad ? cost.wgrad_latency : cost.latency) +
                          own_rounds * (batches * cost.batch_latency + work * cost.lone_slowdown);
     const double cycles = overlapped(busy, std::ceil(blocks / config_.blocks_per_sm()) * alone);
-    const auto bytes = static_cast<double>(
-        problem_.n * (int64_t{windows_.images.image_stride} + windows_.others.image_stride * (problem_.beta == 0 ? 1L : 2L)));
-    return cost.launch + overlapped(cycles / device_.clock_mhz, cost.bus_slowdown * bytes / memory_bytes_per_us(device_));
+    const auto bytes =
+        static_cast<double>(problem_.n * (int64_t{windows_.images.image_stride} +
+                                          windows_.others.image_stride * (problem_.beta == 0 ? 1L : 2L)));
+    return cost.launch +
+           overlapped(cycles / device_.clock_mhz, cost.bus_slowdown * bytes / memory_bytes_per_us(device_));
   }
 
   const Config& config_;
@@ -231,8 +238,8 @@ void offer_grouped(const ConvProblem& problem, const kreg_device& device, Offers
     for (const Variant& variant : layout.variants()) {
       const Steps steps = layout.steps({}, *row.kernel, variant);
       offers.set_weights(0, 0);
-      offers.add(
-          make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(variant), steps.workspace, steps.us));
+      offers.add(make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(variant), steps.workspace,
+                                steps.us));
     }
   }
 }

@@ -54,7 +54,8 @@ class GroupedWgrad {
       for (int i = 0; i < lane_windows; ++i) gradients[i] = transposed(gradients[i]);
 #pragma unroll
       for (int tap = 0; tap < Config.batch; ++tap) {
-        if (tap < taps) multiply(params, gradients, &inputs[tap * lane_windows], &pixels[tap * lane_windows], sums[tap]);
+        if (tap < taps)
+          multiply(params, gradients, &inputs[tap * lane_windows], &pixels[tap * lane_windows], sums[tap]);
       }
     }
 

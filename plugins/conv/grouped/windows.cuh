@@ -94,8 +94,8 @@ class GroupedGather {
       };
       for_each_weight([&](int in_bundle, int tap, uint32_t& weight) {
         const int element = filter_element(filter, bundle, in_bundle, channel);
-        weight = load_if<Access::bits>(element >= 0 && tap < filter.taps,
-                                       static_cast<const Element*>(params.weights) + (element + tap * filter.tap_stride));
+        weight = load_if<Access::bits>(element >= 0 && tap < filter.taps, static_cast<const Element*>(params.weights) +
+                                                                              (element + tap * filter.tap_stride));
       });
       for_each_weight([&](int in_bundle, int tap, uint32_t weight) {
         const uint32_t to = params.backwards ? staged_weight(tap, slot_of(channel), in_bundle)
@@ -181,7 +181,8 @@ class GroupedGather {
   static KREG_DEVICE float exact_sum(const Params& params, const Access& in, Phase phase, Pixel window, int channel) {
     const BundledFilter& filter = params.filter;
     const int depth = (params.backwards ? filter.group_filters : filter.group_channels).value();
-    const int first = (params.backwards ? filter.group_channels : filter.group_filters).divide(channel).quotient * depth;
+    const int first =
+        (params.backwards ? filter.group_channels : filter.group_filters).divide(channel).quotient * depth;
     const Taps along_w(params.axes[0], phase.w), along_h(params.axes[1], phase.h);
     float sum = 0;
 #pragma unroll 1
@@ -201,7 +202,7 @@ class GroupedGather {
   }
 
   static KREG_DEVICE float widened(uint32_t element) {
-    return to_float<Config.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : Config.type>(element);
+    return to_float < Config.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : Config.type > (element);
   }
 
   static KREG_DEVICE void finish(const Params& params, const Access& out, const ColumnTerms<lane_channels>& terms,

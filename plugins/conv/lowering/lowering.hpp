@@ -1,8 +1,8 @@
 // Turns a convolution into the matrix products that one kind of kernel can run. Pure arithmetic: it touches no device.
 #pragma once
 
-#include "common/plan/output.hpp"
 #include "conv/lowering/inputs.hpp"
+#include "conv/lowering/outputs.hpp"
 #include "conv/params/padding_terms.hpp"
 
 namespace kreg {
@@ -62,11 +62,6 @@ bool has_product(const ConvProblem& problem);
 bool suits_planes(const ConvProblem& problem);
 // Whether only its stride along w makes wgmma take each row of taps as one wide pixel, from a copy.
 bool folds_for_stride(const ConvProblem& problem);
-OutputShape packed_output(int64_t rows, int64_t columns, int64_t groups = 1);
-OutputShape whole_output(const ConvProblem& problem);
-// A row for each pixel of the tensor that the pass writes, or for each tap of each filter, and a column for each
-// channel.
-OutputShape output_by_pixels(const ConvProblem& problem);
 // The launches that the phases of a strided dgrad take along each axis.
 Extents phase_launches(const ConvProblem& problem, bool merges_phases);
 
@@ -118,6 +113,7 @@ class Lowering {
   void lower_dgrad(const Abilities& abilities);
   void lower_wgrad(const Abilities& abilities);
   void lower_wgrad_as_fprop();
+  [[nodiscard]] int64_t channels_to_fold(const Abilities& abilities) const;
   void merge_groups(int64_t group_channels, const Abilities& abilities);
   void route_windows(const Stored& source, int64_t folded_channels);
   void flatten_pixels();

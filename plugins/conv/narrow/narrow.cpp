@@ -6,6 +6,7 @@
 #include "common/plan/variant.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/params/rows.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
@@ -40,16 +41,15 @@ class NarrowLayout {
     const int64_t batches = in.channels_last() && out.channels_last() ? 1 : problem.n;
     const int64_t pixels = problem.n / batches * in.pixels();
 
-    const auto by_pixels = [&](const Stored& tensor, bool is_b) {
+    const auto by_pixels = [&](const Stored& tensor) {
       return matrix({pixels, tensor.block}, {tensor.channels, tensor.view().column_stride},
-                    batches > 1 ? tensor.image_stride() : 0, is_b);
+                    batches > 1 ? tensor.image_stride() : 0);
     };
     const NarrowMatrix filter =
-        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0, !by_planes);
-    params_.a = by_planes ? filter : by_pixels(in, false);
-    params_.b = by_planes ? by_pixels(in, true) : filter;
-    params_.residual =
-        by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride(), false) : by_pixels(out, false);
+        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0);
+    params_.a = by_planes ? filter : by_pixels(in);
+    params_.b = by_planes ? by_pixels(in) : filter;
+    params_.residual = by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride()) : by_pixels(out);
     params_.filter_tiles = Divisor(ceil_div(out.channels, Config::side));
     params_.pixel_tiles = Divisor(ceil_div(pixels, Config::side));
     tiles_ = batches * params_.pixel_tiles.value() * params_.filter_tiles.value();
@@ -69,8 +69,11 @@ class NarrowLayout {
 
   [[nodiscard]] double estimated_us(const kreg_device& device) const {
     const double steps = ceil_div(params_.a.depth, config_.step_depth());
-    const double work = cost.tile + steps * (cost.step + load_cycles(params_.a) + load_cycles(params_.b)) +
-                        config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
+    constexpr int products = Config::side / 16 * (Config::side / 8) * (Config::step_bytes / 32);
+    const double step = overlapped(cost.step + load_cycles(params_.a) + load_cycles(params_.b),
+                                   mma_cycles(config_.type, device, products));
+    const double work =
+        cost.tile + steps * step + config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
     const double blocks = std::ceil(static_cast<double>(launch_shape().blocks) / device.processors);
     const double alone = cost.latency + steps * cost.latency_per_step + work * cost.lone_slowdown;
     const double cycles =
@@ -85,7 +88,7 @@ class NarrowLayout {
     int64_t size, stride;
   };
 
-  [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride, bool is_b) const {
+  [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride) const {
     const int bytes = config_.element_bytes();
     const auto has_units = [&](Axis along, Axis across) {
       return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % unit_bytes == 0;
@@ -96,9 +99,9 @@ class NarrowLayout {
             .depth_bytes = static_cast<uint32_t>(depth.stride * bytes),
             .lines = static_cast<int>(lines.size),
             .depth = static_cast<int>(depth.size),
-            .access = has_units(depth, lines)                         ? NarrowAccess::units_along
-                      : is_b && bytes == 2 && has_units(lines, depth) ? NarrowAccess::units_across
-                                                                      : NarrowAccess::elements};
+            .access = has_units(depth, lines)                 ? NarrowAccess::units_along
+                      : bytes == 2 && has_units(lines, depth) ? NarrowAccess::units_across
+                                                              : NarrowAccess::elements};
   }
 
   [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }

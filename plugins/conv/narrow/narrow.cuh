@@ -24,8 +24,8 @@ class Narrow {
     const auto [batch, pixel_tile] = params.pixel_tiles.divide(pixels);
     const Cell origin{(params.by_planes ? filter_tile : pixel_tile) * Config.side,
                       (params.by_planes ? pixel_tile : filter_tile) * Config.side};
-    const RowReader a(params.a, batch, origin.row);
-    const ColumnReader b(params.b, batch, origin.column);
+    const Reader a(params.a, batch, origin.row);
+    const Reader b(params.b, batch, origin.column);
     wait_for_prior_grid();
     if (tile >= params.tiles) return;
 
@@ -55,9 +55,8 @@ class Narrow {
   }
 
  private:
-  using RowReader = NarrowReader<Config, false>;
-  using ColumnReader = NarrowReader<Config, true>;
-  using Units = typename RowReader::Units;
+  using Reader = NarrowReader<Config>;
+  using Units = typename Reader::Units;
   static constexpr int element_bytes = Config.element_bytes();
   static constexpr int unit_elements = unit_bytes / element_bytes;
   static constexpr int step_depth = Config.step_depth();
@@ -104,7 +103,7 @@ class Narrow {
       return update_all(values, [&](float value, int, int) { return value * lean.alpha; });
     if (params.by_planes) {
       const ColumnTerms<lane_rows> terms(
-          lean, [&](int row) { return min(origin.row + RowReader::line(row), params.residual.lines - 1); });
+          lean, [&](int row) { return min(origin.row + Reader::line(row), params.residual.lines - 1); });
       return update_all(values, [&](float value, int row, int) { return terms.apply(value, row); });
     }
     const ColumnTerms<lane_columns> terms(
@@ -113,7 +112,7 @@ class Narrow {
   }
 
   static KREG_DEVICE void add_residual(const Params& params, int batch, Cell origin, Values& values) {
-    const RowReader residual(params.residual, batch, origin.row);
+    const Reader residual(params.residual, batch, origin.row);
     Units units[Config.side / step_depth];
 #pragma unroll
     for (int step = 0; step < Config.side / step_depth; ++step)
@@ -149,7 +148,7 @@ class Narrow {
     const auto for_each_unit = [&](auto visit) {
 #pragma unroll
       for (int i = 0; i < lane_rows * lane_columns; i += unit_elements) {
-        visit(Cell{RowReader::line(i / lane_columns), column_of(i % lane_columns)},
+        visit(Cell{Reader::line(i / lane_columns), column_of(i % lane_columns)},
               unit_of(values[i / lane_columns], i % lane_columns));
       }
     };

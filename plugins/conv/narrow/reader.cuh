@@ -8,8 +8,7 @@
 
 namespace kreg {
 
-// `IsB` lines are dealt out so that a lane's sums are whole units of the output.
-template <NarrowConfig Config, bool IsB>
+template <NarrowConfig Config>
 class NarrowReader {
  public:
   static constexpr int lane_lines = 4;
@@ -21,10 +20,10 @@ class NarrowReader {
                uint64_t{static_cast<uint32_t>(first_line)} * matrix.line_bytes),
         last_line_(min(matrix.lines - first_line, Config.side) - 1) {}
 
+  // Lines are dealt out so that a lane's sums are whole units of the output.
   static KREG_DEVICE int line(int number) {
     constexpr int pairs = unit_elements / 2;
     const int quad = lane_index() / 4;
-    if (!IsB) return quad + number * 8;
     return number / pairs * 4 * unit_elements + quad / 2 * unit_elements + number % pairs * 2 + quad % 2;
   }
 
@@ -51,7 +50,7 @@ class NarrowReader {
 #pragma unroll
       for (int i = 0; i < lane_lines; ++i)
         units[i] = unit_if(depth < matrix_.depth, line_offset(i) + depth * element_bytes);
-    } else if (IsB && bits == 16 && matrix_.access == NarrowAccess::units_across) {
+    } else if (bits == 16 && matrix_.access == NarrowAccess::units_across) {
 #pragma unroll
       for (int i = 0; i < lane_lines; ++i) {
         const int across = first_depth + line(i);

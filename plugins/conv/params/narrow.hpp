@@ -24,7 +24,7 @@ struct NarrowConfig {
   [[nodiscard]] constexpr int staged_row_bytes() const { return side * element_bytes() + unit_bytes; }
 };
 
-// Whole units need aligned lines. Only B, and only of 16 bits, can have them across the depth.
+// Whole units need aligned lines. Only elements of 16 bits can have them across the depth.
 enum class NarrowAccess { units_along, units_across, elements };
 
 // A line is a row of A or a column of B. The output counts as an A whose depth is its columns.

@@ -9,6 +9,7 @@
 #include "conv/params/narrow.hpp"
 #include "conv/params/overlap_add.hpp"
 #include "conv/params/patch.hpp"
+#include "conv/params/planes.hpp"
 #include "conv/params/pointwise.hpp"
 #include "conv/params/portable.hpp"
 #include "conv/params/stem.hpp"
@@ -20,6 +21,7 @@ extern const Rows<WgmmaConfig> gather_wgmma_rows;
 extern const Rows<WgmmaConfig> wgrad_wgmma_rows;
 extern const Rows<PortableConfig> gather_portable_rows;
 extern const Rows<PortableConfig> wgrad_portable_rows;
+extern const Rows<PortableConfig> wgrad_planes_rows;
 extern const Rows<PatchConfig> patch_rows;
 extern const Rows<StemConfig> stem_rows;
 extern const Rows<PointwiseConfig> pointwise_rows;

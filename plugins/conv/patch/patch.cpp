@@ -5,6 +5,7 @@
 #include "conv/params/rows.hpp"
 #include "conv/patch/layout.hpp"
 #include "conv/plan/engine.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
@@ -54,15 +55,14 @@ double store_cycles(const ConvProblem& problem, const Lowering& lowering, const 
          (adjacent ? 0 : cost.scattered_store) + (kreg_type_bits(problem.out_type) > 16 ? cost.wide_store : 0);
 }
 
-double estimated_us(const PatchLayout& layout, const kreg_device& device, double store, double bytes) {
+double estimated_us(const PatchLayout& layout, kreg_type type, const kreg_device& device, double store, double bytes) {
   const PatchParams& params = layout.params;
   // Cycles of an SM for one warp's tile, and those of a block's tile that only other blocks can fill.
   const double staging = cost.staging_per_unit * params.patch_pixels * params.pixel_units.value() / layout.warps;
   // An even stride puts two of any eight windows in the same banks.
   const double conflicts = params.strides[0] % 2 == 0 ? 2 : 1;
   const double shared = cost.shared_per_step * conflicts * params.steps + cost.shared_per_slot * layout.slots + staging;
-  const double multiply =
-      (device.arch == 80 || device.arch == 90 ? cost.multiply_per_slot : cost.slow_multiply_per_slot) * layout.slots;
+  const double multiply = mma_cycles(type, device, PatchConfig::warp_strips * layout.slots);
   const double issue = cost.issue_per_step * params.steps + cost.issue + staging;
   const double busy = layout.warps * (overlapped(overlapped(shared, multiply), issue) + store);
   const double latency = cost.latency + cost.latency_per_step * params.steps + cost.staging_latency * staging;
@@ -88,7 +88,7 @@ void offer_variant(const Kernel& kernel, const ConvProblem& problem, const Lower
     const std::optional<PatchLayout> layout = layout_of(lowering, part, warps, device);
     if (!layout) return;
     const int64_t written = bytes_of(problem.out_type, part.output.rows * part.output.columns * part.output.batches());
-    us += estimated_us(*layout, device, store_cycles(problem, lowering, part),
+    us += estimated_us(*layout, lowering.images.type, device, store_cycles(problem, lowering, part),
                        operand_bytes(lowering, part) + static_cast<double>(written));
     if (number == 0) shape = launch_shape(*layout, device);
   }

@@ -7,6 +7,7 @@
 #include "common/plan/output_stage.hpp"
 #include "conv/lowering/geometry.hpp"
 #include "conv/params/rows.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
@@ -122,7 +123,8 @@ struct StemLayout {
 
   [[nodiscard]] double estimated_us(const ConvProblem& problem, const kreg_device& device) const {
     // Cycles of an SM for one tile.
-    const double per_step = device.arch == 80 || device.arch == 90 ? cost.step : cost.slow_step;
+    constexpr int products = Config::warps * Config::warp_strips * Config::columns / 8;
+    const double per_step = cost.step_slowdown * mma_cycles(problem.type, device, products);
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
     const double finish = moves_in_units(store)         ? cost.unit_store
                           : store == StoreMode::general ? cost.general_store
