@@ -2,6 +2,7 @@
 // different groups are dropped, and those of the warps are added in a fixed order.
 #pragma once
 
+#include "common/device/epilogue/thread_map.hpp"
 #include "common/device/ptx/convert.cuh"
 #include "conv/grouped/bundle.cuh"
 

@@ -78,12 +78,12 @@ class PlaneReader {
         group_start_(work.batch.inner * params.x.group_stride),
         window_(work.first_step * Operand.depth + first_unit_.depth) {
 #pragma unroll
-    for (int pass = 0; pass < Operand.passes(); ++pass) {
-      const int column =
-          work.tile_column * Operand.extent + first_unit_.row + StagedOperand(Operand).pass_offset(pass).row;
-      const RowIndex tap = tap_of(params, min(column, params.columns - 1));
-      offsets_[pass] = offset_of(params, tap, params.x.pixels.value());
-      taps_[pass] = settled(params.padded ? fields([&](int axis) { return tap.digits[axis]; }) : 0);
+    for (int i = 0; i < held; ++i) {
+      const int pass = i * team + lane_index() % team;
+      const int column = first_unit_.row + StagedOperand(Operand).pass_offset(pass).row;
+      const RowIndex tap = tap_of(params, min(work.tile_column * Operand.extent + column, params.columns - 1));
+      offsets_[i] = offset_of(params, tap, params.x.pixels.value());
+      taps_[i] = settled(params.padded ? fields([&](int axis) { return tap.digits[axis]; }) : 0);
     }
   }
 
@@ -91,13 +91,21 @@ class PlaneReader {
 
   KREG_DEVICE Source source(int pass) {
     if (pass == 0) enter_window();
-    return {moved_by<sizeof(float)>(corner_, offsets_[pass]),
-            ((from_first_ + taps_[pass]) & (to_last_ - taps_[pass]) & top_bits) == top_bits};
+    const auto of_pass = [&](const uint32_t(&values)[held]) {
+      return team == 1 ? values[pass] : __shfl_sync(all_lanes, values[pass / team], pass % team, team);
+    };
+    const uint32_t tap = of_pass(taps_);
+    return {moved_by<sizeof(float)>(corner_, of_pass(offsets_)),
+            ((from_first_ + tap) & (to_last_ - tap) & top_bits) == top_bits};
   }
 
   KREG_DEVICE void advance() { window_ += Operand.depth; }
 
  private:
+  // The lanes that copy one line of a swizzled tile have the same columns, so each holds just a share of them.
+  static constexpr int team = Operand.gathered ? 1 : Operand.depth;
+  static constexpr int held = ceil_div(Operand.passes(), team);
+
   static constexpr int field_bits = 10;
   static constexpr int top_bit = 1 << (field_bits - 1);
   static constexpr uint32_t top_bits = top_bit | top_bit << field_bits | top_bit << 2 * field_bits;
@@ -120,7 +128,7 @@ class PlaneReader {
   const PlanesParams& params_;
   Spot first_unit_;
   int group_start_, window_;
-  uint32_t offsets_[Operand.passes()], taps_[Operand.passes()];
+  uint32_t offsets_[held], taps_[held];
   const float* corner_;
   uint32_t from_first_, to_last_;
 };
