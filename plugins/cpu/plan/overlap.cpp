@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t most_canvas_bytes = 8 << 20;
 // How many times the least canvas a task may take, whatever the cache. A smaller one would be nearly all margin.
 constexpr int64_t room_for_margins = 4;
+// The windows sweep over a canvas, so only a band of it need stay in the second cache.
+constexpr double canvas_per_cache = 2;
 
 using Blocks = decltype(OverlapJob::blocks);
 
@@ -163,7 +165,7 @@ std::optional<Schedule<OverlapJob>> schedule_overlap(const kreg_problem& problem
   const int64_t channels =
       job.canvas_has_channels_last ? std::min<int64_t>(job.channels, line_bytes / config.number_bytes()) : 1;
   const double room = std::min<double>(
-      std::max(least_room * static_cast<double>(channels), static_cast<double>(processor.l2_bytes) / 2),
+      std::max(least_room * static_cast<double>(channels), canvas_per_cache * static_cast<double>(processor.l2_bytes)),
       most_canvas_bytes);
   const Stage<OverlapJob> by_taps = best_cut(job, room, config, processor);
   job.pixels_are_columns = true;

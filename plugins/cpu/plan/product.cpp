@@ -81,10 +81,11 @@ class Cutter {
     const double left = bytes * (reading + (product_.left.along_depth ? 0 : transposing)) + left_gathering_;
     const double packing = bytes * (product_.right.along_depth ? transposing : copying) + right_gathering_;
     const double right = bytes * reading + (method_ == Method::streamed ? 0 : packing);
-    // Memory moves the gaps between scattered results too.
-    const auto spacing = static_cast<double>(job_.overlaps ? 1 : std::abs(product_.result.columns.step().offset()));
-    const double writing =
-        std::min<double>(spacing * bytes, line_bytes) * reading + (spacing > 1 ? Processor::cycles_per_scattered : 0);
+    // Memory moves the gaps between scattered results too. An overlap-add keeps its results in the cache.
+    const auto spacing = static_cast<double>(std::abs(product_.result.columns.step().offset()));
+    const double writing = job_.overlaps ? 0
+                                         : std::min<double>(spacing * bytes, line_bytes) * reading +
+                                               (spacing > 1 ? Processor::cycles_per_scattered : 0);
     // Rows that are not evenly spaced, as in a phase of a strided dgrad, leave by way of the epilogue, one at a time.
     constexpr double cycles_per_uneven_row = 30;
     const double row_handling = job_.overlaps || product_.result.rows.is_even() ? 0 : cycles_per_uneven_row;
