@@ -113,7 +113,7 @@ TEST_SUITE("gpu") {
     const std::string passes = words + "pass=fprop,dgrad,wgrad ";
     check_all_kernels(passes + "type=f16,bf16,tf32 c=40 k=40 groups=10,20 filter=3 pad=1 stride=2");
     check_all_kernels(passes + "type=f16,tf32 c=48 k=48 groups=3,6 filter=3 pad=1");
-    check_all_kernels(passes + "c=21 k=35 groups=7 filter=2,5 stride=3,2 dilation=2,1 pad=2 mode=convolution");
+    check_all_kernels(passes + "c=21 k=35 groups=7 filter=2,5 stride=1,3 dilation=2,1 pad=2 mode=convolution");
     check_all_kernels(passes + "c=24 k=48 groups=3 filter=3 out_layout=nhwc,nchw align=2 alpha=2 beta=0,1");
     check_all_kernels(words + "type=f16,tf32 c=24 k=24 groups=6 filter=3 bias=f32 col_scale=true activation=relu,gelu");
     check_all_kernels("kernel=*_grouped pass=fprop,dgrad,wgrad n=9 c=512 k=512 groups=64 size=61,60 filter=3 pad=1");

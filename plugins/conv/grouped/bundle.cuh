@@ -8,30 +8,21 @@
 
 namespace kreg {
 
-struct Pixel {
+// A window past the last one lies so far above its image that all its taps do.
+struct GroupedWindow {
   int w, h, image;
 
-  KREG_DEVICE bool is_in(const BundledTensor& tensor) const {
-    return static_cast<uint32_t>(w) < static_cast<uint32_t>(tensor.sizes[0]) &&
-           static_cast<uint32_t>(h) < static_cast<uint32_t>(tensor.sizes[1]);
+  static KREG_DEVICE GroupedWindow at(const GroupedWindows& windows, int number) {
+    constexpr int far_above = -(1 << 24);
+    const auto [rest, w] = windows.rows[0].divide(number);
+    const auto [image, h] = windows.rows[1].divide(rest);
+    return {w, number < windows.count ? h : far_above, image};
   }
-  KREG_DEVICE uint32_t offset_in(const BundledTensor& tensor) const {
-    const auto term = [](uint32_t index, uint32_t stride) { return index * stride; };
-    return term(w, tensor.pixel_strides[0]) + term(h, tensor.pixel_strides[1]) + term(image, tensor.image_stride);
+  KREG_DEVICE Pixel in(const BundledTensor& tensor, const int (&steps)[GroupedConfig::axes]) const {
+    return Pixel::in(tensor, w * steps[0], h * steps[1], image);
   }
+  KREG_DEVICE Pixel corner(const GroupedWindows& windows) const { return in(windows.images, windows.strides); }
 };
-
-// A window past the last one lies so far above its image that all its taps do.
-KREG_DEVICE Pixel window_at(const GroupedWindows& windows, int number) {
-  constexpr int far_above = -(1 << 24);
-  const auto [rest, w] = windows.rows[0].divide(number);
-  const auto [image, h] = windows.rows[1].divide(rest);
-  return {w, number < windows.count ? h : far_above, image};
-}
-
-KREG_DEVICE Pixel pixel_under(const GroupedWindows& windows, Pixel window, int w_offset, int h_offset) {
-  return {window.w * windows.axes[0].stride + w_offset, window.h * windows.axes[1].stride + h_offset, window.image};
-}
 
 // The element of the filter that joins two channels of a bundle, or a negative number if they are of different groups.
 KREG_DEVICE int filter_element(const BundledFilter& filter, int bundle, int in_bundle, int channel) {
@@ -59,44 +50,57 @@ class Bundle {
   // Of the tensor. A lane that has fewer than four repeats the bundle's last.
   KREG_DEVICE int channel(int number) const { return first_ + min(own() + number, channels_ - 1); }
 
-  KREG_DEVICE void prefetch(Pixel pixel) const {
-    if (!pixel.is_in(tensor_)) return;
-    const int step = tensor_.channel_stride == Config.element_bytes() ? Config.side : 1;
-#pragma unroll 1
-    for (int channel = 0; channel < channels_; channel += step) prefetch_to_l2(address(tensor_.data, pixel, channel));
+  // Asks L2 for one of the lane's four channels.
+  KREG_DEVICE void prefetch(Pixel pixel, int number) const {
+    if (pixel.is_in(tensor_)) prefetch_to_l2(address(tensor_.data, pixel, channel(number)));
   }
 
-  KREG_DEVICE uint32_t element(Pixel pixel, int channel) const {
-    return load_if<bits>(true, address(tensor_.data, pixel, channel));
+  KREG_DEVICE uint32_t element(Pixel pixel, int in_bundle) const {
+    return load_if<bits>(true, address(tensor_.data, pixel, first_ + in_bundle));
   }
 
-  // Pixels and channels that do not exist are zeros.
-  template <int Count>
-  KREG_DEVICE Vector<Channels, Count> load(const Pixel (&pixels)[Count]) const {
+  // `pixel_at` gives each of the pixels. Those outside the tensor are zeros.
+  template <int Count, class PixelAt>
+  KREG_DEVICE Vector<Channels, Count> load(PixelAt pixel_at) const {
     Vector<Channels, Count> loaded{};
     if (tensor_.in_quads) {
+      const int quad = first_ + min(own(), channels_ - lane_channels);
 #pragma unroll
       for (int i = 0; i < Count; ++i)
-        loaded[i] = load_words_if<words>(has(pixels[i], 0), address(tensor_.data, pixels[i], own()));
+        loaded[i] = load_words_if<words>(pixel_at(i).is_in(tensor_), address(tensor_.data, pixel_at(i), quad));
       return loaded;
     }
+    uint32_t channels[lane_channels];  // settled, or their addresses would take registers outside this call
+#pragma unroll
+    for (int i = 0; i < lane_channels; ++i) channels[i] = first_ + min(settled(own()) + i, channels_ - 1);
 #pragma unroll
     for (int i = 0; i < Count * lane_channels; ++i) {
-      const int pixel = i / lane_channels, number = i % lane_channels;
-      loaded[pixel][number * bits / 32] +=
-          load_if<bits>(has(pixels[pixel], number), address(tensor_.data, pixels[pixel], own() + number))
-          << number * bits % 32;
+      const Pixel pixel = pixel_at(i / lane_channels);
+      const int number = i % lane_channels;
+      loaded[i / lane_channels][number * bits / 32] +=
+          load_if<bits>(pixel.is_in(tensor_), address(tensor_.data, pixel, channels[number])) << number * bits % 32;
     }
     return loaded;
   }
 
   // Into a tensor that is laid out as this one is.
-  KREG_DEVICE void store(void* data, Pixel pixel, const Channels& channels) const {
-    if (tensor_.in_quads) return store_if(has(pixel, 0), address(data, pixel, own()), bits_as<Quad>(channels));
+  template <int Count>
+  KREG_DEVICE void store(void* data, const Pixel (&pixels)[Count], const Vector<Channels, Count>& values) const {
+    const int first = settled(own());
+    const auto put = [&](int pixel, int number, auto value) {
+      store_if(pixels[pixel].is_in(tensor_) && first + number < channels_,
+               const_cast<char*>(address(data, pixels[pixel], first_ + first + number)), value);
+    };
+    if (tensor_.in_quads) {
 #pragma unroll
-    for (int i = 0; i < lane_channels; ++i) {
-      store_if(has(pixel, i), address(data, pixel, own() + i),
-               static_cast<Unsigned<bits>>(channels[i * bits / 32] >> i * bits % 32));
+      for (int i = 0; i < Count; ++i) put(i, 0, bits_as<Quad>(values[i]));
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < Count * lane_channels; ++i) {
+      const int bit = i % lane_channels * bits;
+      put(i / lane_channels, i % lane_channels,
+          static_cast<Unsigned<bits>>(values[i / lane_channels][bit / 32] >> bit % 32));
     }
   }
 
@@ -108,11 +112,9 @@ class Bundle {
   using Quad = std::conditional_t<words == 2, uint2, uint4>;
 
   static KREG_DEVICE int own() { return lane_index() % 4 * lane_channels; }
-  KREG_DEVICE bool has(Pixel pixel, int number) const { return pixel.is_in(tensor_) && own() + number < channels_; }
 
-  KREG_DEVICE char* address(const void* data, Pixel pixel, int channel) const {
-    return static_cast<char*>(const_cast<void*>(data)) +
-           (pixel.offset_in(tensor_) + (first_ + channel) * tensor_.channel_stride);
+  KREG_DEVICE const char* address(const void* data, Pixel pixel, uint32_t channel) const {
+    return static_cast<const char*>(data) + channel * tensor_.channel_stride + pixel.offset;
   }
 
   const BundledTensor& tensor_;

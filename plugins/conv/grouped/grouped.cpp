@@ -16,17 +16,17 @@ using Config = GroupedConfig;
 constexpr const auto& cost = costs.grouped;
 
 bool has_small_groups(const ConvProblem& problem) {
-  constexpr int64_t most_taps = 32;
   constexpr int64_t most_step = 64;  // keeps a window that does not exist clear of the image
   if (std::max(problem.c, problem.k) > Config::side * problem.groups || problem.axes > Config::axes) return false;
   const ConvShape geometry(problem);
   const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
-  const int64_t most_stride = problem.pass == KREG_PASS_DGRAD ? WindowAxis::max_phases : most_step;
   // The kernels count bytes in 32 bits.
   const int64_t elements = std::max({problem.n * problem.x_plane * problem.c, problem.n * problem.y_plane * problem.k,
                                      problem.k * geometry.group_c * geometry.taps()});
-  return geometry.taps() <= most_taps && std::ranges::max(geometry.stride) <= most_stride &&
-         std::max(std::ranges::max(geometry.dilation), std::ranges::max(geometry.pad)) <= most_step &&
+  return geometry.taps() <= Config::max_taps &&
+         (problem.pass != KREG_PASS_DGRAD || volume(geometry.stride) <= Config::max_phases) &&
+         std::max({std::ranges::max(geometry.stride), std::ranges::max(geometry.dilation),
+                   std::ranges::max(geometry.pad)}) <= most_step &&
          unblocked(problem.layout) && unblocked(problem.out_layout) && problem.w_format == 0 &&
          bytes_of(problem.type, elements) <= INT32_MAX / 2;
 }
@@ -60,16 +60,19 @@ class GroupedLayout {
                        .group_channels = Divisor(geometry_.group_c)};
     windows_.bundles = Divisor(ceil_div(problem.groups, groups));
     windows_.count = static_cast<int>(problem.n);
+    Windows walk;
     for (int axis = 0; axis < Config::axes; ++axis) {
       const Sweep sweep = (backwards ? Sweep::backwards : Sweep::forwards)(geometry_, axis);
-      windows_.axes[axis] = sweep.axis(0, sweep.phases(), axis == 0 ? 1 : geometry_.filter[0]);
+      walk.axes[axis] = sweep.axis(0, sweep.phases(), axis == 0 ? 1 : geometry_.filter[0]);
+      windows_.strides[axis] = walk.axes[axis].stride;
       windows_.rows[axis] = Divisor(sweep.phase(0).rows);
       windows_.count *= windows_.rows[axis].value();
-      phases_.at(axis) = sweep.phases();
+      spacing_.at(axis) = static_cast<int>(sweep.phases());
     }
+    list_taps(walk);
   }
 
-  // A gather's blocks take several rounds where enough are left to even out. A wgrad's slices are its variants.
+  // A wgrad's slices are its variants.
   [[nodiscard]] std::vector<Variant> variants() const {
     if (!config_.wgrad) return {Variant{}};
     const auto sliced = [&](int64_t slices) {
@@ -92,7 +95,7 @@ class GroupedLayout {
 
   [[nodiscard]] LaunchShape launch_shape(const Variant& variant) const {
     return {.blocks = tasks() * (config_.wgrad ? variant.slices : ceil_div(all_rounds(), rounds(variant))),
-            .threads = config_.warps() * warp_size,
+            .threads = Config::warps * warp_size,
             .shared_bytes = config_.wgrad ? 0 : windows_.filter.taps * config_.tap_bytes()};
   }
 
@@ -129,12 +132,26 @@ class GroupedLayout {
                 tensor.channels_last() && (tensor.channels | channels) % quad == 0 && problem_.align >= bytes(quad)};
   }
 
-  [[nodiscard]] int64_t batches_along_w() const { return ceil_div(geometry_.filter[0], Config::batch); }
-  // That need a block each, for any windows.
-  [[nodiscard]] int64_t tasks() const {
-    return windows_.bundles.value() * (config_.wgrad ? batches_along_w() * geometry_.filter[1] : 1);
+  void list_taps(Windows walk) {
+    walk.inner_is_phase = true;
+    int end = 0;
+    for (int phase = 0; phase < spacing_[0] * spacing_[1]; ++phase) {
+      const BatchIndex place{phase / spacing_[0], phase % spacing_[0]};
+      const PhaseTaps taps(walk, place);
+      for (int i = 0; i < taps.count(); ++i) {
+        const WindowTap tap = taps.step(i).tap;
+        taps_.at(end + i) = {Pixel::in(windows_.images, tap.offset.w, tap.offset.h), tap.number};
+      }
+      end += round_up(taps.count(), Config::batch);
+      phases_.push_back({Pixel::in(windows_.others, place.inner, place.outer), end});
+    }
   }
-  [[nodiscard]] int64_t all_rounds() const { return ceil_div(windows_.count, config_.warps() * warp_size); }
+
+  [[nodiscard]] int batches() const { return phases_.back().end / Config::batch; }
+  // That need a block each, for any windows.
+  [[nodiscard]] int64_t tasks() const { return int64_t{windows_.bundles.value()} * (config_.wgrad ? batches() : 1); }
+  [[nodiscard]] int64_t all_rounds() const { return ceil_div(windows_.count, config_.block_windows()); }
+  // A gather's blocks take several where enough blocks are left to even out.
   [[nodiscard]] int64_t rounds(const Variant& variant) const {
     constexpr int64_t waves = 3, most = 4;
     if (config_.wgrad) return ceil_div(all_rounds(), variant.slices);
@@ -151,12 +168,13 @@ class GroupedLayout {
   }
 
   [[nodiscard]] Step gather_step(const GroupedWindows& windows, const Launch& launch) const {
-    const GroupedParams planned{windows,
-                                nullptr,
-                                nullptr,
-                                {},
-                                problem_.pass == KREG_PASS_DGRAD,
-                                {static_cast<int>(phases_[0]), static_cast<int>(phases_[1])}};
+    GroupedParams planned{};
+    static_cast<GroupedWindows&>(planned) = windows;
+    planned.backwards = problem_.pass == KREG_PASS_DGRAD;
+    std::ranges::copy(spacing_, planned.spacing);
+    planned.phase_count = static_cast<int>(phases_.size());
+    std::ranges::copy(phases_, planned.phases);
+    planned.taps = taps_;
     return [planned, launch, problem = problem_, output = output_by_pixels(problem_)](const Run& run) {
       GroupedParams params = planned;
       params.lean = LeanOutput::of(bind_output(problem, output, {}, StoreMode::general, run.operands, {}));
@@ -169,8 +187,7 @@ class GroupedLayout {
   }
 
   [[nodiscard]] Step wgrad_step(const GroupedWindows& windows, const Launch& launch, OutputStage output) const {
-    const GroupedWgradParams planned{
-        windows, {Divisor(batches_along_w()), Divisor(geometry_.filter[1])}, nullptr, KREG_TYPE_F32, 1, 0};
+    const GroupedWgradParams planned{windows, Divisor(batches()), nullptr, KREG_TYPE_F32, 1, 0, taps_};
     return std::move(output).around([planned, launch](const Run& run, const EpilogueParams& epilogue) {
       GroupedWgradParams params = planned;
       params.images.data = run.operands.a;
@@ -187,7 +204,7 @@ class GroupedLayout {
     });
   }
 
-  // Of L1, for a warp to load or store one pixel of each of its windows, which lie `step` pixels apart.
+  // Of L1, to load or store one pixel of each of 16 windows, which lie `step` pixels apart.
   [[nodiscard]] double access_cycles(const BundledTensor& tensor, int64_t step) const {
     if (tensor.in_quads) return cost.quads;
     const auto span = static_cast<double>(std::min<int64_t>(tensor.pixel_strides[0] * step, 16));
@@ -195,23 +212,22 @@ class GroupedLayout {
   }
 
   [[nodiscard]] double estimated_us(const Variant& variant) const {
-    const auto phases = static_cast<double>(volume(phases_));
-    const auto taps = static_cast<double>(config_.wgrad ? Config::batch : geometry_.taps());
-    const double images = access_cycles(windows_.images, windows_.axes[0].stride);
-    const double others = access_cycles(windows_.others, phases_[0]);
+    const auto phases = static_cast<double>(phases_.size());
+    const auto taps = static_cast<double>(config_.wgrad ? Config::batch : phases_.back().end);
+    const double images = access_cycles(windows_.images, windows_.strides[0]);
+    const double others = access_cycles(windows_.others, spacing_[0]);
     const double moving =
         config_.wgrad ? (taps + 1) * cost.transposition * config_.element_bytes() + taps * images + others
                       : taps * images + phases * (cost.finish + others * (cost.store + (problem_.beta == 0 ? 0 : 1)));
-    const double work = overlapped(moving, mma_cycles(config_.type, device_, taps * 2 * config_.element_bytes()));
-    const auto batches =
-        static_cast<double>(config_.wgrad ? 1 : geometry_.filter[1] * std::max(batches_along_w(), phases_[0]));
+    const double strips = config_.warp_windows() / strip_rows;
+    const double work = strips * overlapped(moving, mma_cycles(config_.type, device_, taps * config_.element_bytes()));
     const auto own_rounds = static_cast<double>(rounds(variant));
-    const double warps = std::min(config_.warps(), ceil_div(windows_.count, warp_size));
+    const double warps = std::min(Config::warps, ceil_div(windows_.count, config_.warp_windows()));
     const auto blocks = static_cast<double>(ceil_div(launch_shape(variant).blocks, device_.processors));
     const double busy =
         blocks * ((config_.wgrad ? cost.reduction : cost.staging_per_tap * taps) + own_rounds * warps * work);
     const double alone = (config_.wgrad ? cost.wgrad_latency : cost.latency) +
-                         own_rounds * (batches * cost.batch_latency + work * cost.lone_slowdown);
+                         own_rounds * (taps / Config::batch * cost.batch_latency + work * cost.lone_slowdown);
     const double cycles = overlapped(busy, std::ceil(blocks / config_.blocks_per_sm()) * alone);
     const auto bytes =
         static_cast<double>(problem_.n * (int64_t{windows_.images.image_stride} +
@@ -225,7 +241,9 @@ class GroupedLayout {
   ConvShape geometry_;
   const kreg_device& device_;
   GroupedWindows windows_{};
-  Extents phases_{1, 1, 1};
+  std::array<int, Config::axes> spacing_{};
+  std::vector<GroupedPhase> phases_;
+  GroupedTaps taps_;
 };
 
 }  // namespace

@@ -12,21 +12,16 @@ template <GroupedConfig Config>
 class GroupedWgrad {
  public:
   using Params = GroupedWgradParams;
-  static constexpr int threads = Config.warps() * warp_size;
+  static constexpr int threads = Config.warps * warp_size;
   static constexpr int min_blocks = Config.blocks_per_sm();
-  static_assert(threads == Config.side * Config.side);
+  static_assert(threads == Config.side * Config.side && threads == Config.block_windows());
 
   static KREG_DEVICE void run(const Params& params) {
-    __shared__ Vector<float, 4> totals[Config.warps()][Config.batch][2][warp_size];
-    const auto [rows, batch] = params.batches_along[0].divide(blockIdx.x);
-    const auto [bundles, row] = params.batches_along[1].divide(rows);
+    __shared__ Vector<float, 4> totals[Config.warps][Config.batch][2][warp_size];
+    const auto [bundles, batch] = params.batches.divide(blockIdx.x);
     const auto [slice, bundle] = params.bundles.divide(bundles);
     const Access x(params.images, bundle), dy(params.others, bundle);
-    const WindowAxis &along_w = params.axes[0], &along_h = params.axes[1];
-    const int first_tap = batch * Config.batch;
-    const int taps = min(along_w.phases[0].count.value() - first_tap, Config.batch);
-    const int w_offset = along_w.phases[0].first_offset + first_tap * along_w.dilation;
-    const int h_offset = along_h.phases[0].first_offset + row * along_h.dilation;
+    const GroupedTap* taps = &params.taps[batch * Config.batch];
     const int warp = warp_index();
     int first = slice * params.rounds * threads + warp * warp_size;
     const int end = min(first + params.rounds * threads, params.count);
@@ -36,27 +31,27 @@ class GroupedWgrad {
 #pragma unroll 1
     for (; first < end; first += threads) {
       if (first + threads < end) {
-        const Pixel ahead = window_at(params, first + threads + lane_index());
-        x.prefetch(pixel_under(params, ahead, 0, h_offset));
-        dy.prefetch(ahead);
+        const auto ahead = GroupedWindow::at(params, first + threads + lane_index());
+        x.prefetch(ahead.corner(params) + taps[0].way, lane_index() / 4 % Access::lane_channels);
+        dy.prefetch(ahead.in(params.others, {1, 1}), lane_index() / 4 % Access::lane_channels);
       }
-      Pixel windows[lane_windows], pixels[Config.batch * lane_windows];
+      Pixel corners[lane_windows], places[lane_windows];
 #pragma unroll
-      for (int i = 0; i < lane_windows; ++i) windows[i] = window_at(params, first + i * 8 + lane_index() / 4);
-#pragma unroll
-      for (int i = 0; i < Config.batch * lane_windows; ++i) {
-        const int tap = i / lane_windows;
-        pixels[i] = pixel_under(params, windows[i % lane_windows],
-                                tap < taps ? w_offset + tap * along_w.dilation : INT32_MIN, h_offset);
+      for (int i = 0; i < lane_windows; ++i) {
+        const auto window = GroupedWindow::at(params, first + i * 8 + lane_index() / 4);
+        corners[i] = window.corner(params);
+        places[i] = window.in(params.others, {1, 1});
       }
-      auto gradients = dy.load(windows);
-      const auto inputs = x.load(pixels);
+      const auto pixel_at = [&](int tap, int window) { return corners[window] + taps[tap].way; };
+      auto gradients = dy.template load<lane_windows>([&](int i) { return places[i]; });
+      const auto inputs = x.template load<Config.batch * lane_windows>(
+          [&](int i) { return pixel_at(i / lane_windows, i % lane_windows); });
 #pragma unroll
       for (int i = 0; i < lane_windows; ++i) gradients[i] = transposed(gradients[i]);
 #pragma unroll
       for (int tap = 0; tap < Config.batch; ++tap) {
-        if (tap < taps)
-          multiply(params, gradients, &inputs[tap * lane_windows], &pixels[tap * lane_windows], sums[tap]);
+        multiply(gradients, &inputs[tap * lane_windows], sums[tap],
+                 [&](int window) { return pixel_at(tap, window).is_in(params.images); });
       }
     }
 
@@ -68,21 +63,19 @@ class GroupedWgrad {
     if (element < 0) return;
     const Cell at{slot_of(filter), slot_of(channel)};
 #pragma unroll 1
-    for (int tap = 0; tap < taps; ++tap) {
+    for (int tap = 0; tap < Config.batch && taps[tap].exists(); ++tap) {
       float total = 0;
 #pragma unroll
       for (const auto& own : totals)
         total += own[tap][at.column / 8][at.row % 8 * 4 + at.column % 8 / 2][at.row / 8 * 2 + at.column % 2];
-      const int number = along_w.phases[0].first_tap + (first_tap + tap) * along_w.tap_step +
-                         along_h.phases[0].first_tap + row * along_h.tap_step;
-      store(params, times(slice, params.slice_stride) + element + number * params.filter.tap_stride, total);
+      store(params, times(slice, params.slice_stride) + element + taps[tap].number * params.filter.tap_stride, total);
     }
   }
 
  private:
   using Access = Bundle<Config>;
   using Channels = typename Access::Channels;
-  static constexpr int lane_windows = Config.lane_windows;
+  static constexpr int lane_windows = Config.lane_windows();
   static constexpr int pair_words = Access::words / 2;
 
   // Of eight pixels, gives a lane the two of its place in its quad: in its quad's slot, and then in that plus 8.
@@ -104,18 +97,20 @@ class GroupedWgrad {
   }
 
   // dy counts as zero where x is padding, since an Inf times the padding would be a NaN.
-  static KREG_DEVICE void multiply(const Params& params, const Vector<Channels, lane_windows>& gradients,
-                                   const Channels* inputs, const Pixel* pixels, Vector<float, 4> (&sums)[2]) {
+  template <class IsInside>
+  static KREG_DEVICE void multiply(const Vector<Channels, lane_windows>& gradients, const Channels* inputs,
+                                   Vector<float, 4> (&sums)[2], IsInside is_inside) {
     // The words along the depth, for each half of the slots.
     uint32_t a[2][lane_windows * pair_words], b[2][lane_windows * pair_words];
 #pragma unroll
     for (int i = 0; i < lane_windows; ++i) {
       const Channels across = transposed(inputs[i]);
-      const uint32_t inside = __ballot_sync(all_lanes, pixels[i].is_in(params.images)) >> lane_index() % 4 * 8;
-      const uint32_t first = (inside & 1) != 0 ? ~0U : 0, second = (inside & 16) != 0 ? ~0U : 0;
+      // Bits 0 and 4 tell of this lane's two pixels.
+      const uint32_t inside = __ballot_sync(all_lanes, is_inside(i)) >> lane_index() % 4 * 8;
 #pragma unroll
       for (int word = 0; word < Access::words; ++word) {
-        const uint32_t mask = Access::bits == 16 ? __byte_perm(first, second, 0x5410) : word % 2 == 0 ? first : second;
+        const uint32_t mask =
+            Access::bits == 16 ? ((inside & 0x11) * 0x1001 & 0x10001) * 0xffff : 0 - (inside >> word % 2 * 4 & 1);
         a[word / pair_words][i * pair_words + word % pair_words] = gradients[i][word] & mask;
         b[word / pair_words][i * pair_words + word % pair_words] = across[word];
       }

@@ -1,6 +1,8 @@
 // The grouped kernels' fprop and dgrad. A block keeps its bundle's filter in shared memory, with zeros between groups.
 #pragma once
 
+#include <array>
+
 #include "conv/grouped/bundle.cuh"
 #include "conv/helpers/lean_output.cuh"
 
@@ -10,37 +12,35 @@ template <GroupedConfig Config>
 class GroupedGather {
  public:
   using Params = GroupedParams;
-  static constexpr int threads = Config.warps() * warp_size;
+  static constexpr int threads = Config.warps * warp_size;
   static constexpr int min_blocks = Config.blocks_per_sm();
+  static_assert(threads == Config.side * Config.side);
 
   static KREG_DEVICE void run(const Params& params) {
+    constexpr int apart = Config.block_windows();
     const auto [chunk, bundle] = params.bundles.divide(blockIdx.x);
     const Access in(params.images, bundle), out(params.others, bundle);
-    const auto prefetch = [&](int first) {
-      in.prefetch(pixel_under(params, window_at(params, first + lane_index()), 0, 0));
-    };
-    int first = chunk * params.rounds * threads + warp_index() * warp_size;
-    const int end = min(first + params.rounds * threads, params.count);
+    int first = chunk * params.rounds * apart + warp_index() * Config.warp_windows();
+    const int end = min(first + params.rounds * apart, params.count);
+    Windows windows = windows_from(params, first);
     wait_for_prior_grid();
-    prefetch(first);
-    if (lane_index() == 0) prefetch_column_terms(params.lean, out.channel(0));
-    stage_filter(params, bundle);
-    const ColumnTerms<lane_channels> terms(params.lean, [&](int i) { return out.channel(i); });
-    __syncthreads();
+    prefetch(params, in, windows);
+    const ColumnTerms<lane_channels> terms = stage_filter(params, bundle, out);
 
 #pragma unroll 1
-    for (; first < end; first += threads) {
-      if (first + threads < end) prefetch(first + threads);
-      Pixel windows[lane_windows];
-#pragma unroll
-      for (int i = 0; i < lane_windows; ++i) windows[i] = window_at(params, window_number(first, i));
+    while (first < end) {
+      first += apart;
+      if (first < end) prefetch(params, in, windows_from(params, first));
 #pragma unroll 1
-      for (Phase phase{}; phase.h < params.spacing[1]; phase = phase.next(params)) {
-        Values values = sum(params, in, phase, windows);
+      for (int number = 0, first_tap = 0; number < params.phase_count; ++number) {
+        const GroupedPhase& phase = params.phases[number];
+        const Taps taps{std::exchange(first_tap, phase.end), phase.end};
+        Values values = sum(params, in, taps, windows);
         if (has_nan(values)) [[unlikely]]
-          mend(params, in, phase, first, values);
-        finish(params, out, terms, phase, windows, values);
+          mend(params, in, taps, windows, values);
+        finish(params, out, terms, phase.way, windows, values);
       }
+      if (first < end) windows = windows_from(params, settled(first));
     }
   }
 
@@ -48,110 +48,85 @@ class GroupedGather {
   using Access = Bundle<Config>;
   using Channels = typename Access::Channels;
   using Element = Unsigned<Access::bits>;
-  static constexpr int lane_windows = Config.lane_windows, lane_channels = Access::lane_channels;
+  static constexpr int lane_windows = Config.lane_windows(), lane_channels = Access::lane_channels;
   static constexpr int lane_values = lane_windows * lane_channels;
   using Values = Vector<float, lane_values>;  // window by window
+  using Windows = std::array<GroupedWindow, lane_windows>;
+  static_assert(lane_windows == 2, "the rows of one product");
 
-  struct Phase {
-    int w, h;
-
-    KREG_DEVICE Phase next(const Params& params) const {
-      return w + 1 < params.spacing[0] ? Phase{w + 1, h} : Phase{0, h + 1};
-    }
-  };
-
-  // The taps of one phase along one axis.
   struct Taps {
-    const WindowAxis& axis;
-    const TapRun& run;
-
-    KREG_DEVICE Taps(const WindowAxis& along, int phase) : axis(along), run(along.phases[phase]) {}
-    KREG_DEVICE int count() const { return run.empty ? 0 : run.count.value(); }
-    KREG_DEVICE int offset(int tap) const { return run.first_offset + tap * axis.dilation; }
-    KREG_DEVICE int number(int tap) const { return run.first_tap + tap * axis.tap_step; }
+    int first, end;
   };
 
-  static KREG_DEVICE int window_number(int first, int own) { return first + own * 8 + lane_index() / 4; }
+  static KREG_DEVICE Windows windows_from(const Params& params, int first) {
+    return {GroupedWindow::at(params, first + lane_index() / 4),
+            GroupedWindow::at(params, first + 8 + lane_index() / 4)};
+  }
+
+  // Neighbouring windows share their sectors in planes, so each asks for other channels.
+  static KREG_DEVICE void prefetch(const Params& params, const Access& in, const Windows& windows) {
+#pragma unroll
+    for (const GroupedWindow& window : windows) in.prefetch(window.corner(params), lane_index() / 4 % lane_channels);
+  }
 
   static KREG_DEVICE uint32_t staged_weight(int tap, int slot, int channel) {
     return dynamic_shared_address() + tap * Config.tap_bytes() + (slot * Config.side + channel) * sizeof(Element);
   }
 
-  static KREG_DEVICE void stage_filter(const Params& params, int bundle) {
+  // Each thread takes the taps of one pair of channels. The epilogue's terms arrive meanwhile.
+  static KREG_DEVICE ColumnTerms<lane_channels> stage_filter(const Params& params, int bundle, const Access& out) {
     constexpr int together = Config.batch * Config.batch;
-    constexpr int pairs = Config.side * Config.side / threads;
     const BundledFilter& filter = params.filter;
-    const int channel = threadIdx.x % Config.side;
+    const int in_bundle = threadIdx.x / Config.side, channel = threadIdx.x % Config.side;
+    const int element = filter_element(filter, bundle, in_bundle, channel);
+    const Element* from = static_cast<const Element*>(params.weights) + element;
+    const uint32_t to = params.backwards ? staged_weight(0, slot_of(channel), in_bundle)
+                                         : staged_weight(0, slot_of(in_bundle), channel);
+    prefetch_column_terms(params.lean, out.channel(0));
 #pragma unroll 1
     for (int first = 0; first < filter.taps; first += together) {
-      uint32_t weights[pairs][together];
-      const auto for_each_weight = [&](auto visit) {
+      uint32_t weights[together];
 #pragma unroll
-        for (int i = 0; i < pairs * together; ++i) {
-          visit((i / together * threads + threadIdx.x) / Config.side, first + i % together,
-                weights[i / together][i % together]);
-        }
-      };
-      for_each_weight([&](int in_bundle, int tap, uint32_t& weight) {
-        const int element = filter_element(filter, bundle, in_bundle, channel);
-        weight = load_if<Access::bits>(element >= 0 && tap < filter.taps, static_cast<const Element*>(params.weights) +
-                                                                              (element + tap * filter.tap_stride));
-      });
-      for_each_weight([&](int in_bundle, int tap, uint32_t weight) {
-        const uint32_t to = params.backwards ? staged_weight(tap, slot_of(channel), in_bundle)
-                                             : staged_weight(tap, slot_of(in_bundle), channel);
-        if (tap < filter.taps) shared_at<Element>(to) = Access::rounded(weight);
-      });
+      for (int i = 0; i < together; ++i)
+        weights[i] =
+            load_if<Access::bits>(element >= 0 && first + i < filter.taps, from + (first + i) * filter.tap_stride);
+#pragma unroll
+      for (int i = 0; i < together; ++i) {
+        if (first + i < filter.taps)
+          shared_at<Element>(to + (first + i) * Config.tap_bytes()) = Access::rounded(weights[i]);
+      }
     }
+    const ColumnTerms<lane_channels> terms(params.lean, [&](int i) { return out.channel(i); });
+    __syncthreads();
+    return terms;
   }
 
-  static KREG_DEVICE Values sum(const Params& params, const Access& in, Phase phase,
-                                const Pixel (&windows)[lane_windows]) {
-    const Taps along_w(params.axes[0], phase.w), along_h(params.axes[1], phase.h);
-    float sums[lane_windows / 2][2][4] = {};
+  static KREG_DEVICE Values sum(const Params& params, const Access& in, Taps taps, const Windows& windows) {
+    const Pixel corners[] = {windows[0].corner(params), windows[1].corner(params)};
+    float sums[2][4] = {};
 #pragma unroll 1
-    for (int row = 0; row < along_h.count(); ++row) {
-#pragma unroll 1
-      for (int first = 0; first < along_w.count(); first += Config.batch) {
-        Pixel pixels[Config.batch * lane_windows];
+    for (int first = taps.first; first < taps.end; first += Config.batch) {
+      const GroupedTap* batch = &params.taps[first];
+      const auto loaded = in.template load<Config.batch * lane_windows>(
+          [&](int i) { return corners[i % lane_windows] + batch[i / lane_windows].way; });
 #pragma unroll
-        for (int i = 0; i < Config.batch * lane_windows; ++i) {
-          const int tap = first + i / lane_windows;
-          pixels[i] = pixel_under(params, windows[i % lane_windows],
-                                  tap < along_w.count() ? along_w.offset(tap) : INT32_MIN, along_h.offset(row));
-        }
-        const auto loaded = in.load(pixels);
-#pragma unroll
-        for (int i = 0; i < Config.batch; ++i) {
-          if (first + i < along_w.count())
-            multiply(&loaded[i * lane_windows], along_h.number(row) + along_w.number(first + i), sums);
-        }
-      }
+      for (int i = 0; i < Config.batch; ++i)
+        multiply(loaded[i * lane_windows], loaded[i * lane_windows + 1], batch[i].number, sums);
     }
     Values values;
 #pragma unroll
-    for (int i = 0; i < lane_values; ++i) {
-      const int window = i / lane_channels, channel = i % lane_channels;
-      values[i] = sums[window / 2][channel / 2][window % 2 * 2 + channel % 2];
-    }
+    for (int i = 0; i < lane_values; ++i) values[i] = sums[i % lane_channels / 2][i / lane_channels * 2 + i % 2];
     return values;
   }
 
-  static KREG_DEVICE void multiply(const Channels* pixels, int tap, float (&sums)[lane_windows / 2][2][4]) {
-    Channels weights[2];
+  static KREG_DEVICE void multiply(const Channels& upper, const Channels& lower, int tap, float (&sums)[2][4]) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-      weights[half] = shared_at<Channels>(staged_weight(tap, half * 8, lane_index() * lane_channels));
-#pragma unroll
-    for (int strip = 0; strip < lane_windows / 2; ++strip) {
+    for (int half = 0; half < 2; ++half) {
+      const auto weights = shared_at<Channels>(staged_weight(tap, half * 8, lane_index() * lane_channels));
 #pragma unroll
       for (int word = 0; word < Access::words; word += 2) {
-        const Channels &upper = pixels[2 * strip], &lower = pixels[2 * strip + 1];
-        const Words block{{Access::rounded(upper[word]), Access::rounded(lower[word]), Access::rounded(upper[word + 1]),
-                           Access::rounded(lower[word + 1])}};
-#pragma unroll
-        for (int half = 0; half < 2; ++half)
-          mma<Config.type, Config.type>(sums[strip][half], block, &weights[half][word]);
+        const Words block{{upper[word], lower[word], upper[word + 1], lower[word + 1]}};
+        mma<Config.type, Config.type>(sums[half], transformed<uint32_t>(block, Access::rounded), &weights[word]);
       }
     }
   }
@@ -165,37 +140,34 @@ class GroupedGather {
 
   // The zeros of the padding and between groups turn an Inf into a NaN. So this sums each NaN again without them. The
   // values rotate past the one copy of its code.
-  static KREG_DEVICE void mend(const Params& params, const Access& in, Phase phase, int first, Values& values) {
+  static KREG_DEVICE void mend(const Params& params, const Access& in, Taps taps, const Windows& windows,
+                               Values& values) {
 #pragma unroll 1
     for (int turn = 0; turn < lane_values; ++turn) {
       float value = values[0];
       const int channel = lane_index() % 4 * lane_channels + turn % lane_channels;
-      if (isnan(value))
-        value = exact_sum(params, in, phase, window_at(params, window_number(first, turn / lane_channels)), channel);
+      const GroupedWindow window = turn < lane_channels ? windows[0] : windows[1];
+      if (isnan(value)) value = exact_sum(params, in, taps, window.corner(params), channel);
 #pragma unroll
       for (int i = 1; i < lane_values; ++i) values[i - 1] = values[i];
       values[lane_values - 1] = value;
     }
   }
 
-  static KREG_DEVICE float exact_sum(const Params& params, const Access& in, Phase phase, Pixel window, int channel) {
+  static KREG_DEVICE float exact_sum(const Params& params, const Access& in, Taps taps, Pixel corner, int channel) {
     const BundledFilter& filter = params.filter;
     const int depth = (params.backwards ? filter.group_filters : filter.group_channels).value();
     const int first =
         (params.backwards ? filter.group_channels : filter.group_filters).divide(channel).quotient * depth;
-    const Taps along_w(params.axes[0], phase.w), along_h(params.axes[1], phase.h);
     float sum = 0;
 #pragma unroll 1
-    for (int row = 0; row < along_h.count(); ++row) {
+    for (int tap = taps.first; tap < taps.end; ++tap) {
+      const Pixel pixel = corner + params.taps[tap].way;
+      if (!pixel.is_in(params.images)) continue;
 #pragma unroll 1
-      for (int tap = 0; tap < along_w.count(); ++tap) {
-        const Pixel pixel = pixel_under(params, window, along_w.offset(tap), along_h.offset(row));
-        if (!pixel.is_in(params.images)) continue;
-#pragma unroll 1
-        for (int term = first; term < min(first + depth, in.channels()); ++term) {
-          const uint32_t weight = staged_weight(along_h.number(row) + along_w.number(tap), slot_of(channel), term);
-          sum = fmaf(widened(Access::rounded(in.element(pixel, term))), widened(shared_at<Element>(weight)), sum);
-        }
+      for (int term = first; term < min(first + depth, in.channels()); ++term) {
+        const uint32_t weight = staged_weight(params.taps[tap].number, slot_of(channel), term);
+        sum = fmaf(widened(Access::rounded(in.element(pixel, term))), widened(shared_at<Element>(weight)), sum);
       }
     }
     return sum;
@@ -206,18 +178,15 @@ class GroupedGather {
   }
 
   static KREG_DEVICE void finish(const Params& params, const Access& out, const ColumnTerms<lane_channels>& terms,
-                                 Phase phase, const Pixel (&windows)[lane_windows], Values& values) {
+                                 Pixel phase, const Windows& windows, Values& values) {
     const LeanOutput& lean = params.lean;
     Pixel pixels[lane_windows];
 #pragma unroll
-    for (int i = 0; i < lane_windows; ++i) {
-      pixels[i] = {windows[i].w * params.spacing[0] + phase.w, windows[i].h * params.spacing[1] + phase.h,
-                   windows[i].image};
-    }
+    for (int i = 0; i < lane_windows; ++i) pixels[i] = windows[i].in(params.others, params.spacing) + phase;
 #pragma unroll
     for (int i = 0; i < lane_values; ++i) values[i] = terms.apply(values[i], i % lane_channels);
     if (lean.residual != nullptr) {
-      const auto residual = out.load(pixels);
+      const auto residual = out.template load<lane_windows>([&](int i) { return pixels[i]; });
 #pragma unroll
       for (int i = 0; i < lane_values; ++i) {
         const int bit = i % lane_channels * Access::bits;
@@ -225,20 +194,16 @@ class GroupedGather {
       }
     }
     activate_by_turns<lane_channels>(lean, values);
+    Vector<uint32_t, lane_windows * Access::words> words;
 #pragma unroll
-    for (int i = 0; i < lane_windows; ++i) {
-      const float* own = &values[i * lane_channels];
-      Channels channels;
-#pragma unroll
-      for (int word = 0; word < Access::words; ++word) {
-        if constexpr (Access::bits == 16) {
-          channels[word] = pair_from_floats<Config.type>(own[2 * word], own[2 * word + 1]);
-        } else {
-          channels[word] = __float_as_uint(own[word]);
-        }
+    for (int i = 0; i < lane_windows * Access::words; ++i) {
+      if constexpr (Access::bits == 16) {
+        words[i] = pair_from_floats<Config.type>(values[2 * i], values[2 * i + 1]);
+      } else {
+        words[i] = __float_as_uint(values[i]);
       }
-      out.store(params.out, pixels[i], channels);
     }
+    out.store(params.out, pixels, bits_as<Vector<Channels, lane_windows>>(words));
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/epilogue/general.cuh"
+#include "conv/helpers/lean_output.cuh"
 #include "conv/params/helpers.hpp"
 
 namespace kreg {
@@ -39,7 +39,7 @@ struct UnpackFilter {
       for (int i = 0; i < Path::run_columns; ++i)
         sums[i] = row[params.places.column(at.row, min(at.column + i, last), 1)];
     }
-    Path::finish_run(params.epilogue, {}, at, min(last + 1 - at.column, Path::run_columns), sums);
+    finish_run(params.epilogue, params.lean, at, min(last + 1 - at.column, Path::run_columns), sums);
   }
 };
 

@@ -47,7 +47,7 @@ bool may_pay(const ConvProblem& problem) {
 // does. Neighbouring threads of the helper take neighbouring pixels, which in planes share sectors unless the stride
 // is large.
 ConvProblem product_of(const ConvProblem& problem) {
-  constexpr int64_t large_stride = 8;
+  const int64_t large_stride = getenv("LS") ? atoi(getenv("LS")) : 8;
   const ConvShape geometry(problem);
   const bool forward = is_forward(problem);
   const bool in_planes = has_few_channels(problem) && geometry.stride[0] < large_stride;

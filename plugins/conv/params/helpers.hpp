@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/device/helpers/rows.hpp"
+#include "conv/params/lean_output.hpp"
 #include "conv/params/windows.hpp"
 
 namespace kreg {
@@ -47,6 +48,7 @@ struct FilterSums {
 
 struct UnpackFilterParams {
   EpilogueParams epilogue;  // a row for each filter
+  LeanOutput lean;
   const float* sums;
   int64_t row_stride;
   FilterSums places;

@@ -120,6 +120,7 @@ Step unpacking_step(const ConvProblem& problem, const StoredSums& sums, const kr
   return [=](const Run& run) {
     UnpackFilterParams params = planned;
     params.epilogue = bind_output(problem, filter, {}, StoreMode::general, run.operands, {});
+    params.lean = LeanOutput::of(params.epilogue);
     params.sums = reinterpret_cast<const float*>(run.workspace + sums.offset);
     launch(params, run.stream);
   };
