@@ -15,6 +15,7 @@ struct WindowOperand {
   Point lowest;    // of any tap's offset, where an im2col map's windows start
   int group_stride;
   bool three_axes, tiled;
+  bool plain;  // tiled, with one tap: a launch starts sooner if it need not look at the windows
 };
 
 struct ConvOperands {

@@ -25,7 +25,9 @@ class GatherLoader {
     if (params.short_k_block.atoms > 0) prefetch(params.short_k_block.images, params.short_k_block.matrices);
   }
 
-  static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
+  static KREG_DEVICE void set_steps(const Params& params, Work& work) {
+    if (!params.images.plain) params.steps.deal(params.windows, work);
+  }
 
   static KREG_DEVICE int first_short_step(const Params& params, BatchIndex batch) {
     const ShortKBlock& k_block = params.short_k_block;
@@ -40,7 +42,7 @@ class GatherLoader {
                  multicast == Multicast::share_b),
         windows_(params.images.extent, work.tile_row * Config.tile.m, multicast == Multicast::share_a),
         group_(params.windows.group(work.batch)),
-        origin_(window_origin(params, work.tile_row * Config.tile.m + first_line())) {}
+        origin_(origin_of(work.tile_row * Config.tile.m + first_line())) {}
 
   struct Step {
     Point offset;  // of the tap, within the map's window
@@ -48,7 +50,8 @@ class GatherLoader {
   };
 
   KREG_DEVICE Step locate(int step) const {
-    const auto [tap, k_block] = params_.steps.step(taps_, step);
+    const bool plain = params_.images.plain;
+    const auto [tap, k_block] = plain ? PhaseTaps::Step{{}, step} : params_.steps.step(taps_, step);
     const ShortKBlock& last = params_.short_k_block;
     return {tap.offset - params_.images.lowest, tap.number, k_block,
             k_block == last.number ? last.atoms * Config.atom_depth() : Config.tile.k};
@@ -64,6 +67,10 @@ class GatherLoader {
  private:
   static KREG_DEVICE bool is_short(const Step& step) { return step.depth < Config.tile.k; }
   KREG_DEVICE int first_line() const { return windows_.first_line(Config.tile.k); }
+
+  KREG_DEVICE WindowOrigin origin_of(int row) const {
+    return params_.images.plain ? WindowOrigin{0, row, 0, 0, 0} : window_origin(params_, row);
+  }
 
   KREG_DEVICE const TensorMap& window_map(const Step& step) const {
     return windows_.map(is_short(step) ? params_.short_k_block.images : params_.images.maps, 0);

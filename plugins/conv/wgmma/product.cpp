@@ -61,6 +61,7 @@ class WgmmaProduct {
 
     WindowOperand& operand = params_.loader.images;
     operand.tiled = lowering.plain_rows;
+    operand.plain = operand.tiled && part.taps == 1;
     if (operand.tiled) {
       rows_ = row_shape(images, lowering.groups);
       operand.group_step = rows_.sizes[3] > 1 ? 1 : 0;
