@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/device/loader/tiled_loader.cuh"
+#include "common/device/multiplier/wgmma_strided.cuh"
 #include "common/device/pipeline/wgmma.cuh"
 #include "gemm_tensorop/rows.hpp"
 
@@ -35,6 +36,8 @@ class MatrixLoader {
 };
 
 template <WgmmaConfig Config>
-using GemmWgmma = WgmmaMainloop<Config, MatrixLoader<Config>>;
+using GemmWgmma = WgmmaMainloop<Config, MatrixLoader<Config>,
+                                std::conditional_t<loads_a_to_registers(Config), StridedMultiplier<Config>,
+                                                   PlainMultiplier<Config, MatrixLoader<Config>>>>;
 
 }  // namespace kreg

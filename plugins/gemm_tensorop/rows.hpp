@@ -11,6 +11,10 @@ struct MatrixLoaderParams {
   TiledOperand a, b;
 };
 
+constexpr bool loads_a_to_registers(const WgmmaConfig& config) {
+  return config.a_type == KREG_TYPE_TF32 && !config.a_k_major;
+}
+
 extern const Rows<WgmmaConfig> gemm_wgmma_rows;
 extern const Rows<PortableConfig> gemm_mma_rows;
 

@@ -8,8 +8,10 @@
 namespace kreg {
 namespace {
 
-InputRules input_rules(const kreg_problem& problem) {
-  return {.alignment = tma_alignment, .k_major_only = kreg_type_bits(part_type(problem.type)) != 16};
+InputRules input_rules(const kreg_problem& problem, bool a_in_registers) {
+  return {.alignment = tma_alignment,
+          .k_major_only = kreg_type_bits(part_type(problem.type)) != 16,
+          .any_a = a_in_registers};
 }
 
 bool fits(const WgmmaConfig& config, const kreg_problem& problem, const InputRoutes& inputs) {
@@ -88,11 +90,10 @@ class MappedInput {
   bool streamed_;
 };
 
-}  // namespace
-
-void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
+void offer_kind(const kreg_problem& problem, const Product& product, bool a_in_registers, const kreg_device& device,
+                Offers& offers) {
   Steps steps;
-  const InputRoutes inputs(problem, product, input_rules(problem), device, steps);
+  const InputRoutes inputs(problem, product, input_rules(problem, a_in_registers), device, steps);
   if (inputs.objection != nullptr) return offers.decline(inputs.objection);
   const auto offer_rows = [&](bool promising) {
     for (const Row<WgmmaConfig>& row : gemm_wgmma_rows) {
@@ -108,12 +109,23 @@ void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg
   if (needs_fallbacks(problem, offers)) offer_rows(false);
 }
 
-std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
+}  // namespace
+
+void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
+  offer_kind(problem, product, false, device, offers);
+  if (problem.type != KREG_TYPE_TF32) return;
+  if (const Product turned = product.with_strided_a(); turned.a.is_strided())
+    offer_kind(problem, turned, true, device, offers);
+}
+
+std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& given, const kreg_device& device,
                                  const Row<WgmmaConfig>& row, const kreg_candidate& candidate) {
   const WgmmaConfig& config = row.config;
+  const bool a_in_registers = loads_a_to_registers(config);
+  const Product product = a_in_registers ? given.with_strided_a() : given;
   return plan_within_clusters(problem, device, *row.kernel, candidate, [&](const Variant& chosen) {
     Steps steps = Steps::for_plan();
-    const InputRoutes inputs(problem, product, input_rules(problem), device, steps);
+    const InputRoutes inputs(problem, product, input_rules(problem, a_in_registers), device, steps);
     const WgmmaTiling tiling(config, problem, product.output, device, load_of(config, inputs));
     const MappedInput a(inputs.a, inputs.depth, config.a(), chosen.multicast == Multicast::share_a,
                         streams(inputs.a, inputs.b, config.tile.n));

@@ -37,7 +37,7 @@ Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_
 
   bool loadable = source.plain();
   if (!is_complex(source.type)) {
-    input.k_major = rules.k_major_only || !source.plain() || source.view.column_stride == 1;
+    input.k_major = (rules.k_major_only && (is_b || !rules.any_a)) || !source.is_strided();
     loadable = loadable && matrix.type == source.type && (!input.k_major || source.view.column_stride == 1) &&
                (matrix.type != KREG_TYPE_B1 || depth % 8 == 0);
   } else {

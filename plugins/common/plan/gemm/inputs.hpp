@@ -18,6 +18,7 @@ struct InputRules {
   bool k_major_only = false;  // the contiguous side must be the depth
   bool whole_lines = false;   // a line's length must be a multiple of the alignment too, or be padded to one
   ComplexInputs complex = ComplexInputs::real_product;
+  bool any_a = false;  // k_major_only holds for B alone
 
   bool operator==(const InputRules&) const = default;
 };

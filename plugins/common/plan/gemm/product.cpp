@@ -102,6 +102,18 @@ Product::Product(const kreg_problem& problem) : depth(problem.alpha == 0 && prob
   output.c = view(p.c_type, {p.out_layout, p.ldc, p.c_batch_stride, p.c_head_stride, p.c_plane_stride});
 }
 
+Product Product::with_strided_a() const {
+  const bool wanted = b.is_strided() && (!a.is_strided() || b.rows * b.batches() > a.rows * a.batches());
+  const bool possible = output.rows > 1 && output.columns > 1 && output.out.block_shift == View::unblocked;
+  Product turned = *this;
+  if (!wanted || !possible) return turned;
+  std::swap(turned.a, turned.b);
+  std::swap(turned.output.rows, turned.output.columns);
+  for (View* view : {&turned.output.out, &turned.output.c}) std::swap(view->row_strides[0], view->column_stride);
+  turned.output.transposed = !output.transposed;
+  return turned;
+}
+
 double Product::input_bytes() const {
   const auto bytes = [&](const Matrix& matrix) {
     return static_cast<double>(matrix.rows * matrix.batches()) * static_cast<double>(bytes_of(matrix.type, depth));

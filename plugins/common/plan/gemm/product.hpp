@@ -17,6 +17,7 @@ struct Matrix {
   int64_t outer_batches = 1, inner_batches = 1;
 
   [[nodiscard]] bool plain() const { return row_radix.divisors == 0 && view.block_shift == View::unblocked; }
+  [[nodiscard]] bool is_strided() const { return plain() && view.column_stride != 1; }  // along the depth
   [[nodiscard]] int64_t batches() const { return outer_batches * inner_batches; }
 };
 
@@ -26,6 +27,10 @@ struct Product {
   OutputShape output;  // complex numbers are two columns
 
   explicit Product(const kreg_problem& problem);
+
+  // The same real product, or its transpose if that brings a strided input, or the larger of two, into A's place. The
+  // output's columns are then contiguous, not its rows.
+  [[nodiscard]] Product with_strided_a() const;
 
   // Of both inputs, once.
   [[nodiscard]] double input_bytes() const;
