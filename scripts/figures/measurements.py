@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from scripts.random_workload import EVERYDAY_KINDS
+
 WORKLOADS = "configs/workloads"
 LARGE, RESNET = f"{WORKLOADS}/gemm_large.toml", f"{WORKLOADS}/conv_resnet50.toml"
 CUBE = "op=gemm m=4096 n=4096 k=4096"
 BRIEFLY = "--seconds 0.03"
 
 # Made in the results' folder. Blocks of 32 channels do not divide the stem's 3.
-RANDOM, NO_STEM = "random.toml", "resnet50_no_stem.toml"
+RANDOM, EVERYDAY, NO_STEM = "random.toml", "random_everyday.toml", "resnet50_no_stem.toml"
+# The arguments of scripts.random_workload. No cost was fitted to these seeds.
+DRAWN = {RANDOM: "--seed 2028 --count 120", EVERYDAY: "--seed 2027 --count 500 --everyday gemm conv dwconv"}
 
 GEMM_TYPES = {
     "bf16": "type=bf16",
@@ -61,8 +65,6 @@ DEPTHWISE_VARIANTS = {
     "nhwc": f"{WORKLOADS}/dwconv_large.toml layout=nhwc",
     "f32": f"{WORKLOADS}/dwconv_large.toml type=f32",
     "n1": f"{WORKLOADS}/dwconv_large.toml n=1",
-    "bf16": f"{WORKLOADS}/dwconv_large.toml type=bf16",
-    "bf16_nhwc": f"{WORKLOADS}/dwconv_large.toml type=bf16 layout=nhwc",
 }
 
 
@@ -97,6 +99,10 @@ def _convolution(name: str, words: str, shards: int, *, search: bool = False) ->
     }
 
 
+def _everyday(op: str) -> str:
+    return " ".join([EVERYDAY, *(f"--filter '{kind.__name__}_*'" for kind in EVERYDAY_KINDS[op])])
+
+
 def _cpu(words: str) -> Measurement:
     return Measurement(f"python3 -m scripts.compare_cpu --seconds 0.1 {WORKLOADS}/{words}", needs=Needs.CPU)
 
@@ -120,8 +126,9 @@ MEASUREMENTS = {
     **_convolution("depthwise_f16", DEPTHWISE["f16"], 3),
     **{f"simt_{type}": _bench(f"{WORKLOADS}/gemm_simt.toml type={type} --vs cublas") for type in SIMT_TYPES},
     "mma": _bench(f"{LARGE} 'kernel=*_mma_*' --vs cublas"),
-    **_convolution("random_conv", f"{RANDOM} --filter 'conv*'", 7),
-    "random_gemm": _bench(f"{RANDOM} --filter 'gemm*' --vs cublas {BRIEFLY}", 5),
+    "random_gemm": _bench(f"{_everyday('gemm')} --vs cublas {BRIEFLY}", 8),
+    **_convolution("random_conv", _everyday("conv"), 11),
+    **_convolution("random_dwconv", _everyday("dwconv"), 5),
     "conv_s8": _bench(f"{RESNET} pass=fprop type=s8 out_type=s8 --seconds 0.01"),
     **{f"quantised_{name}": _bench(f"{words} --seconds 0.01") for name, words in QUANTISED.items()},
     **{

@@ -16,12 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gen.files import SOURCE_ROOT
-from scripts.figures.measurements import NO_STEM, RANDOM, RESNET, Measurement, Needs
+from scripts.figures.measurements import DRAWN, NO_STEM, RESNET, Measurement, Needs
 
 
 def make_workloads(folder: Path) -> None:
-    generate = [sys.executable, "-m", "scripts.random_workload"]
-    (folder / RANDOM).write_bytes(subprocess.run(generate, cwd=SOURCE_ROOT, capture_output=True, check=True).stdout)
+    for name, words in DRAWN.items():
+        generate = [sys.executable, "-m", "scripts.random_workload", *words.split()]
+        (folder / name).write_bytes(subprocess.check_output(generate, cwd=SOURCE_ROOT))
     lines = (SOURCE_ROOT / RESNET).read_text(encoding="utf-8").splitlines(keepends=True)
     (folder / NO_STEM).write_text("".join(line for line in lines if '"stem"' not in line), encoding="utf-8")
 
@@ -55,7 +56,7 @@ class Runner:
 
     def _measure(self, name: str, measurement: Measurement, shard: int) -> None:
         paths = [self._folder / f"shards/{name}.{index}-of-{measurement.shards}" for index in range(measurement.shards)]
-        words = [str(self._folder / w) if w in (RANDOM, NO_STEM) else w for w in shlex.split(measurement.command)]
+        words = [str(self._folder / w) if w in (*DRAWN, NO_STEM) else w for w in shlex.split(measurement.command)]
         if measurement.needs is Needs.TURNS_ON_GPU:
             words += [f"--lock={self._folder / 'gpu.lock'}", f"--shard={shard}/{measurement.shards}"]
         with self._finishing:

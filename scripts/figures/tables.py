@@ -16,6 +16,7 @@ from scripts.figures.measurements import (
 )
 from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio, of_pass, total_ratio, total_us
 
+CLIFF = 0.7
 PASSES = ("fprop", "dgrad", "wgrad")
 MEANS: dict[str, Callable[[list[Row]], float]] = {"geometric mean": mean_ratio, "capped mean": capped_mean}
 
@@ -150,9 +151,13 @@ def depthwise_everyday(results: Results) -> str:
 
 
 def random_shapes(results: Results) -> str:
-    kinds = {"gemm": results.rows("random_gemm"), "conv": results.convolution("random_conv")}
-    lines = [[f"{len(compared(rows))} of {op}", *summary(rows)] for op, rows in kinds.items()]
-    return table(["problems", *MEANS, "worst row"], lines)
+    kinds = {"gemm": results.rows("random_gemm")}
+    kinds |= {op: results.convolution(f"random_{op}") for op in ("conv", "dwconv")}
+    lines = [
+        [f"{len(compared(rows))} of {op}", *summary(rows), str(sum(row.ratio < CLIFF for row in rows))]
+        for op, rows in kinds.items()
+    ]
+    return table(["problems", *MEANS, "worst row", f"rows under {CLIFF}"], lines)
 
 
 def choice(results: Results) -> str:
