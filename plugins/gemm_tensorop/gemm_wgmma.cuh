@@ -36,8 +36,11 @@ class MatrixLoader {
 };
 
 template <WgmmaConfig Config>
-using GemmWgmma = WgmmaMainloop<Config, MatrixLoader<Config>,
-                                std::conditional_t<loads_a_to_registers(Config), StridedMultiplier<Config>,
-                                                   PlainMultiplier<Config, MatrixLoader<Config>>>>;
+using StridedGemm = WgmmaMainloop<Config, MatrixLoader<Config>, StridedMultiplier<Config>, Schedule,
+                                  Epilogue<WgmmaTile<Config>, StridedMultiplier<Config>::store()>>;
+
+template <WgmmaConfig Config>
+using GemmWgmma =
+    std::conditional_t<loads_a_to_registers(Config), StridedGemm<Config>, WgmmaMainloop<Config, MatrixLoader<Config>>>;
 
 }  // namespace kreg

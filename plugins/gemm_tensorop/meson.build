@@ -1,1 +1,1 @@
-plugin_specs += {'name': 'gemm_tensorop', 'sources': files('plugin.cpp', 'wgmma.cpp')}
+plugin_specs += { 'name' : 'gemm_tensorop', 'sources' : files('plugin.cpp', 'unstaged.cpp', 'wgmma.cpp') }

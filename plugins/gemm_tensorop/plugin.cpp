@@ -4,6 +4,7 @@
 #include "common/plan/gemm/pieces.hpp"
 #include "common/plan/gemm/portable.hpp"
 #include "common/plan/no_product.hpp"
+#include "gemm_tensorop/unstaged.hpp"
 #include "gemm_tensorop/wgmma.hpp"
 
 namespace kreg {
@@ -13,6 +14,7 @@ void offer_kernels(const kreg_problem& problem, const Product& product, const kr
   offer_wgmma(problem, product, device, offers);
   if (needs_fallbacks(problem, offers)) offer_portable(gemm_mma_rows, problem, product, device, offers);
   offer_direct(problem, product, device, offers);
+  offer_unstaged(problem, product, device, offers);
 }
 
 std::unique_ptr<Plan> plan_kernel(const kreg_problem& problem, const Product& product, const kreg_device& device,
@@ -21,6 +23,7 @@ std::unique_ptr<Plan> plan_kernel(const kreg_problem& problem, const Product& pr
     return plan_wgmma(problem, product, device, *row, candidate);
   if (const auto* row = find_row(gemm_direct_rows, candidate))
     return plan_direct(*row, problem, product, device, candidate.variant);
+  if (const auto* row = find_row(gemm_unstaged_rows, candidate)) return plan_unstaged(*row, problem, product, device);
   return plan_portable(*find_row(gemm_mma_rows, candidate), problem, product, device, candidate.variant);
 }
 

@@ -6,12 +6,12 @@
 
 namespace kreg {
 
-#define KREG_WGMMA_TF32(count, a0, a1, a2, a3, b_at, n_at)                                                           \
-  if constexpr (N == (count)) {                                                                                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n%" #n_at "k8.f32.tf32.tf32 {" KREG_REGS_##count "}, {%" #a0 ", %" \
-                 #a1 ", %" #a2 ", %" #a3 "}, %" #b_at ", 1, 1, 1;"                                                   \
-                 : KREG_BIND_##count                                                                                 \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(2 * N));                                  \
+#define KREG_WGMMA_TF32(count, a0, a1, a2, a3, b_at, n_at)                                         \
+  if constexpr (N == (count)) {                                                                    \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n%" #n_at "k8.f32.tf32.tf32 {" KREG_REGS_##count \
+                 "}, {%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_at ", 1, 1, 1;"               \
+                 : KREG_BIND_##count                                                               \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(2 * N));                \
   }
 
 // Starts d += a * b. Of the four words of A, odd ones are the lower eight rows and the last two the later depths.
@@ -30,23 +30,38 @@ template <WgmmaConfig Config>
 class StridedMultiplier {
  public:
   using Tile = WgmmaTile<Config>;
-  static_assert(Config.a_type == KREG_TYPE_TF32 && !Config.a_k_major && Config.atoms() == 1);
+
+  // The fragments take the registers in which the epilogue would keep the end of a tile.
+  static constexpr StoreConfig store() {
+    StoreConfig config = Config.store();
+    config.spare_registers = 0;
+    return config;
+  }
 
   KREG_DEVICE StridedMultiplier(Ring<Config>& ring, int first_row, TileSteps steps) : ring_(ring), steps_(steps.count) {
+    static_assert(Config.a_type == KREG_TYPE_TF32 && !Config.a_k_major && Config.atoms() == 1);
     const int row = first_row + static_cast<int>(threadIdx.x) / warp_size % 4 * strip_rows + lane_index() / 4;
     const int depth = lane_index() % 4 + (starts_late() ? 4 : 0);
     offset_ = row / line_rows * Config.a().panel_bytes() +
               swizzled<line_bytes>(depth * line_bytes + row % line_rows * sizeof(float));
   }
 
+  // The side tasks come last, when the loop needs no more registers. Each wait frees those of the half that follows.
   template <class... SideTasks>
   KREG_DEVICE void start(SideTasks... side_tasks) {
-    const Stage stage = ring_.await_next();
-    start_half(stage, 0);
-    start_half(stage, 1);
-    int steps = steps_ - 1;
-    ((side_tasks(), go_on(min(steps, 1)), --steps), ...);
-    go_on(steps);
+    const Stage first = ring_.await_next();
+    start_half(first, 0);
+    start_half(first, 1);
+#pragma unroll 1
+    for (int step = 1; step < steps_; ++step) {
+      const Stage stage = ring_.await_next();
+      wgmma_wait<1>();
+      start_half(stage, 0);
+      wgmma_wait<1>();
+      ring_.release_oldest();
+      start_half(stage, 1);
+    }
+    (side_tasks(), ...);
   }
 
   KREG_DEVICE void finish(Tile& tile) {
@@ -90,19 +105,6 @@ class StridedMultiplier {
     for (int i = 0; i < half_atoms; ++i)
       wgmma_tf32(accumulators_, fragments[i], describe<Config.b()>(b, 0, half * half_atoms + i));
     wgmma_commit();
-  }
-
-  // Each wait frees the registers of the half that comes next.
-  KREG_DEVICE void go_on(int steps) {
-#pragma unroll 1
-    for (; steps > 0; --steps) {
-      const Stage stage = ring_.await_next();
-      wgmma_wait<1>();
-      start_half(stage, 0);
-      wgmma_wait<1>();
-      ring_.release_oldest();
-      start_half(stage, 1);
-    }
   }
 
   Ring<Config>& ring_;
