@@ -1,6 +1,6 @@
 cost_files = []
 foreach model : ['common', 'direct', 'direct_conv', 'dwconv', 'gemv', 'narrow', 'overlap_add', 'patch', 'planes',
-  'pointwise', 'portable', 'ragged', 'sliding', 'stem', 'tiny', 'wgmma']
+  'pointwise', 'portable', 'ragged', 'sliding', 'stem', 'tiny', 'unstaged', 'wgmma']
   cost_files += files(f'../../configs/costs/@model@.toml')
 endforeach
 costs = custom_target(input: cost_files, output: ['costs.hpp', 'costs.cpp'],

@@ -13,7 +13,7 @@ struct UnstagedConfig {
   kreg_type type;  // f16 stands for bf16 too
 
   static constexpr int warps = 4;
-  static constexpr int blocks_per_sm = 5;
+  static constexpr int blocks_per_sm = 4;
   static constexpr int side = 16;  // of a warp's tile
   static constexpr int unit_bytes = 16;
   static constexpr int chunk_bytes = 4 * unit_bytes;  // of one line, which four lanes load
