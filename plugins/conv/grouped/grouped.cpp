@@ -13,7 +13,7 @@ namespace kreg {
 namespace {
 
 using Config = GroupedConfig;
-constexpr const auto& cost = costs.grouped;
+thread_local const auto& cost = costs.grouped;
 
 bool has_small_groups(const ConvProblem& problem) {
   constexpr int64_t most_step = 64;  // keeps a window that does not exist clear of the image
