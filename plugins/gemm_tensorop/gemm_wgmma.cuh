@@ -36,8 +36,9 @@ class MatrixLoader {
 };
 
 template <WgmmaConfig Config>
-using StridedGemm = WgmmaMainloop<Config, MatrixLoader<Config>, StridedMultiplier<Config>, Schedule,
-                                  Epilogue<WgmmaTile<Config>, StridedMultiplier<Config>::store()>>;
+using StridedGemm =
+    WgmmaMainloop<Config, MatrixLoader<Config>, StridedMultiplier<Config>, EvenScheduler<Config.may_share_tail()>,
+                  Epilogue<WgmmaTile<Config>, StridedMultiplier<Config>::store()>>;
 
 template <WgmmaConfig Config>
 using GemmWgmma =
