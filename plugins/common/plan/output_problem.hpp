@@ -16,7 +16,7 @@ struct OutputProblem : kreg_scalars {
   int align = 16;
 
   // How the sums may be split, and the pins that make more ways worth offering.
-  int64_t split_k = KREG_AUTO;
+  int64_t split_k = KREG_AUTO, max_workspace = KREG_AUTO;
   kreg_split_mode split_mode = KREG_SPLIT_MODE_PARALLEL;
   const char *plugin = nullptr, *kernel = nullptr;
 
@@ -43,6 +43,7 @@ struct OutputProblem : kreg_scalars {
         column_sums(p.column_sums),
         align(p.align),
         split_k(p.split_k),
+        max_workspace(p.max_workspace),
         split_mode(p.split_mode),
         plugin(p.plugin),
         kernel(p.kernel) {}

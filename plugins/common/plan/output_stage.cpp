@@ -124,6 +124,13 @@ void OutputWorkspace::add_tail(const Tail::Shape& tail, int warps, int tile_sums
   counts_offset = layout.take(bytes_of(KREG_TYPE_U64, handover.warp_tiles));
 }
 
+int64_t slices_within_cap(const OutputProblem& problem, const OutputShape& shape) {
+  if (problem.max_workspace == KREG_AUTO) return INT32_MAX;
+  WorkspaceLayout one_slice;
+  [[maybe_unused]] const OutputWorkspace sums(problem, shape, {.apart = true}, 0, one_slice);
+  return problem.max_workspace / std::max<int64_t>(static_cast<int64_t>(one_slice.bytes()), 1);
+}
+
 double output_stage_us(const OutputProblem& problem, const OutputShape& shape, const Variant& variant,
                        const kreg_device& device) {
   const auto sums_bytes = static_cast<double>(shape.rows * shape.columns * shape.batches() * sum_bytes(problem));

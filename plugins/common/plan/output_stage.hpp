@@ -28,6 +28,9 @@ struct OutputWorkspace {
   void add_tail(const Tail::Shape& tail, int warps, int tile_sums, WorkspaceLayout& layout);
 };
 
+// The most slices of a parallel split whose sums fit the problem's cap on the workspace.
+int64_t slices_within_cap(const OutputProblem& problem, const OutputShape& shape);
+
 // The microseconds of the launches before and after the main one.
 double output_stage_us(const OutputProblem& problem, const OutputShape& shape, const Variant& variant,
                        const kreg_device& device);

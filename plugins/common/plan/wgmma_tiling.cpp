@@ -58,6 +58,10 @@ void WgmmaTiling::add_variants(Variants& variants) const {
     }
   }
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
+  if (const int64_t fitting = slices_within_cap(problem_, output_);
+      fitting > max_cluster && fitting < most && fitting != most / 2 && asked_split_mode() == SplitMode::parallel) {
+    variants.add({static_cast<int>(fitting), SplitMode::parallel});
+  }
 }
 
 // The multicast that shares the larger operand and leaves no tile without a partner, if there is one.

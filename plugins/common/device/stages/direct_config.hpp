@@ -90,7 +90,7 @@ struct DirectGemmConfig {
     const int sums = sum_offset(warp_slices(), 0, 0);
     return used_stages * stage_bytes() > sums ? used_stages * stage_bytes() : sums;
   }
-  [[nodiscard]] constexpr int max_blocks_per_sm() const { return tile.m * tile.n > 64 * 64 ? 2 : tile.n == 2 * tile.m ? 3 : 4; }
+  [[nodiscard]] constexpr int max_blocks_per_sm() const { return tile.m * tile.n > 64 * 64 ? 2 : 4; }
 };
 
 struct DirectMatrix {

@@ -177,7 +177,7 @@ class DirectTiling {
 void offer_direct(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
   const bool may_split = problem.split_mode == KREG_SPLIT_MODE_PARALLEL;
   if (!product.a.plain() || !product.b.plain() || (problem.split_k > 1 && !may_split)) return;
-  const int64_t slices_within_cap = LeanStage::most_slices(problem, product.output);
+  const int64_t fitting = slices_within_cap(problem, product.output);
   for (const Row<DirectGemmConfig>& row : gemm_direct_rows) {
     if (!takes(row.config, problem.type) || !row.kernel->serves(device)) continue;
     const DirectTiling tiling(row.config, problem, product, device);
@@ -193,7 +193,7 @@ void offer_direct(const kreg_problem& problem, const Product& product, const kre
     if (problem.split_k != KREG_AUTO || !may_split) continue;
     for (int per_sm = 1; per_sm <= tiling.per_sm(1); ++per_sm) {
       const int64_t filling = tiling.filling_slices(per_sm);
-      offer(std::min(filling, slices_within_cap));
+      offer(std::min(filling, fitting));
       offer(filling);
     }
   }

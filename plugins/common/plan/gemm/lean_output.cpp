@@ -55,13 +55,6 @@ LeanStage::LeanStage(const kreg_problem& problem, const OutputShape& shape, int 
           .apart = !is_lean(problem) || is_interleaved(shape.out) || (problem.beta != 0 && is_interleaved(shape.c))},
       slices_(problem, shape, variant_, 0, layout_) {}
 
-int64_t LeanStage::most_slices(const kreg_problem& problem, const OutputShape& shape) {
-  if (problem.max_workspace == KREG_AUTO) return INT32_MAX;
-  WorkspaceLayout one_slice;
-  [[maybe_unused]] const OutputWorkspace sums(problem, shape, {.apart = true}, 0, one_slice);
-  return problem.max_workspace / std::max<int64_t>(static_cast<int64_t>(one_slice.bytes()), 1);
-}
-
 bool LeanStage::adds_slices() const {
   return variant_.slices > 1 && !variant_.apart && quads() <= max_blocks - LeanFinishConfig::threads;
 }

@@ -12,9 +12,6 @@ class LeanStage {
   // Keeps references to `problem` and `shape`.
   LeanStage(const kreg_problem& problem, const OutputShape& shape, int slices);
 
-  // That fit the problem's cap on the workspace.
-  [[nodiscard]] static int64_t most_slices(const kreg_problem& problem, const OutputShape& shape);
-
   [[nodiscard]] const WorkspaceLayout& workspace() const { return layout_; }
   // Of the launches after the main one.
   [[nodiscard]] double us(const kreg_device& device) const;
