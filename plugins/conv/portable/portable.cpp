@@ -19,6 +19,8 @@ PortableGatherParams gather_params(const PortableConfig& config, const Lowering&
 
 PortableWgradParams wgrad_params(const PortableConfig& config, const Lowering& lowering, const Part& part) {
   const Matrices& gradients = lowering.matrices;
+  Windows windows = part.windows;
+  if (windows.pixels.divisors == 0) windows.pixels.sizes[0] = Divisor(INT32_MAX);  // for split_in_four()
   return {unit_images(lowering.images, part),
           {.inner_stride = bytes_of(gradients.type, gradients.group_stride),
            .row_stride = bytes_of(gradients.type, 1),
@@ -26,7 +28,7 @@ PortableWgradParams wgrad_params(const PortableConfig& config, const Lowering& l
            .rows = static_cast<int>(gradients.extent),
            .depth = static_cast<int>(gradients.depth),
            .type = gradients.type},
-          part.windows,
+          windows,
           lowering.tap_columns(part, wgrad_panel_channels(config)),
           lowering.padded_terms(part)};
 }

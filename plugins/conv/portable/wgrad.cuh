@@ -30,7 +30,11 @@ class TapReader {
   KREG_DEVICE Source source(int pass) {
     const Spot by = StagedOperand(Operand).pass_offset(pass);
     if (pass == 0 || !Operand.gathered) {
-      const Window window = params_.windows.window(window_ + by.depth);
+      // Without branches, the divisions hide between mma.sync's products. sm_75 lacks the registers for that.
+      const RowRadix& pixels = params_.windows.pixels;
+      const int number = window_ + by.depth;
+      const Window window = params_.windows.window(
+          Operand.gathered || compiled_arch < 80 ? pixels.split(number) : pixels.split_in_four(number));
       const Point pixel = window.corner + tap_;
       pixel_ = {moved_by<unit_bytes>(start_, params_.images.offset(pixel, window.image)),
                 window_ + by.depth < params_.images.windows && params_.windows.inside(pixel)};

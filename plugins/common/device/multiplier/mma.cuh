@@ -71,6 +71,10 @@ class MatrixMma {
   template <StagedOperand Operand, int Blocks>
   static KREG_DEVICE void load_blocks(uint32_t tile, uint32_t offset, int substep, Words (&blocks)[Blocks]) {
     constexpr StagedOperand operand = Operand;
+#if __CUDA_ARCH__ < 800
+    // Each swizzled offset would keep a register for the whole loop, and here the copies need those.
+    offset += tile, tile = 0;
+#endif
 #pragma unroll
     for (int i = 0; i < Blocks; ++i) {
       blocks[i] =

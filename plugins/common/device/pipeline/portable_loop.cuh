@@ -68,7 +68,7 @@ class PortableLoop {
   // Starts the copies of the first steps.
   KREG_DEVICE void fill() {
 #pragma unroll 1
-    for (int ahead = 0; ahead < (async ? stages - 1 : 1); ++ahead) {
+    for (int ahead = 0; ahead < steps_ahead; ++ahead) {
 #pragma unroll
       for (int share = 0; share < shares; ++share) start(share);
     }
@@ -82,17 +82,18 @@ class PortableLoop {
     const auto prepare = [&](int substep) {
       const uint32_t a_tile = dynamic_shared_address() + stage;
       math.load(a_tile, a_tile + b_offset, substep, fragments[substep % 2]);
-      if (const int share = (substep + substeps - first_copy) % substeps; share < shares) start(share);
+      if (const int share = (substep + substeps - first_copy) % substeps; steps_ahead > 0 && share < shares)
+        start(share);
     };
-    land();
+    land(stage);
     prepare(0);
 #pragma unroll 1
     for (; steps > 0; --steps) {
 #pragma unroll
       for (int substep = 0; substep < substeps; ++substep) {
         if (substep == substeps - 1) {
-          land();
           stage = stage_after(stage);
+          land(stage);
         }
         prepare((substep + 1) % substeps);
         math.multiply(fragments[substep % 2], sums);
@@ -111,11 +112,14 @@ class PortableLoop {
   static constexpr int substeps = Config.substeps();
   static constexpr uint32_t stage_bytes = Config.stage_bytes();
   static constexpr uint32_t b_offset = Config.a().bytes();
-  // A step's copies are spread over its substeps, unless they must land by the end of it. SIMT starts them together,
+  // Copies that cp.async cannot make wait in registers, unless they are too many.
+  static constexpr int steps_ahead = async ? stages - 1 : Config.a().passes() + Config.b().passes() <= 32 ? 1 : 0;
+  // The substep with whose loads a step's copies start. Their stage is free as soon as the next one has landed, but
+  // only lean kernels have the registers to start then.
+  static constexpr int first_copy = Config.lean ? 0 : 1;
+  // The copies are spread over the substeps, unless they must land by the end of the step. SIMT starts them together,
   // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
-  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps : 1;
-  // The substep with whose loads they start. A stage is free as soon as the next one has landed.
-  static constexpr int first_copy = Config.gathered() ? 1 : 0;
+  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - first_copy : 1;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {
@@ -137,14 +141,18 @@ class PortableLoop {
   }
 
   // Makes the oldest step that was started visible to the block. Every warp has done with the step before it.
-  KREG_DEVICE void land() {
+  KREG_DEVICE void land(uint32_t stage) {
+    const uint32_t a_tile = dynamic_shared_address() + stage;
     if constexpr (async) {
       wait_for_copies<stages - 2>();
+    } else if constexpr (steps_ahead == 0) {
+      __syncthreads();
+      a_.copy_step(loader_.a, a_tile);
+      b_.copy_step(loader_.b, a_tile + b_offset);
     } else {
       if constexpr (stages == 1) __syncthreads();
-      a_.deposit(loader_.a, dynamic_shared_address() + filling_);
-      b_.deposit(loader_.b, dynamic_shared_address() + filling_ + b_offset);
-      filling_ = stage_after(filling_);
+      a_.deposit(loader_.a, a_tile);
+      b_.deposit(loader_.b, a_tile + b_offset);
     }
     __syncthreads();
   }
@@ -152,7 +160,7 @@ class PortableLoop {
   Loader loader_;
   Copies<Config.a(), async> a_;
   Copies<Config.b(), async> b_;
-  uint32_t filling_ = 0;
+  uint32_t filling_ = 0;  // the stage of the next cp.async
 };
 
 }  // namespace kreg

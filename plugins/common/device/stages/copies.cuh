@@ -75,6 +75,14 @@ class Copies {
     }
   }
 
+  // All of it at once, with nothing left waiting.
+  template <class Reader>
+  KREG_DEVICE void copy_step(Reader& reader, uint32_t tile) {
+    start(reader, tile, 0, 1);
+    deposit(reader, tile);
+    reader.advance();
+  }
+
  private:
   static constexpr int passes = Operand.passes();
   static constexpr bool widens = Operand.widens();
