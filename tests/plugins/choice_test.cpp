@@ -8,30 +8,72 @@
 namespace kreg {
 namespace {
 
-bool has_plugin(const std::string& name) {
-  return std::ranges::any_of(Registry::open().plugins(), [&](const PluginInfo& each) { return each.name == name; });
+using Words = std::vector<std::string>;
+
+constexpr const char* large_products = "configs/workloads/gemm_large.toml";
+
+bool has_plugins(const Words& names) {
+  const std::vector<PluginInfo> plugins = Registry::open().plugins();
+  return std::ranges::all_of(
+      names, [&](const std::string& name) { return std::ranges::count(plugins, name, &PluginInfo::name) > 0; });
 }
 
-TEST_CASE("large products get large, pipelined tiles on every architecture" *
-          doctest::skip(!has_plugin("gemm_tensorop") || !has_plugin("gemm_simt"))) {
+// Calls `check` with the kernel that each problem would get on each architecture, were all kernels built.
+template <class Check>
+void for_each_choice(const Words& problems, const Words& archs, Check check) {
   const Registry registry = Registry::open();
-  const std::regex tile_and_stages(R"(_(\d+)x(\d+)x\d+_st(\d+))");
-  const Workload workload = Workload::open({"configs/workloads/gemm_large.toml", "type=f16,bf16", "m=4096"});
-  for (const std::string arch : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"}) {
-    for (size_t row = 0; row < workload.size(); ++row) {
+  const Workload workload = Workload::open(problems);
+  REQUIRE(workload.size() > 0);
+  for (const std::string& arch : archs) {
+    for (const Workload::Entry& entry : workload) {
       const kreg_candidate* best = nullptr;
-      const auto explanation = registry.explain(*workload[row].problem, Device::find(arch.c_str()));
+      const auto explanation = registry.explain(*entry.problem, Device::find(arch.c_str()));
       for (const Verdict& verdict : explanation.verdicts) {
         if (verdict.candidate && (best == nullptr || verdict.candidate->estimated_us < best->estimated_us))
           best = &*verdict.candidate;
       }
       REQUIRE(best != nullptr);
-      INFO(arch, ": ", std::string(best->kernel));
-      std::cmatch numbers;
-      REQUIRE(std::regex_search(best->kernel, numbers, tile_and_stages));
-      CHECK(std::stoi(numbers[1]) * std::stoi(numbers[2]) >= 64 * 128);
-      CHECK(std::stoi(numbers[3]) > 1);
+      const std::string kernel = best->kernel;
+      INFO(arch, ": ", kernel, " for ", to_words(*entry.problem));
+      check(kernel);
     }
+  }
+}
+
+void check_large_and_pipelined(const std::string& kernel) {
+  std::smatch numbers;
+  REQUIRE(std::regex_search(kernel, numbers, std::regex(R"(_(\d+)x(\d+)x\d+_st(\d+))")));
+  CHECK(std::stoi(numbers[1]) * std::stoi(numbers[2]) >= 128 * 128);
+  CHECK(std::stoi(numbers[3]) >= 3);
+  CHECK(!kernel.ends_with("_direct"));
+}
+
+const Words archs_with_bf16{"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_120"};
+
+TEST_CASE("large products get large, pipelined tiles on every architecture" *
+          doctest::skip(!has_plugins({"gemm_tensorop", "gemm_simt"}))) {
+  const char* shapes = "m=4096 n=4096,6144 a_layout=row,col b_layout=row,col";
+  for_each_choice({large_products, shapes, "type=f16,bf16"}, archs_with_bf16, check_large_and_pipelined);
+  for_each_choice({large_products, shapes, "type=f16"}, {"sm_75"}, check_large_and_pipelined);
+}
+
+TEST_CASE("large convolutions do too" * doctest::skip(!has_plugins({"conv"}))) {
+  const char* layers = "op=conv layout=nhwc n=64 c=256,512 k=256,512 size=28,28 filter=3 pad=1 pass=fprop,dgrad";
+  for_each_choice({layers, "type=f16,bf16"}, archs_with_bf16, check_large_and_pipelined);
+  for_each_choice({layers, "type=f16"}, {"sm_75"}, check_large_and_pipelined);
+}
+
+TEST_CASE("sums are in f16 only where they are permitted and faster" *
+          doctest::skip(!has_plugins({"gemm_tensorop", "conv"}))) {
+  const auto sums_in_f16 = [](bool expected) {
+    return [=](const std::string& kernel) { CHECK(kernel.ends_with("_acc16") == expected); };
+  };
+  const Words geforces{"sm_75", "sm_86", "sm_89", "sm_120"};
+  for (const char* problems : {"op=gemm type=f16 m=4096 n=4096 k=4096 a_layout=row,col b_layout=row,col",
+                               "op=conv type=f16 layout=nhwc n=64 c=256 k=256 size=28,28 filter=3 pad=1"}) {
+    for_each_choice({problems, "acc_type=f16"}, geforces, sums_in_f16(true));
+    for_each_choice({problems, "acc_type=f16"}, {"sm_80", "sm_87", "sm_90", "sm_100"}, sums_in_f16(false));
+    for_each_choice({problems}, geforces, sums_in_f16(false));
   }
 }
 
