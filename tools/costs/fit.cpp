@@ -23,9 +23,9 @@ double knob(const char* name, double value) { return getenv(name) ? atof(getenv(
 const size_t most_rounds = knob("ROUNDS", 16), most_tries = 6;
 const double least_gain = knob("GAIN", 0.003);  // of the loss, for another round
 const double pull = knob("PULL", 0.005);  // weighs a cost's squared log change against one problem's squared log error
-const double longest_step = 1;           // of one cost's logarithm in a round
-const double probe_step = knob("PROBE", 1e-2);     // for derivatives
-const double steepest = 2;                         // a steeper slope is a jump between two formulas
+const double longest_step = 1;            // of one cost's logarithm in a round
+const double probe_step = knob("PROBE", 1e-2);      // for derivatives
+const double steepest = 2;                          // a steeper slope is a jump between two formulas
 const double contention_power = knob("POWER", 10);  // a candidate twice as slow as the best weighs a sixteenth
 const double shared_weight =
     knob("SHARED", 0.1);  // an error that moves all of a problem's candidates alike changes no choice

@@ -38,10 +38,13 @@ double multiply_slowdown(const PortableConfig& config, int64_t blocks, int arch)
   if (config.sum_bytes() == 8) return cost.f64_multiply_slowdown;
   if (config.gathered()) return cost.multiply_slowdown;
   constexpr int schedulers = 4;
-  const double loads_per_product = 1.0 / config.tile.m + 1.0 / config.tile.n;
+  const auto loads_per_product = [](const StagedOperand& operand, int uses) {
+    return (operand.line_bytes() < StagedOperand::bank_bytes ? cost.short_line : 1) / uses;
+  };
+  const double traffic = loads_per_product(config.a(), config.tile.n) + loads_per_product(config.b(), config.tile.m);
   const bool lone_warps = blocks * config.threads() <= int64_t{schedulers} * warp_size;
   return cost.mma_slowdown * (lone_warps ? cost.lone_warp_slowdown : 1) *
-         (1 + cost.traffic_penalty * loads_per_product + cost.shallow_penalty / config.stages_on(arch));
+         (1 + cost.traffic_penalty * traffic + cost.shallow_penalty / config.stages_on(arch));
 }
 
 // For each sum of a warp.

@@ -1,5 +1,4 @@
-// fprop and dgrad on the SIMT and mma.sync mainloops. The steps go through one tap's channels before the next tap's, so
-// that SIMT works out once for each tap which windows meet the padding.
+// fprop and dgrad on the SIMT and mma.sync mainloops.
 #pragma once
 
 #include "conv/padding/padding.cuh"
@@ -9,7 +8,8 @@
 
 namespace kreg {
 
-// For SIMT, where every instruction displaces a multiplication.
+// For SIMT, where every instruction displaces a multiplication. The steps go through one tap's channels before the next
+// tap's, so that which windows meet the padding is worked out once for each tap.
 template <StagedOperand Operand>
 class GatherReader {
  public:
@@ -100,9 +100,10 @@ template <PortableConfig Config>
 struct PortableGatherLoader {
   using Params = PortableGatherParams;
   using Padding = GatherPadding<Config.a_type, Config.tile.k>;
+  static constexpr bool address_per_pass = Config.has_address_per_pass(compiled_arch);
 
-  std::conditional_t<Config.gathered(), GatherReader<Config.a()>, WindowReader<Config.a()>> a;
-  std::conditional_t<Config.gathered(), GatherReader<Config.b()>, FilterReader<Config.b()>> b;
+  std::conditional_t<Config.gathered(), GatherReader<Config.a()>, WindowReader<Config.a(), address_per_pass>> a;
+  std::conditional_t<Config.gathered(), GatherReader<Config.b()>, FilterReader<Config.b(), address_per_pass>> b;
 
   static KREG_DEVICE void set_steps(const Params& params, Work& work) { params.steps.deal(params.windows, work); }
 

@@ -11,7 +11,7 @@ namespace {
 PortableGatherParams gather_params(const PortableConfig& config, const Lowering& lowering, const Part& part,
                                    const Variant& variant) {
   WindowSteps steps = window_steps(lowering, config.tile.k, variant);
-  steps.k_blocks_per_tap = Divisor(steps.k_blocks);
+  steps.k_blocks_per_tap = Divisor(config.gathered() ? steps.k_blocks : 1);
   steps.scheduled = load_of(Form::gather, lowering, part, config.tile.k).even;
   return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps,
           lowering.padded_terms(part)};

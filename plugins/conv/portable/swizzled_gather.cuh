@@ -7,10 +7,8 @@
 
 namespace kreg {
 
-template <StagedOperand Operand>
-inline constexpr uint32_t unit_elements = Operand.unit_elements();
-
-// The tap and the channels of a step, which are the same for the whole block. It counts like an odometer.
+// The tap and the channels of a step, which are the same for the whole block. It counts like an odometer, with the
+// taps fastest, as PhaseTaps::step() does.
 template <int Depth>
 class TapCursor {
  public:
@@ -20,23 +18,23 @@ class TapCursor {
     const TapRun& h = windows.axes[1].phases[work.batch.outer];
     const TapRun& d = windows.axes[2].phases[0];
     first_ = {{w.first_offset, h.first_offset, d.first_offset}, w.first_tap + h.first_tap + d.first_tap};
-    count_ = {w.count.value(), h.count.value(), work.steps > 0 ? d.count.value() : 0};
-    if (work.first_step == 0) return;
-    const Divisor::Result tap = params.steps.k_blocks_per_tap.divide(work.first_step);
-    const Divisor::Result along_w = w.count.divide(tap.quotient);
+    count_ = {w.count.value(), h.count.value(), d.count.value()};
+    if (work.steps == 0) channel_ = params.images.channels;
+    if (work.steps == 0 || work.first_step == 0) return;
+    const Divisor::Result along_w = w.count.divide(work.first_step);
     const Divisor::Result along_h = h.count.divide(along_w.quotient);
-    channel_ = tap.remainder * Depth;
-    index_ = {along_w.remainder, along_h.remainder, along_h.quotient};
+    const Divisor::Result along_d = d.count.divide(along_h.quotient);
+    index_ = {along_w.remainder, along_h.remainder, along_d.remainder};
+    channel_ = along_d.quotient * Depth;
   }
 
   KREG_DEVICE void advance() {
-    const auto carries = [](int& digit, int added, int end) {
-      const bool wraps = digit + added >= end;
-      digit = wraps ? 0 : digit + added;
+    const auto carries = [](int& digit, bool carry, int end) {
+      const bool wraps = digit + carry == end;
+      digit = wraps ? 0 : digit + carry;
       return wraps;
     };
-    const bool next_tap = carries(channel_, Depth, params_.images.channels);
-    index_.d += carries(index_.h, carries(index_.w, next_tap, count_.w), count_.h);
+    if (carries(index_.d, carries(index_.h, carries(index_.w, true, count_.w), count_.h), count_.d)) channel_ += Depth;
   }
 
   KREG_DEVICE WindowTap tap() const {
@@ -47,9 +45,7 @@ class TapCursor {
   }
 
   KREG_DEVICE uint32_t channel() const { return channel_; }
-  KREG_DEVICE bool reaches(int depth) const {
-    return depth < (index_.d < count_.d ? params_.images.channels - channel_ : 0);
-  }
+  KREG_DEVICE bool reaches(int depth) const { return depth < params_.images.channels - channel_; }
 
  private:
   const PortableGatherParams& params_;
@@ -58,32 +54,67 @@ class TapCursor {
   int channel_ = 0;
 };
 
+// The addresses of a thread's units, each of which is a step's offset plus one of its own. Both count in units.
+// MatrixReader says why `AddressPerPass` is faster.
+template <int Passes, bool AddressPerPass>
+class UnitAddresses {
+ public:
+  KREG_DEVICE explicit UnitAddresses(const void* data) : data_(static_cast<const char*>(data)) {}
+
+  KREG_DEVICE void set_own(int pass, uint32_t offset) {
+    if constexpr (AddressPerPass) {
+      own_[pass] = moved_by<unit_bytes>(data_, offset);
+    } else {
+      own_[pass] = offset;
+    }
+  }
+
+  KREG_DEVICE void enter_step(int32_t offset) {
+    move_ = offset - step_;
+    step_ = offset;
+  }
+
+  // Once for each pass of each step.
+  KREG_DEVICE const char* take(int pass) {
+    if constexpr (AddressPerPass) {
+      asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(own_[pass]) : "r"(move_), "n"(unit_bytes));
+      return own_[pass];
+    } else {
+      return moved_by<unit_bytes>(data_ + int64_t{step_} * unit_bytes, own_[pass]);
+    }
+  }
+
+ private:
+  const char* data_;
+  std::conditional_t<AddressPerPass, const char*, uint32_t> own_[Passes];
+  int32_t step_ = 0, move_ = 0;
+};
+
 // The lanes that copy one line of the tile have the same windows. So they form a team, in which each lane looks after
 // the window of one pass for all.
-template <StagedOperand Operand>
+template <StagedOperand Operand, bool AddressPerPass>
 class WindowReader {
  public:
   KREG_DEVICE WindowReader(const PortableGatherParams& params, const Work& work)
-      : params_(params), cursor_(params, work), group_(params.windows.group(work.batch)) {
+      : params_(params), cursor_(params, work), addresses_(params.images.data) {
     const Spot own = first_unit();
 #pragma unroll
     for (int first = 0; first < passes; first += team) {
       const int row = work.tile_row * Operand.extent + own.row + (first + lane_index() % team) * pass_rows;
       const Window window = params.windows.window(min(row, params.images.windows - 1));
       corners_[first / team] = window.corner;
-      const uint32_t offset = params.images.offset(window.corner, window.image);
+      const uint32_t offset = params.windows.group(work.batch) * params.images.group_stride +
+                              params.images.offset(window.corner, window.image);
 #pragma unroll
       for (int pass = first; pass < min(first + team, passes); ++pass)
-        offsets_[pass] = __shfl_sync(all_lanes, offset, pass, team) + lane_index() % team;
+        addresses_.set_own(pass, __shfl_sync(all_lanes, offset, pass, team) + lane_index() % team);
     }
     enter_step();
   }
 
   static KREG_DEVICE Spot first_unit() { return StagedOperand(Operand).first_unit(threadIdx.x, true); }
 
-  KREG_DEVICE Source source(int pass) const {
-    return {moved_by<unit_bytes>(address_, offsets_[pass]), present_[pass / team] & 1U << pass % team};
-  }
+  KREG_DEVICE Source source(int pass) { return {addresses_.take(pass), present_[pass / team] & 1U << pass % team}; }
 
   KREG_DEVICE void advance() {
     cursor_.advance();
@@ -93,16 +124,14 @@ class WindowReader {
  private:
   static constexpr int passes = Operand.passes();
   static constexpr int pass_rows = Operand.pass_offset(1).row;
+  static constexpr int unit_elements = Operand.unit_elements();
   static constexpr int team = Operand.line_bytes() / unit_bytes;
   static constexpr int own_windows = ceil_div(passes, team);
   static_assert(Operand.k_major && Operand.unit_bytes == unit_bytes && team <= warp_size);
 
   KREG_DEVICE void enter_step() {
-    const UnitImages& images = params_.images;
     const Point tap = cursor_.tap().offset;
-    const auto units = static_cast<int32_t>(group_ * images.group_stride + images.offset(tap, 0) +
-                                            cursor_.channel() / unit_elements<Operand>);
-    address_ = static_cast<const char*>(images.data) + int64_t{units} * unit_bytes;
+    addresses_.enter_step(params_.images.offset(tap, 0) + cursor_.channel() / unit_elements);
 #pragma unroll
     for (int i = 0; i < own_windows; ++i) {
       const uint32_t votes = __ballot_sync(all_lanes, params_.windows.inside(corners_[i] + tap));
@@ -112,31 +141,29 @@ class WindowReader {
 
   const PortableGatherParams& params_;
   TapCursor<Operand.depth> cursor_;
-  int group_;
+  UnitAddresses<passes, AddressPerPass> addresses_;
   Point corners_[own_windows];
-  uint32_t offsets_[passes];
   uint32_t present_[own_windows];  // a bit for each lane of the team
-  const char* address_;
 };
 
-template <StagedOperand Operand>
+template <StagedOperand Operand, bool AddressPerPass>
 class FilterReader {
  public:
   KREG_DEVICE FilterReader(const PortableGatherParams& params, const Work& work)
-      : filters_(params.filters), cursor_(params, work) {
+      : filters_(params.filters), cursor_(params, work), addresses_(params.filters.data) {
     const int column = work.tile_column * Operand.extent + first_unit().row;
+    const uint32_t offset =
+        params.windows.group(work.batch) * filters_.group_stride + first_unit().depth / unit_elements;
     columns_left_ = filters_.columns - column;
-    offset_ = params.windows.group(work.batch) * filters_.group_stride + column * filters_.column_stride +
-              first_unit().depth / unit_elements<Operand>;
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass)
+      addresses_.set_own(pass, offset + (column + pass * pass_rows) * filters_.column_stride);
     enter_step();
   }
 
   static KREG_DEVICE Spot first_unit() { return StagedOperand(Operand).first_unit(threadIdx.x, true); }
 
-  KREG_DEVICE Source source(int pass) const {
-    const int column = StagedOperand(Operand).pass_offset(pass).row;
-    return {moved_by<unit_bytes>(address_, column * filters_.column_stride), column < present_columns_};
-  }
+  KREG_DEVICE Source source(int pass) { return {addresses_.take(pass), pass * pass_rows < present_columns_}; }
 
   KREG_DEVICE void advance() {
     cursor_.advance();
@@ -144,17 +171,19 @@ class FilterReader {
   }
 
  private:
+  static constexpr int passes = Operand.passes();
+  static constexpr int pass_rows = Operand.pass_offset(1).row;
+  static constexpr int unit_elements = Operand.unit_elements();
+
   KREG_DEVICE void enter_step() {
-    const uint32_t units = cursor_.tap().number * filters_.tap_stride + cursor_.channel() / unit_elements<Operand>;
-    address_ = moved_by<unit_bytes>(filters_.data, offset_ + units);
+    addresses_.enter_step(cursor_.tap().number * filters_.tap_stride + cursor_.channel() / unit_elements);
     present_columns_ = settled(cursor_.reaches(first_unit().depth) ? columns_left_ : 0);
   }
 
   const UnitFilters& filters_;
   TapCursor<Operand.depth> cursor_;
-  uint32_t offset_;
+  UnitAddresses<passes, AddressPerPass> addresses_;
   int columns_left_, present_columns_;
-  const char* address_;
 };
 
 }  // namespace kreg

@@ -8,7 +8,11 @@
 namespace kreg {
 
 // Lines must be made of whole units, or padded with zeros up to one.
-template <StagedOperand Operand>
+//
+// A copy reads its address only once the loads from shared memory ahead of it are through, and a warp that overwrites
+// that register sooner stalls. With `AddressPerPass`, each is left alone for a whole step. Otherwise each address
+// follows from the one before, which takes far fewer registers.
+template <StagedOperand Operand, bool AddressPerPass = false>
 class MatrixReader {
  public:
   // `tile` counts the operand's tiles along its rows.
@@ -20,24 +24,30 @@ class MatrixReader {
     rows_left_ = matrix.rows - row;
     depth_left_ = min(matrix.depth - work.first_step * operand.depth, work.steps * operand.depth) - first_unit_.depth;
     const bool imaginary = parts == 2 && (first_unit_.row % 2 != 0) != matrix.conjugate;
-    address_ = matrix.address(work.batch, row, depth / packing) + (imaginary ? matrix.imaginary_offset : 0);
+    const char* first = matrix.address(work.batch, row, depth / packing) + (imaginary ? matrix.imaginary_offset : 0);
+#pragma unroll
+    for (int pass = 0; pass < addresses; ++pass)
+      addresses_[pass] = first + line(pass) * line_stride() - (AddressPerPass ? step_stride() : 0);
   }
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
-  // Each address follows from the one before: offsets from the first would take two registers for every pass.
   KREG_DEVICE Source source(int pass) {
     if (pass == 0) {
       lines_left_ = passes_along_rows ? (depth_left_ > 0 ? rows_left_ : 0) : (rows_left_ > 0 ? depth_left_ : 0);
       asm volatile("" : "+r"(lines_left_));
-    } else {
-      move((line(pass) - line(pass - 1)) * line_stride());
     }
-    return {address_, line(pass) < lines_left_};
+    const char*& address = addresses_[pass % addresses];
+    if constexpr (AddressPerPass) {
+      move(address, step_stride());
+    } else if (pass > 0) {
+      move(address, (line(pass) - line(pass - 1)) * line_stride());
+    }
+    return {address, line(pass) < lines_left_};
   }
 
   KREG_DEVICE void advance() {
-    move(Operand.depth / packing * matrix_.depth_stride - line(passes - 1) * line_stride());
+    if constexpr (!AddressPerPass) move(addresses_[0], step_stride() - line(passes - 1) * line_stride());
     depth_left_ -= Operand.depth;
   }
 
@@ -58,6 +68,7 @@ class MatrixReader {
   static constexpr int parts = is_complex(Operand.type) ? 2 : 1;
   static constexpr int packing = Operand.type == KREG_TYPE_B1 ? 8 : 1;
   static constexpr int passes = Operand.passes();
+  static constexpr int addresses = AddressPerPass ? passes : 1;
   static constexpr bool passes_along_rows = Operand.gathered || Operand.k_major;
 
   static KREG_DEVICE int line(int pass) {
@@ -65,11 +76,14 @@ class MatrixReader {
     return by.row / parts + by.depth;
   }
   KREG_DEVICE int64_t line_stride() const { return passes_along_rows ? matrix_.row_stride : matrix_.depth_stride; }
-  KREG_DEVICE void move(int64_t bytes) { asm("add.s64 %0, %0, %1;" : "+l"(address_) : "l"(bytes)); }
+  KREG_DEVICE int64_t step_stride() const { return Operand.depth / packing * matrix_.depth_stride; }
+  static KREG_DEVICE void move(const char*& address, int64_t bytes) {
+    asm("add.s64 %0, %0, %1;" : "+l"(address) : "l"(bytes));
+  }
 
   const StridedMatrix& matrix_;
   Spot first_unit_;
-  const char* address_;
+  const char* addresses_[addresses];
   int rows_left_, depth_left_, lines_left_;
 };
 
@@ -77,8 +91,8 @@ template <PortableConfig Config>
 struct MatrixPairLoader {
   using Params = MatrixPair;
 
-  MatrixReader<Config.a()> a;
-  MatrixReader<Config.b()> b;
+  MatrixReader<Config.a(), Config.has_address_per_pass(compiled_arch)> a;
+  MatrixReader<Config.b(), Config.has_address_per_pass(compiled_arch)> b;
 
   KREG_DEVICE MatrixPairLoader(const Params& params, const Work& work)
       : a(params.a, work, work.tile_row), b(params.b, work, work.tile_column) {}

@@ -7,6 +7,12 @@
 
 namespace kreg {
 
+#ifdef __CUDA_ARCH__
+inline constexpr int compiled_arch = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int compiled_arch = 0;
+#endif
+
 enum class Instruction : int32_t {
   fma,   // gathered tiles of any real or complex type; narrow types are widened to 32 bits on the way
   dp4a,  // gathered tiles of s8 or u8
@@ -53,6 +59,7 @@ struct PortableConfig {
   [[nodiscard]] constexpr bool copies_async(int arch) const {
     return arch >= first_async_arch && stages > 1 && a().unit_bytes >= 4 && b().unit_bytes >= 4;
   }
+  [[nodiscard]] constexpr bool has_address_per_pass(int arch) const { return lean && copies_async(arch); }
   [[nodiscard]] constexpr int stages_on(int arch) const { return copies_async(arch) || stages < 2 ? stages : 2; }
 
   [[nodiscard]] constexpr StoreConfig store() const {
