@@ -3,11 +3,13 @@
 #include "common/plan/variant.hpp"
 #include "common/sdk/table.hpp"
 #include "conv/direct/direct.hpp"
+#include "conv/grouped/grouped.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/narrow/narrow.hpp"
 #include "conv/overlap_add/overlap_add.hpp"
 #include "conv/patch/patch.hpp"
 #include "conv/pieces/pieces.hpp"
+#include "conv/planes/planes.hpp"
 #include "conv/routes/lowered.hpp"
 #include "conv/stem/stem.hpp"
 
@@ -22,6 +24,8 @@ void offer_whole(const ConvProblem& problem, const kreg_device& device, Offers& 
   offer_lowered(problem, device, offers);
   offer_stem(problem, device, offers);
   offer_narrow(problem, device, offers);
+  offer_grouped(problem, device, offers);
+  offer_planes(problem, device, offers);
   offer_direct(problem, device, offers);
 }
 
@@ -54,6 +58,8 @@ struct Conv {
     if (auto plan = plan_lowered(problem, device, candidate)) return plan;
     if (auto plan = plan_stem(problem, device, candidate)) return plan;
     if (auto plan = plan_narrow(problem, device, candidate)) return plan;
+    if (auto plan = plan_grouped(problem, device, candidate)) return plan;
+    if (auto plan = plan_planes(problem, device, candidate)) return plan;
     if (auto plan = plan_direct(problem, device, candidate)) return plan;
     return plan_no_product(problem, whole_output(problem), device);
   }

@@ -24,8 +24,8 @@ class Narrow {
     const auto [batch, pixel_tile] = params.pixel_tiles.divide(pixels);
     const Cell origin{(params.by_planes ? filter_tile : pixel_tile) * Config.side,
                       (params.by_planes ? pixel_tile : filter_tile) * Config.side};
-    const RowReader a(params.a, batch, origin.row);
-    const ColumnReader b(params.b, batch, origin.column);
+    const Reader a(params.a, batch, origin.row);
+    const Reader b(params.b, batch, origin.column);
     wait_for_prior_grid();
     if (tile >= params.tiles) return;
 
@@ -49,14 +49,14 @@ class Narrow {
     }
     apply_channel_terms(params, origin, values);
     if (params.lean.residual != nullptr) add_residual(params, batch, origin, values);
-    activate_all(params.lean, values);
-    store(params, warp, batch, origin, values);
+    auto flat = bits_as<Vector<float, lane_rows * lane_columns>>(values);
+    activate_by_turns<lane_columns>(params.lean, flat);
+    store(params, warp, batch, origin, bits_as<Values>(flat));
   }
 
  private:
-  using RowReader = NarrowReader<Config, false>;
-  using ColumnReader = NarrowReader<Config, true>;
-  using Units = typename RowReader::Units;
+  using Reader = NarrowReader<Config>;
+  using Units = typename Reader::Units;
   static constexpr int element_bytes = Config.element_bytes();
   static constexpr int unit_elements = unit_bytes / element_bytes;
   static constexpr int step_depth = Config.step_depth();
@@ -103,7 +103,7 @@ class Narrow {
       return update_all(values, [&](float value, int, int) { return value * lean.alpha; });
     if (params.by_planes) {
       const ColumnTerms<lane_rows> terms(
-          lean, [&](int row) { return min(origin.row + RowReader::line(row), params.residual.lines - 1); });
+          lean, [&](int row) { return min(origin.row + Reader::line(row), params.residual.lines - 1); });
       return update_all(values, [&](float value, int row, int) { return terms.apply(value, row); });
     }
     const ColumnTerms<lane_columns> terms(
@@ -112,7 +112,7 @@ class Narrow {
   }
 
   static KREG_DEVICE void add_residual(const Params& params, int batch, Cell origin, Values& values) {
-    const RowReader residual(params.residual, batch, origin.row);
+    const Reader residual(params.residual, batch, origin.row);
     Units units[Config.side / step_depth];
 #pragma unroll
     for (int step = 0; step < Config.side / step_depth; ++step)
@@ -122,18 +122,6 @@ class Narrow {
       return fmaf(to_float<Config.type>(units[column / unit_elements][row][byte / 4] >> byte % 4 * 8), params.lean.beta,
                   value);
     });
-  }
-
-  // The rows rotate past the one copy of the activations' code.
-  static KREG_DEVICE void activate_all(const LeanOutput& lean, Values& values) {
-    if (lean.activation == KREG_ACTIVATION_RELU) update_all(values, [](float value, int, int) { return relu(value); });
-#pragma unroll 1
-    for (int turn = 0; turn < lane_rows && lean.activation > KREG_ACTIVATION_RELU; ++turn) {
-      const Run<float> first = activate(lean.activation, lean.slope, values[0]);
-#pragma unroll
-      for (int row = 1; row < lane_rows; ++row) values[row - 1] = values[row];
-      values[lane_rows - 1] = first;
-    }
   }
 
   static KREG_DEVICE uint4 unit_of(const Run<float>& values, int first) {
@@ -160,7 +148,7 @@ class Narrow {
     const auto for_each_unit = [&](auto visit) {
 #pragma unroll
       for (int i = 0; i < lane_rows * lane_columns; i += unit_elements) {
-        visit(Cell{RowReader::line(i / lane_columns), column_of(i % lane_columns)},
+        visit(Cell{Reader::line(i / lane_columns), column_of(i % lane_columns)},
               unit_of(values[i / lane_columns], i % lane_columns));
       }
     };
