@@ -90,8 +90,8 @@ class NarrowLayout {
 
   [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride) const {
     const int bytes = config_.element_bytes();
-    const auto has_units = [&](Axis along, Axis across) {
-      return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % unit_bytes == 0;
+    const auto has_runs = [&](Axis along, Axis across, int span) {
+      return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % span == 0;
     };
     return {.data = nullptr,
             .batch_bytes = batch_stride * bytes,
@@ -99,16 +99,16 @@ class NarrowLayout {
             .depth_bytes = static_cast<uint32_t>(depth.stride * bytes),
             .lines = static_cast<int>(lines.size),
             .depth = static_cast<int>(depth.size),
-            .access = has_units(depth, lines)                 ? NarrowAccess::units_along
-                      : bytes == 2 && has_units(lines, depth) ? NarrowAccess::units_across
-                                                              : NarrowAccess::elements};
+            .access = has_runs(depth, lines, unit_bytes)                            ? NarrowAccess::units_along
+                      : has_runs(lines, depth, bytes == 2 ? unit_bytes : 2 * bytes) ? NarrowAccess::across
+                                                                                    : NarrowAccess::elements};
   }
 
   [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }
 
   [[nodiscard]] double load_cycles(const NarrowMatrix& matrix) const {
     if (matrix.access == NarrowAccess::elements) return cost.element_load * config_.step_depth();
-    return matrix.access == NarrowAccess::units_across ? cost.transposition : 0;
+    return matrix.access == NarrowAccess::across ? cost.transposition : 0;
   }
 
   const Config& config_;

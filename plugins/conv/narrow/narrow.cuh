@@ -37,15 +37,16 @@ class Narrow {
     float sums[strips][fragments][4] = {};
 #pragma unroll 1
     for (int depth = 0; depth < params.a.depth; depth += step_depth) {
-      const auto rows = a.load(depth);
-      multiply(rows, b.load(depth), sums);
+      const Units rows = a.load(depth), columns = b.load(depth);
+      multiply(a.along_depth(rows), b.along_depth(columns), sums);
     }
 
     Values values;
 #pragma unroll
     for (int i = 0; i < lane_rows * lane_columns; ++i) {
       const int row = i / lane_columns, column = i % lane_columns;
-      values[row][column] = sums[row / 2][column / 2][row % 2 * 2 + column % 2];
+      const int fragment = element_bytes == 2 ? column / 2 : column / 4 * 2 + column % 2;
+      values[row][column] = sums[row / 2][fragment][row % 2 * 2 + (element_bytes == 2 ? column : column / 2) % 2];
     }
     apply_channel_terms(params, origin, values);
     if (params.lean.residual != nullptr) add_residual(params, batch, origin, values);

@@ -18,20 +18,19 @@ class NarrowReader {
       : matrix_(matrix),
         start_(static_cast<const char*>(matrix.data) + times(batch, matrix.batch_bytes) +
                uint64_t{static_cast<uint32_t>(first_line)} * matrix.line_bytes),
-        last_line_(min(matrix.lines - first_line, Config.side) - 1) {}
+        lines_(min(matrix.lines - first_line, Config.side)) {}
 
-  // Lines are dealt out so that a lane's sums are whole units of the output.
+  // Lines are dealt out so that a lane's sums are whole units of the output. Those of 32 bits come in pairs.
   static KREG_DEVICE int line(int number) {
-    constexpr int pairs = unit_elements / 2;
     const int quad = lane_index() / 4;
-    return number / pairs * 4 * unit_elements + quad / 2 * unit_elements + number % pairs * 2 + quad % 2;
+    return (bits == 16 ? quad / 2 * unit_elements + quad % 2 : quad * 2) + apart(number);
   }
 
   // All steps, so that they do not wait for memory one after the other.
   KREG_DEVICE void prefetch() const {
     const bool along = matrix_.depth_bytes == element_bytes;
-    const int runs = along ? last_line_ + 1 : matrix_.depth;
-    const int run_bytes = (along ? matrix_.depth : last_line_ + 1) * element_bytes;
+    const int runs = along ? lines_ : matrix_.depth;
+    const int run_bytes = (along ? matrix_.depth : lines_) * element_bytes;
 #pragma unroll 1
     for (int run = lane_index(); run < runs; run += warp_size) {
       const uint32_t start = run * (along ? matrix_.line_bytes : matrix_.depth_bytes);
@@ -40,36 +39,26 @@ class NarrowReader {
     }
   }
 
-  // Lines past the end repeat the last one, and the depth past its end is zeros.
+  // The depth past its end is zeros.
   KREG_DEVICE Units load(int first_depth) const {
-    const int in_quad = lane_index() % 4 * unit_elements;
-    const int depth = first_depth + in_quad;
-    const auto line_offset = [&](int number) { return min(line(number), last_line_) * matrix_.line_bytes; };
-    Units units{};
-    if (matrix_.access == NarrowAccess::units_along) {
+    if (matrix_.access == NarrowAccess::elements) return load_elements(first_depth + in_quad());
+    const bool across = matrix_.access == NarrowAccess::across;
+    if (bits == 32 && across) return load_pairs(first_depth + in_quad());
+
+    // Across the depth, lines and depth change places.
+    const int pitch = across ? matrix_.depth_bytes : matrix_.line_bytes;
+    const int depth_left = matrix_.depth - first_depth;
+    const int rows_left = in_quad() < (across ? lines_ : depth_left) ? (across ? depth_left : lines_) - line(0) : 0;
+    const char* first = start_ + (first_depth * matrix_.depth_bytes + line(0) * pitch + in_quad() * element_bytes);
+    Units units;
 #pragma unroll
-      for (int i = 0; i < lane_lines; ++i)
-        units[i] = unit_if(depth < matrix_.depth, line_offset(i) + depth * element_bytes);
-    } else if (bits == 16 && matrix_.access == NarrowAccess::units_across) {
-#pragma unroll
-      for (int i = 0; i < lane_lines; ++i) {
-        const int across = first_depth + line(i);
-        units[i] = unit_if(across < matrix_.depth && in_quad <= last_line_,
-                           across * matrix_.depth_bytes + in_quad * element_bytes);
-      }
-      units = transposed(units);
-    } else {
-#pragma unroll
-      for (int element = 0; element < unit_elements; ++element) {
-        const char* across = start_ + (depth + element) * matrix_.depth_bytes;
-#pragma unroll
-        for (int i = 0; i < lane_lines; ++i) {
-          units[i][element * bits / 32] += load_if<bits>(depth + element < matrix_.depth, across + line_offset(i))
-                                           << element * bits % 32;
-        }
-      }
-    }
+    for (int i = 0; i < lane_lines; ++i) units[i] = load_words_if<4>(apart(i) < rows_left, first + apart(i) * pitch);
     return units;
+  }
+
+  // Follows load(), as late as it can, since it waits for the loads.
+  KREG_DEVICE Units along_depth(const Units& loaded) const {
+    return bits == 16 && matrix_.access == NarrowAccess::across ? transposed(loaded) : loaded;
   }
 
  private:
@@ -77,7 +66,40 @@ class NarrowReader {
   static constexpr int bits = 8 * element_bytes;
   static constexpr int unit_elements = unit_bytes / element_bytes;
 
-  KREG_DEVICE Words unit_if(bool exists, uint32_t offset) const { return load_words_if<4>(exists, start_ + offset); }
+  // From a lane's first line.
+  static KREG_DEVICE int apart(int number) { return bits == 16 ? number * 2 : number / 2 * 16 + number % 2; }
+  static KREG_DEVICE int in_quad() { return lane_index() % 4 * unit_elements; }
+
+  // Lines past the end repeat the last one.
+  KREG_DEVICE Units load_elements(int depth) const {
+    Units units{};
+#pragma unroll
+    for (int element = 0; element < unit_elements; ++element) {
+      const char* across = start_ + (depth + element) * matrix_.depth_bytes;
+#pragma unroll
+      for (int i = 0; i < lane_lines; ++i) {
+        const char* address = across + min(line(i), lines_ - 1) * matrix_.line_bytes;
+        units[i][element * bits / 32] += load_if<bits>(depth + element < matrix_.depth, address) << element * bits % 32;
+      }
+    }
+    return units;
+  }
+
+  KREG_DEVICE Units load_pairs(int depth) const {
+    Units units;
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      const char* across = start_ + ((depth + word) * matrix_.depth_bytes + line(0) * element_bytes);
+#pragma unroll
+      for (int i = 0; i < lane_lines; i += 2) {
+        const auto pair =
+            load_words_if<2>(depth + word < matrix_.depth && line(i) < lines_, across + apart(i) * element_bytes);
+        units[i][word] = pair[0];
+        units[i + 1][word] = pair[1];
+      }
+    }
+    return units;
+  }
 
   static KREG_DEVICE Units transposed(const Units& across) {
     Units along;
@@ -89,7 +111,7 @@ class NarrowReader {
 
   const NarrowMatrix& matrix_;
   const char* start_;
-  int last_line_;
+  int lines_;
 };
 
 }  // namespace kreg

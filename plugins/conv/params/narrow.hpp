@@ -24,8 +24,9 @@ struct NarrowConfig {
   [[nodiscard]] constexpr int staged_row_bytes() const { return side * element_bytes() + unit_bytes; }
 };
 
-// Whole units need aligned lines. Only elements of 16 bits can have them across the depth.
-enum class NarrowAccess { units_along, units_across, elements };
+// Loads of more than one element need aligned lines. Across the depth, they take units of 16-bit elements, or pairs of
+// 32-bit ones.
+enum class NarrowAccess { units_along, across, elements };
 
 // A line is a row of A or a column of B. The output counts as an A whose depth is its columns.
 struct NarrowMatrix {

@@ -1,6 +1,8 @@
 // See conv/params/planes.hpp. In each step a thread copies one window's elements, in several rows or columns.
 #pragma once
 
+#include <array>
+
 #include "conv/params/planes.hpp"
 #include "conv/portable/mainloop.cuh"
 
@@ -32,38 +34,72 @@ KREG_DEVICE int offset_of(const PlanesParams& params, const RowIndex& at, int ou
          at.digits[3] * outer_stride;
 }
 
-KREG_DEVICE const float* gradient_at(const Planes& dy, int group, int row, int window) {
+KREG_DEVICE int gradient_offset(const Planes& dy, int window) {
   const auto [image, pixel] = dy.pixels.divide(window);
-  return dy.data + (group * dy.group_stride + row * dy.pixels.value() + image * dy.image_stride + pixel);
+  return image * dy.image_stride + pixel;
 }
+
+// What a reader needs to know of its window in each step. A step has fewer windows than a warp has lanes, so the lanes
+// work out several steps' at once, and pass them round.
+template <StagedOperand Operand, int Count>
+class WindowFacts {
+ public:
+  using Facts = std::array<uint32_t, Count>;
+
+  KREG_DEVICE explicit WindowFacts(const Work& work) : first_(work.first_step * Operand.depth) {}
+
+  template <class FactsOf>
+  KREG_DEVICE Facts at(int depth, FactsOf facts_of) {
+    if constexpr (Operand.depth == warp_size) return facts_of(first_ + lane_index());
+    if (done_ == 0) held_ = facts_of(first_ + lane_index());
+    Facts facts;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) facts[i] = __shfl_sync(all_lanes, held_[i], done_ + depth);
+    return facts;
+  }
+
+  KREG_DEVICE void advance() {
+    done_ = (done_ + Operand.depth) % warp_size;
+    if (done_ == 0) first_ += warp_size;
+  }
+
+ private:
+  int first_;
+  uint32_t done_ = 0;
+  Facts held_{};
+};
 
 template <StagedOperand Operand>
 class GradientReader {
  public:
   KREG_DEVICE GradientReader(const PlanesParams& params, const Work& work)
-      : params_(params),
-        first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)),
-        group_(work.batch.inner),
-        row_(work.tile_row * Operand.extent + first_unit_.row),
-        window_(work.first_step * Operand.depth + first_unit_.depth) {}
+      : params_(params), first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)), windows_(work) {
+    const int row = work.tile_row * Operand.extent + first_unit_.row;
+    row_start_ = work.batch.inner * params.dy.group_stride + row * params.dy.pixels.value();
+    rows_ = params.rows - row;
+  }
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
   KREG_DEVICE Source source(int pass) {
     if (pass == 0) {
-      start_ = gradient_at(params_.dy, group_, row_, window_);
-      rows_left_ = window_ < params_.window_count ? params_.rows - row_ : 0;
+      const int offset = windows_.at(first_unit_.depth, [&](int window) {
+        return std::array<uint32_t, 1>{window < params_.window_count ? gradient_offset(params_.dy, window) : ~0U};
+      })[0];
+      start_ = params_.dy.data + (row_start_ + offset);
+      rows_left_ = offset >= 0 ? rows_ : 0;
     }
     const int by = StagedOperand(Operand).pass_offset(pass).row;
-    return {start_ + by * params_.dy.pixels.value(), by < rows_left_};
+    return {moved_by<sizeof(float)>(start_, by * params_.dy.pixels.value()), by < rows_left_};
   }
 
-  KREG_DEVICE void advance() { window_ += Operand.depth; }
+  KREG_DEVICE void advance() { windows_.advance(); }
 
  private:
   const PlanesParams& params_;
   Spot first_unit_;
-  int group_, row_, window_;
+  WindowFacts<Operand, 1> windows_;
+  int row_start_, rows_;
   const float* start_;
   int rows_left_;
 };
@@ -76,7 +112,7 @@ class PlaneReader {
       : params_(params),
         first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)),
         group_start_(work.batch.inner * params.x.group_stride),
-        window_(work.first_step * Operand.depth + first_unit_.depth) {
+        windows_(work) {
 #pragma unroll
     for (int i = 0; i < held; ++i) {
       const int pass = i * team + lane_index() % team;
@@ -90,16 +126,16 @@ class PlaneReader {
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
   KREG_DEVICE Source source(int pass) {
-    if (pass == 0) enter_window();
+    if (pass == 0) window_ = windows_.at(first_unit_.depth, [&](int number) { return facts_of(number); });
     const auto of_pass = [&](const uint32_t(&values)[held]) {
       return team == 1 ? values[pass] : __shfl_sync(all_lanes, values[pass / team], pass % team, team);
     };
     const uint32_t tap = of_pass(taps_);
-    return {moved_by<sizeof(float)>(corner_, of_pass(offsets_)),
-            ((from_first_ + tap) & (to_last_ - tap) & top_bits) == top_bits};
+    return {moved_by<sizeof(float)>(params_.x.data + static_cast<int>(window_[corner]), of_pass(offsets_)),
+            (~((window_[from_first] + tap) & (window_[to_last] - tap)) & top_bits) == 0};
   }
 
-  KREG_DEVICE void advance() { window_ += Operand.depth; }
+  KREG_DEVICE void advance() { windows_.advance(); }
 
  private:
   // The lanes that copy one line of a swizzled tile have the same columns, so each holds just a share of them.
@@ -116,21 +152,24 @@ class PlaneReader {
     return field(0) + (field(1) << field_bits) + (field(2) << 2 * field_bits);
   }
 
-  KREG_DEVICE void enter_window() {
-    const RowIndex corner = corner_of(params_, window_);
+  enum Fact { corner, from_first, to_last, fact_count };
+  using Facts = std::array<uint32_t, fact_count>;
+
+  KREG_DEVICE Facts facts_of(int window) const {
+    const RowIndex at = corner_of(params_, window);
     const auto clamped = [](int distance) { return min(max(distance, 0), top_bit - 1); };
-    corner_ = params_.x.data + (group_start_ + offset_of(params_, corner, params_.x.image_stride));
-    from_first_ = fields([&](int axis) { return top_bit - clamped(-corner.digits[axis]); });
-    to_last_ = fields([&](int axis) { return top_bit - 1 + clamped(params_.axes[axis].size - corner.digits[axis]); });
-    if (window_ >= params_.window_count) to_last_ = fields([](int) { return top_bit - 1; });
+    const auto room = [&](int axis) { return clamped(params_.axes[axis].size - at.digits[axis]); };
+    return {{static_cast<uint32_t>(group_start_ + offset_of(params_, at, params_.x.image_stride)),
+             top_bits - fields([&](int axis) { return clamped(-at.digits[axis]); }),
+             fields([](int) { return top_bit - 1; }) + (window < params_.window_count ? fields(room) : 0)}};
   }
 
   const PlanesParams& params_;
   Spot first_unit_;
-  int group_start_, window_;
+  int group_start_;
+  WindowFacts<Operand, fact_count> windows_;
   uint32_t offsets_[held], taps_[held];
-  const float* corner_;
-  uint32_t from_first_, to_last_;
+  Facts window_;
 };
 
 template <PortableConfig Config>
@@ -146,6 +185,8 @@ struct PlanesLoader {
       const RowIndex tap = tap_of(params, at.column);
       const float* x =
           params.x.data + (work.batch.inner * params.x.group_stride + offset_of(params, tap, params.x.pixels.value()));
+      const float* dy =
+          params.dy.data + (work.batch.inner * params.dy.group_stride + at.row * params.dy.pixels.value());
       const int end = min((work.first_step + work.steps) * Config.tile.k, params.window_count);
       float sum = 0;
 #pragma unroll 1
@@ -156,8 +197,7 @@ struct PlanesLoader {
                  static_cast<uint32_t>(params.axes[axis].size);
         };
         if (!is_inside(0) || !is_inside(1) || !is_inside(2)) continue;
-        sum = fmaf(x[offset_of(params, corner, params.x.image_stride)],
-                   *gradient_at(params.dy, work.batch.inner, at.row, window), sum);
+        sum = fmaf(x[offset_of(params, corner, params.x.image_stride)], dy[gradient_offset(params.dy, window)], sum);
       }
       return sum;
     }
