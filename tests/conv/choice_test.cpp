@@ -125,12 +125,34 @@ TEST_CASE("tf32 in NCHW runs on tensor cores, and a pointwise layer where it lie
   check_choice(common + "filter=1 pass=dgrad", "sm_90", "_pointwise");
   check_choice(common + "filter=3 pad=1 pass=wgrad", "sm_90", "_wgmma_tf32_");
   check_choice(common + "filter=3 pad=1 pass=wgrad", "sm_80", "_mma_tf32_");
+  check_choice("type=tf32 layout=nchw n=74 c=56 k=112 size=63,63 filter=1 pass=wgrad", "sm_90", "_planes");
 }
 
 TEST_CASE("a pointwise layer of few channels goes to the narrow kernel") {
   check_choice("n=64 c=24 k=144 size=56,56 filter=1 layout=nhwc", "sm_90", "_narrow");
   for (const char* arch : {"sm_75", "sm_90"}) {
     check_choice("n=8 c=40 k=24 size=21,21 filter=1 layout=nchw pass=dgrad", arch, "_narrow");
+  }
+}
+
+TEST_CASE("small groups of a small layer take one launch of the grouped kernel") {
+  for (const char* arch : {"sm_75", "sm_90"}) {
+    for (const std::string pass : {"fprop", "dgrad", "wgrad"})
+      check_choice("n=5 c=352 k=352 groups=88 size=15,15 filter=3 stride=2 pad=1 layout=nhwc pass=" + pass, arch,
+                   "_grouped");
+  }
+}
+
+TEST_CASE("no estimate is below what the card's tensor cores take") {
+  // A GeForce card's SM does 256 multiply-adds a cycle into f32 sums.
+  const Device device = Device::find("sm_86");
+  for (const Workload::Entry& entry : Workload::open({resnet, "pass=fprop"})) {
+    const Problem layer = resolve(*entry.problem);
+    const int64_t products = layer.n * layer.c * layer.k * layer.filter[0] * layer.filter[1] *
+                             kreg_output_size(&layer, 0) * kreg_output_size(&layer, 1);
+    INFO(to_words(layer));
+    CHECK(candidates(layer, "sm_86").at(0).estimated_us >=
+          static_cast<double>(products) / 256 / device.processors / device.clock_mhz);
   }
 }
 
