@@ -152,7 +152,7 @@ TEST_SUITE("gpu") {
   }
 
   TEST_CASE("a wgrad reads planes where they lie") {
-    const std::string words = "kernel=*_planes pass=wgrad type=tf32,f32 n=3 c=20 k=36 ";
+    const std::string words = "kernel=*_planes pass=wgrad type=tf32 n=3 c=20 k=36 ";
     check_all_kernels(words + "size=9,7 filter=3,2 stride=2,1 pad=1,3 dilation=1,2 groups=1,2 mode=convolution");
     check_all_kernels(words + "size=5,6,7 filter=3 pad=1 pad_end=4 beta=1");
     check_all_kernels(words + "size=1500 filter=3 dilation=255 pad=510");

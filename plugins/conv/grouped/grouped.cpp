@@ -151,12 +151,13 @@ class GroupedLayout {
   // That need a block each, for any windows.
   [[nodiscard]] int64_t tasks() const { return int64_t{windows_.bundles.value()} * (config_.wgrad ? batches() : 1); }
   [[nodiscard]] int64_t all_rounds() const { return ceil_div(windows_.count, config_.block_windows()); }
-  // A gather's blocks take several where enough blocks are left to even out.
+  // A gather has as few waves of blocks as it can, since each stages the filter anew.
   [[nodiscard]] int64_t rounds(const Variant& variant) const {
-    constexpr int64_t waves = 3, most = 4;
+    constexpr int64_t most = 16;
     if (config_.wgrad) return ceil_div(all_rounds(), variant.slices);
-    return std::clamp<int64_t>(tasks() * all_rounds() / (waves * config_.blocks_per_sm() * device_.processors), 1,
-                               most);
+    const int64_t resident = int64_t{config_.blocks_per_sm()} * device_.processors;
+    const int64_t waves = ceil_div(tasks() * ceil_div(all_rounds(), most), resident);
+    return ceil_div(all_rounds(), waves * resident / tasks());
   }
 
   // In rows that suit the finish helper, and leave no gaps in the partial sums.

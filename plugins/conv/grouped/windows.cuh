@@ -63,10 +63,16 @@ class GroupedGather {
             GroupedWindow::at(params, first + 8 + lane_index() / 4)};
   }
 
-  // Neighbouring windows share their sectors in planes, so each asks for other channels.
+  // Neighbouring windows share their sectors in planes, so each asks for other channels. A stride leaves pixels between
+  // the corners.
   static KREG_DEVICE void prefetch(const Params& params, const Access& in, const Windows& windows) {
+#pragma unroll 1
+    for (int row = 0; row < min(params.strides[1], 2); ++row) {
+      const Pixel way = Pixel::in(params.images, min(lane_index() % 2, params.strides[0] - 1), row);
 #pragma unroll
-    for (const GroupedWindow& window : windows) in.prefetch(window.corner(params), lane_index() / 4 % lane_channels);
+      for (const GroupedWindow& window : windows)
+        in.prefetch(window.corner(params) + way, lane_index() / 4 % lane_channels);
+    }
   }
 
   static KREG_DEVICE uint32_t staged_weight(int tap, int slot, int channel) {

@@ -31,7 +31,9 @@ bool is_narrow(const ConvProblem& problem) {
 // One problem on one device.
 class NarrowLayout {
  public:
-  NarrowLayout(const Config& config, const ConvProblem& problem) : config_(config), align_(problem.align) {
+  NarrowLayout(const Config& config, const ConvProblem& problem, const Variant& variant)
+      : config_(config), align_(problem.align) {
+    params_.sliced = variant.slices > 1;
     const ConvShape geometry(problem);
     const bool forwards = problem.pass == KREG_PASS_FPROP;
     const Stored in = forwards ? geometry.x(problem.type, problem.layout) : geometry.y(problem.type, problem.layout);
@@ -58,26 +60,30 @@ class NarrowLayout {
              static_cast<double>(in.channels + out.channels * (problem.beta == 0 ? 1 : 2));
   }
 
-  [[nodiscard]] bool fits() const { return tiles_ <= INT32_MAX - Config::warps; }
+  [[nodiscard]] bool fits(const kreg_device& device) const {
+    return params_.sliced ? steps() > 1 && tiles_ <= 2 * Config::blocks_per_sm * device.processors
+                          : tiles_ <= INT32_MAX - Config::warps;
+  }
   [[nodiscard]] const NarrowParams& params() const { return params_; }
 
   [[nodiscard]] LaunchShape launch_shape() const {
-    return {.blocks = ceil_div(tiles_, Config::warps),
-            .threads = Config::warps * warp_size,
-            .shared_bytes = stores_units() ? 0 : Config::warps * Config::side * config_.staged_row_bytes()};
+    constexpr int threads = Config::warps * warp_size;
+    if (params_.sliced) return {tiles_, threads, config_.letters_offset(Config::warps)};
+    return {ceil_div(tiles_, Config::warps), threads, stores_units() ? 0 : Config::warps * config_.staging_bytes()};
   }
 
   [[nodiscard]] double estimated_us(const kreg_device& device) const {
-    const double steps = ceil_div(params_.a.depth, config_.step_depth());
     constexpr int products = Config::side / 16 * (Config::side / 8) * (Config::step_bytes / 32);
     const double step = overlapped(cost.step + load_cycles(params_.a) + load_cycles(params_.b),
                                    mma_cycles(config_.type, device, products));
-    const double work =
-        cost.tile + steps * step + config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
+    const double finish = config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
+    const double work = cost.tile + steps() * step + finish;
+    const double own_steps = params_.sliced ? ceil_div(steps(), Config::warps) : steps();
+    const double alone = cost.latency + (params_.sliced ? cost.join_latency : 0) + own_steps * cost.latency_per_step +
+                         (own_steps * step + finish) * cost.lone_slowdown;
     const double blocks = std::ceil(static_cast<double>(launch_shape().blocks) / device.processors);
-    const double alone = cost.latency + steps * cost.latency_per_step + work * cost.lone_slowdown;
-    const double cycles =
-        overlapped(blocks * Config::warps * work, std::max(blocks / Config::blocks_per_sm, 1.0) * alone);
+    const double busy = blocks * (params_.sliced ? work + cost.join : Config::warps * work);
+    const double cycles = overlapped(busy, std::max(blocks / Config::blocks_per_sm, 1.0) * alone);
     return cost.launch +
            overlapped(cycles / device.clock_mhz, cost.bus_slowdown * bytes_ / memory_bytes_per_us(device));
   }
@@ -104,11 +110,14 @@ class NarrowLayout {
                                                                                     : NarrowAccess::elements};
   }
 
+  [[nodiscard]] int steps() const { return ceil_div(params_.a.depth, config_.step_depth()); }
   [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }
 
   [[nodiscard]] double load_cycles(const NarrowMatrix& matrix) const {
     if (matrix.access == NarrowAccess::elements) return cost.element_load * config_.step_depth();
-    return matrix.access == NarrowAccess::across ? cost.transposition : 0;
+    if (matrix.access == NarrowAccess::across)
+      return config_.element_bytes() == 2 ? cost.transposition : cost.pair_loads;
+    return 0;
   }
 
   const Config& config_;
@@ -124,11 +133,13 @@ void offer_narrow(const ConvProblem& problem, const kreg_device& device, Offers&
   if (!is_narrow(problem)) return;
   for (const Row<Config>& row : narrow_rows) {
     if (row.config.type != problem.type || !row.kernel->serves(device)) continue;
-    const NarrowLayout layout(row.config, problem);
-    if (!layout.fits()) return;
-    offers.set_weights(0, 0);
-    offers.add(make_candidate(*row.kernel, device, Variant{}.number(), layout.launch_shape(), {},
-                              layout.estimated_us(device)));
+    for (const Variant variant : {Variant{}, Variant{.slices = Config::warps}}) {
+      const NarrowLayout layout(row.config, problem, variant);
+      if (!layout.fits(device) || (variant.slices > 1 && problem.split_k != KREG_AUTO)) return;
+      offers.set_weights(0, 0);
+      offers.add(make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(), {},
+                                layout.estimated_us(device)));
+    }
   }
 }
 
@@ -136,7 +147,7 @@ std::unique_ptr<Plan> plan_narrow(const ConvProblem& problem, const kreg_device&
                                   const kreg_candidate& candidate) {
   const Row<Config>* row = find_row(narrow_rows, candidate);
   if (row == nullptr) return nullptr;
-  const NarrowLayout layout(row->config, problem);
+  const NarrowLayout layout(row->config, problem, Variant::of(candidate.variant));
   return Steps::for_plan().end_with([problem, output = output_by_pixels(problem), planned = layout.params(),
                                      launch = Launch(*row->kernel, device, layout.launch_shape())](const Run& run) {
     NarrowParams params = planned;

@@ -19,7 +19,8 @@ class Narrow {
 
   static KREG_DEVICE void run(const Params& params) {
     const int warp = warp_index();
-    const int tile = blockIdx.x * Config.warps + warp;
+    const int tile = params.sliced ? blockIdx.x : blockIdx.x * Config.warps + warp;
+    const int slice = params.sliced ? warp : 0, slices = params.sliced ? Config.warps : 1;
     const auto [pixels, filter_tile] = params.filter_tiles.divide(tile);
     const auto [batch, pixel_tile] = params.pixel_tiles.divide(pixels);
     const Cell origin{(params.by_planes ? filter_tile : pixel_tile) * Config.side,
@@ -30,16 +31,17 @@ class Narrow {
     if (tile >= params.tiles) return;
 
     // Of the warps that share an operand's tile, the first.
-    if ((params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
-    if ((params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
+    if (!params.sliced && (params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
+    if (!params.sliced && (params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
     if (pixels == 0) prefetch_column_terms(params.lean, filter_tile * Config.side);
 
     float sums[strips][fragments][4] = {};
 #pragma unroll 1
-    for (int depth = 0; depth < params.a.depth; depth += step_depth) {
+    for (int depth = slice * step_depth; depth < params.a.depth; depth += slices * step_depth) {
       const Units rows = a.load(depth), columns = b.load(depth);
       multiply(a.along_depth(rows), b.along_depth(columns), sums);
     }
+    if (params.sliced && !join_slices(warp, sums)) return;
 
     Values values;
 #pragma unroll
@@ -87,6 +89,27 @@ class Narrow {
         for (int j = 0; j < fragments; ++j) mma<Config.type, Config.type>(sums[strip][j], block, &b[j][word]);
       }
     }
+  }
+
+  // Returns whether this warp is left with the whole sums.
+  static KREG_DEVICE bool join_slices(int warp, float (&sums)[strips][fragments][4]) {
+    const auto for_each_letter = [&](int sender, auto visit) {
+      const uint32_t letters = dynamic_shared_address() + Config.letters_offset(sender) + lane_index() * sizeof(float4);
+#pragma unroll
+      for (int i = 0; i < strips * fragments; ++i)
+        visit(sums[i / fragments][i % fragments], shared_at<float4>(letters + i * warp_size * sizeof(float4)));
+    };
+    if (warp > 0)
+      for_each_letter(warp, [](const float* own, float4& letter) { letter = {own[0], own[1], own[2], own[3]}; });
+    __syncthreads();
+    if (warp > 0) return false;
+#pragma unroll 1
+    for (int sender = 1; sender < Config.warps; ++sender) {
+      for_each_letter(sender, [](float* own, float4 letter) {
+        own[0] += letter.x, own[1] += letter.y, own[2] += letter.z, own[3] += letter.w;
+      });
+    }
+    return true;
   }
 
   template <class Update>
@@ -160,7 +183,7 @@ class Narrow {
       });
     }
 
-    const uint32_t staging = dynamic_shared_address() + warp * Config.side * pitch;
+    const uint32_t staging = dynamic_shared_address() + warp * Config.staging_bytes();
     for_each_unit([&](Cell cell, uint4 unit) {
       shared_at<uint4>(staging + cell.row * pitch + cell.column * element_bytes) = unit;
     });

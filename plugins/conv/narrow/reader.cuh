@@ -58,7 +58,7 @@ class NarrowReader {
 
   // Follows load(), as late as it can, since it waits for the loads.
   KREG_DEVICE Units along_depth(const Units& loaded) const {
-    return bits == 16 && matrix_.access == NarrowAccess::across ? transposed(loaded) : loaded;
+    return matrix_.access == NarrowAccess::across ? transposed(loaded) : loaded;
   }
 
  private:
@@ -94,8 +94,8 @@ class NarrowReader {
       for (int i = 0; i < lane_lines; i += 2) {
         const auto pair =
             load_words_if<2>(depth + word < matrix_.depth && line(i) < lines_, across + apart(i) * element_bytes);
-        units[i][word] = pair[0];
-        units[i + 1][word] = pair[1];
+        units[word][i] = pair[0];
+        units[word][i + 1] = pair[1];
       }
     }
     return units;
@@ -104,8 +104,10 @@ class NarrowReader {
   static KREG_DEVICE Units transposed(const Units& across) {
     Units along;
 #pragma unroll
-    for (int i = 0; i < lane_lines * lane_lines; ++i)
-      along[i / lane_lines][i % lane_lines] = transposed_matrix(across[i % lane_lines][i / lane_lines]);
+    for (int i = 0; i < lane_lines * lane_lines; ++i) {
+      const uint32_t word = across[i % lane_lines][i / lane_lines];
+      along[i / lane_lines][i % lane_lines] = bits == 16 ? transposed_matrix(word) : word;
+    }
     return along;
   }
 

@@ -43,14 +43,23 @@ bool may_pay(const ConvProblem& problem) {
   return widens && problem.layout == KREG_LAYOUT_NHWC;
 }
 
+// Neighbouring threads of the helper take neighbouring pixels, which in planes share sectors unless the stride is
+// large. But a product is slow to store planes, unless it also reads them. So it does only if pixels are no whole units
+// either.
+bool keeps_planes(const ConvProblem& problem, const ConvShape& geometry) {
+  constexpr int64_t large_stride = 8;
+  const int64_t columns = geometry.taps() * (is_forward(problem) ? problem.k : problem.c);
+  const bool reads_planes =
+      problem.layout == KREG_LAYOUT_NCHW && bytes_of(problem.type, volume(geometry.out)) % unit_bytes == 0;
+  return has_few_channels(problem) && geometry.stride[0] < large_stride &&
+         (reads_planes || bytes_of(KREG_TYPE_F32, columns) % unit_bytes != 0);
+}
+
 // The same input, by a pointwise filter whose outputs are all of the taps' channels. Such a filter lies as the real one
-// does. Neighbouring threads of the helper take neighbouring pixels, which in planes share sectors unless the stride
-// is large.
+// does.
 ConvProblem product_of(const ConvProblem& problem) {
-  const int64_t large_stride = getenv("LS") ? atoi(getenv("LS")) : 8;
   const ConvShape geometry(problem);
   const bool forward = is_forward(problem);
-  const bool in_planes = has_few_channels(problem) && geometry.stride[0] < large_stride;
   const kreg_type sums = is_complex(problem.type) ? KREG_TYPE_CF32 : accumulator_type(problem.type);
   kreg_problem keys{.op = KREG_OP_CONV,
                     .pass = problem.pass,
@@ -62,7 +71,7 @@ ConvProblem product_of(const ConvProblem& problem) {
                     .c = problem.c * (forward ? 1 : geometry.taps()),
                     .k = problem.k * (forward ? geometry.taps() : 1),
                     .layout = problem.layout,
-                    .out_layout = in_planes ? KREG_LAYOUT_NCHW : KREG_LAYOUT_NHWC,
+                    .out_layout = keeps_planes(problem, geometry) ? KREG_LAYOUT_NCHW : KREG_LAYOUT_NHWC,
                     .axes = problem.axes,
                     .filter = {1, 1, 1},
                     .pad_end = {},

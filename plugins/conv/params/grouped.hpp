@@ -23,7 +23,7 @@ struct GroupedConfig {
   [[nodiscard]] constexpr int lane_windows() const { return wgrad ? 4 : 2; }
   [[nodiscard]] constexpr int warp_windows() const { return 8 * lane_windows(); }
   [[nodiscard]] constexpr int block_windows() const { return warps * warp_windows(); }
-  [[nodiscard]] constexpr int blocks_per_sm() const { return wgrad ? 2 : 3; }
+  [[nodiscard]] constexpr int blocks_per_sm() const { return wgrad ? 2 : element_bytes() == 2 ? 4 : 3; }
   [[nodiscard]] constexpr int element_bytes() const { return kreg_type_bits(type) / 8; }
   [[nodiscard]] constexpr int tap_bytes() const { return side * side * element_bytes(); }
 };

@@ -22,6 +22,9 @@ struct NarrowConfig {
   [[nodiscard]] constexpr int element_bytes() const { return kreg_type_bits(type) / 8; }
   [[nodiscard]] constexpr int step_depth() const { return step_bytes / element_bytes(); }
   [[nodiscard]] constexpr int staged_row_bytes() const { return side * element_bytes() + unit_bytes; }
+  [[nodiscard]] constexpr int staging_bytes() const { return side * staged_row_bytes(); }
+  // Where a later warp of a sliced tile leaves its sums, past the first one's staging.
+  [[nodiscard]] constexpr int letters_offset(int warp) const { return staging_bytes() + (warp - 1) * side * side * 4; }
 };
 
 // Loads of more than one element need aligned lines. Across the depth, they take units of 16-bit elements, or pairs of
@@ -42,6 +45,7 @@ struct NarrowParams {
   void* out;
   LeanOutput lean;
   bool by_planes;
+  bool sliced;  // the warps of a block share the steps of one tile, which a small layer would wait for in turn
 
   // Neighbouring warps take the same pixels.
   Divisor filter_tiles, pixel_tiles;

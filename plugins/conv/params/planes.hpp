@@ -1,4 +1,4 @@
-// The wgrad of 32-bit floats in NCHW, on the portable mainloop. The sum runs over pixels, which in planes are
+// The wgrad of tf32 in NCHW, on the mma.sync mainloop. The sum runs over pixels, which in planes are
 // contiguous as tensor cores need them. So it copies its inputs element by element from where they lie, whatever their
 // alignment, stride and padding. Rows are filters, and columns are the taps of each channel.
 #pragma once

@@ -113,34 +113,28 @@ class PlaneReader {
         first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)),
         group_start_(work.batch.inner * params.x.group_stride),
         windows_(work) {
-#pragma unroll
-    for (int i = 0; i < held; ++i) {
-      const int pass = i * team + lane_index() % team;
-      const int column = first_unit_.row + StagedOperand(Operand).pass_offset(pass).row;
-      const RowIndex tap = tap_of(params, min(work.tile_column * Operand.extent + column, params.columns - 1));
-      offsets_[i] = offset_of(params, tap, params.x.pixels.value());
-      taps_[i] = settled(params.padded ? fields([&](int axis) { return tap.digits[axis]; }) : 0);
-    }
+    const int column = first_unit_.row + StagedOperand(Operand).pass_offset(lane_index() % team).row;
+    const RowIndex tap = tap_of(params, min(work.tile_column * Operand.extent + column, params.columns - 1));
+    offset_ = offset_of(params, tap, params.x.pixels.value());
+    tap_ = settled(params.padded ? fields([&](int axis) { return tap.digits[axis]; }) : 0);
   }
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
   KREG_DEVICE Source source(int pass) {
     if (pass == 0) window_ = windows_.at(first_unit_.depth, [&](int number) { return facts_of(number); });
-    const auto of_pass = [&](const uint32_t(&values)[held]) {
-      return team == 1 ? values[pass] : __shfl_sync(all_lanes, values[pass / team], pass % team, team);
-    };
-    const uint32_t tap = of_pass(taps_);
-    return {moved_by<sizeof(float)>(params_.x.data + static_cast<int>(window_[corner]), of_pass(offsets_)),
+    const auto of_pass = [&](uint32_t value) { return __shfl_sync(all_lanes, value, pass, team); };
+    const uint32_t tap = of_pass(tap_);
+    return {moved_by<sizeof(float)>(params_.x.data + static_cast<int>(window_[corner]), of_pass(offset_)),
             (~((window_[from_first] + tap) & (window_[to_last] - tap)) & top_bits) == 0};
   }
 
   KREG_DEVICE void advance() { windows_.advance(); }
 
  private:
-  // The lanes that copy one line of a swizzled tile have the same columns, so each holds just a share of them.
-  static constexpr int team = Operand.gathered ? 1 : Operand.depth;
-  static constexpr int held = ceil_div(Operand.passes(), team);
+  // The lanes that copy one line have the same columns, so each holds just one pass's.
+  static constexpr int team = Operand.depth;
+  static_assert(Operand.passes() <= team);
 
   static constexpr int field_bits = 10;
   static constexpr int top_bit = 1 << (field_bits - 1);
@@ -168,7 +162,7 @@ class PlaneReader {
   Spot first_unit_;
   int group_start_;
   WindowFacts<Operand, fact_count> windows_;
-  uint32_t offsets_[held], taps_[held];
+  uint32_t offset_, tap_;
   Facts window_;
 };
 
@@ -210,6 +204,6 @@ struct PlanesLoader {
 };
 
 template <PortableConfig Config>
-using WgradPlanes = PortableMainloop<Config, PlanesLoader<Config>>;
+using WgradPlanes = MmaMainloop<Config, PlanesLoader<Config>>;
 
 }  // namespace kreg
