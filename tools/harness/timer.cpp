@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 
 #include "harness/stopwatch.hpp"
 
@@ -13,7 +14,6 @@ namespace {
 constexpr double burst_us = 1500;
 // A side that takes longer than this over all the copies is too slow for the cache to matter, and need not visit all.
 constexpr double longest_burst_us = 20000;
-constexpr size_t most_copies = 2048;  // recording a longer graph takes longer than measuring it
 constexpr double fewest_rounds = 3;
 constexpr double most_rounds = 1000;
 constexpr double far_behind = 4;
@@ -23,11 +23,16 @@ constexpr double shortest_us = 0.01;  // what noise may leave of a call, once th
 constexpr size_t calls_per_heat = 16;
 constexpr size_t most_finalists = 4;
 
+// A skim goes from single calls, which are timed with their launch, to a short graph, which the closest sides replay.
+constexpr double skim_us = 120, most_skimmed_calls = 8;
+constexpr double skimmed_within = 1.6, launch_us = 10;
+constexpr std::array replayed_within{1.3, 1.1};
+
 constexpr size_t foreign_kernels_per_graph = 200;
 constexpr size_t foreign_kernel_replays = 9;
 constexpr size_t largest_kept_workspace = size_t{512} << 20;
 
-size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+double fastest_of(double first_us, double second_us) { return std::fmin(first_us, second_us); }
 
 size_t calls_per_burst(double call_us, size_t copies) {
   call_us = std::max(call_us, 1.0);
@@ -46,9 +51,9 @@ Timer::Timer(Rig& rig, Spacing spacing)
     : rig_(rig),
       machine_(*rig.machine),
       spacing_(spacing),
-      copies_(machine_, Side::device),
-      workspace_(machine_, Side::device),
-      arrays_(machine_) {}
+      rotation_(rig),
+      stand_in_rotation_(rig),
+      workspace_(machine_, Side::device) {}
 
 void Timer::load(const Problem& problem) {
   // Not at construction, which commands that time nothing go through too.
@@ -57,41 +62,7 @@ void Timer::load(const Problem& problem) {
     if (foreign_kernel_) foreign_kernel_();  // loads its code outside any graph
   }
   problem_ = problem;
-  Stage& stage = rig_.stage;
-  stage.place(problem);
-  stage.load(make_recipe(problem, Data::timing));
-
-  const auto alignment = static_cast<size_t>(timed_alignment(problem));
-  const size_t grain = std::max(Machine::allocation_alignment, alignment);
-  std::vector<size_t> offsets(operand_table().size());
-  size_t stride = 0;
-  for (const StagedOperand& operand : stage) {
-    if (operand.tensor.bytes() == 0) continue;
-    offsets.at(operand.which) = stride + (alignment < grain ? alignment_of(problem, operand) : 0);
-    stride = round_up(offsets.at(operand.which) + operand.tensor.bytes(), grain);
-  }
-  const size_t count =
-      std::min(2 * static_cast<size_t>(rig_.device.l2_bytes) / std::max(stride, grain) + 1, most_copies);
-  std::byte* first = copies_.reserve(count * stride + grain);
-  first += -reinterpret_cast<uintptr_t>(first) % grain;
-
-  for (const StagedOperand& operand : stage) {
-    if (!operand.is_output())
-      machine_.copy(first + offsets.at(operand.which), operand.buffer.data(), operand.tensor.bytes());
-  }
-  for (size_t done = 1; done < count; done *= 2)
-    machine_.copy(first + done * stride, first, std::min(done, count - done) * stride);
-  machine_.synchronize();
-
-  rotation_.clear();
-  for (size_t copy = 0; copy < count; ++copy) {
-    Operands& operands = rotation_.emplace_back();
-    for (const StagedOperand& operand : stage) {
-      if (operand.tensor.bytes() == 0) continue;
-      set_operand(operands, info_of(operand.which), first + copy * stride + offsets.at(operand.which));
-    }
-  }
-  arrays_.substitute(problem, rotation_);
+  rotation_.load(problem);
 }
 
 std::vector<double> Timer::measure(std::span<Contender* const> sides, double seconds) {
@@ -109,6 +80,49 @@ std::vector<double> Timer::measure(std::span<Contender* const> sides, double sec
   }
   take_turns(entrants, seconds, SIZE_MAX);
   for (size_t i = 0; i < places.size(); ++i) times[places[i]] = entrants[i].us;
+  release_large_workspace();
+  return times;
+}
+
+// A short graph cannot visit all the copies, so a flush empties the cache before it. That also lets the host get ahead.
+std::vector<double> Timer::skim(std::span<Contender* const> sides) {
+  if (!cache_flush_) cache_flush_ = machine_.cache_flush(2 * static_cast<size_t>(rig_.device.l2_bytes));
+  reserve_workspace(sides);
+  std::vector<double> times(sides.size(), NAN);
+  const auto best = [&] { return std::reduce(times.begin(), times.end(), HUGE_VAL, fastest_of); };
+  for (size_t i = 0; i < sides.size(); ++i) {
+    const Work once = [&] { call(*sides[i]); };
+    rig_.attempt(*sides[i], [&] { times[i] = time_last(std::array{cache_flush_, once}); });
+  }
+
+  const double far_us = skimmed_within * best() + launch_us;
+  const auto calls = static_cast<size_t>(std::clamp(skim_us / best(), 1.0, most_skimmed_calls));
+  const double overhead_us = skim_overhead_us(calls);
+  std::vector<Work> graphs(sides.size());
+  const auto replay = [&](size_t i) {
+    const Work reload_code = [&] {
+      rotation_.turn_to(0);
+      if (calls > 1) call(*sides[i]);
+      if (foreign_kernel_) foreign_kernel_();
+    };
+    const double us = time_last(std::array{cache_flush_, reload_code, graphs[i]});
+    times[i] = std::fmin(times[i], std::max((us - overhead_us) / static_cast<double>(calls), shortest_us));
+  };
+  for (size_t i = 0; i < sides.size(); ++i) {
+    if (!(times[i] < far_us)) continue;
+    rig_.attempt(*sides[i], [&] {
+      rotation_.turn_to(1);
+      times[i] = NAN;
+      graphs[i] = record_calls(*sides[i], calls);
+      replay(i);
+    });
+  }
+  for (const double within : replayed_within) {
+    const double close_us = within * best();
+    for (size_t i = 0; i < sides.size(); ++i) {
+      if (graphs[i] && times[i] < close_us) rig_.attempt(*sides[i], [&] { replay(i); });
+    }
+  }
   release_large_workspace();
   return times;
 }
@@ -158,7 +172,7 @@ double Timer::probe(Contender& side) {
     double host_us = 0;
     const Work once = [&] {
       const Stopwatch enqueuing;
-      call(*side.plan);
+      call(side);
       host_us = enqueuing.us();
     };
     const double first_us = machine_.time(std::array{once}).back();
@@ -200,13 +214,8 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   double round_us = 0;
   for (Entrant& entrant : entrants) {
     rig_.attempt(*entrant.side, [&] {
-      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_.size()), most_calls);
-      const Work burst = machine_.record([this, side = entrant.side, calls] {
-        for (size_t i = 0; i < calls; ++i) {
-          call(*side->plan);
-          if (foreign_kernel_) foreign_kernel_();
-        }
-      });
+      const size_t calls = std::min(calls_per_burst(entrant.us, rotation_of(*entrant.side).size()), most_calls);
+      const Work burst = record_calls(*entrant.side, calls);
       // A fault in a replay shows here, where it has one suspect.
       round_us += machine_.time(std::array{burst}).back();
       runners.push_back({&entrant, calls, burst, {}});
@@ -232,6 +241,45 @@ void Timer::take_turns(std::span<Entrant> entrants, double seconds, size_t most_
   for (const Runner& runner : runners) runner.entrant->us = std::max(median(runner.times) - foreign_us, shortest_us);
 }
 
+Work Timer::record_calls(const Contender& side, size_t calls) {
+  return machine_.record([this, &side, calls] {
+    for (size_t i = 0; i < calls; ++i) {
+      call(side);
+      if (foreign_kernel_) foreign_kernel_();
+    }
+  });
+}
+
+// If the device had to wait for the host, as it does while a kernel's code is first loaded, the items run once more.
+double Timer::time_last(std::span<const Work> items) {
+  const Stopwatch stopwatch;
+  double enqueued_us = 0;
+  std::vector<Work> watched(items.begin(), items.end());
+  watched.back() = [&] {
+    items.back()();
+    enqueued_us = stopwatch.us();
+  };
+  const std::vector<double> times = machine_.time(watched);
+  const double waited_us = enqueued_us - std::reduce(times.begin(), times.end() - 1);
+  if (waited_us < std::max(launch_us, times.back() / 50)) return times.back();
+  return std::min(times.back(), machine_.time(items).back());
+}
+
+// The launch of a short graph, and its foreign kernels.
+double Timer::skim_overhead_us(size_t calls) {
+  if (!foreign_kernel_) return 0;
+  const auto [known, is_new] = skim_overheads_.try_emplace(calls);
+  if (is_new) {
+    const Work idle = machine_.record([&] {
+      for (size_t i = 0; i < calls; ++i) foreign_kernel_();
+    });
+    std::vector<double> times(foreign_kernel_replays);
+    for (double& us : times) us = machine_.time(std::array{cache_flush_, foreign_kernel_, idle}).back();
+    known->second = median(times);
+  }
+  return known->second;
+}
+
 // Measured anew each time, since it follows the clock.
 double Timer::foreign_kernel_us() {
   if (!foreign_kernel_) return 0;
@@ -243,8 +291,9 @@ double Timer::foreign_kernel_us() {
   return median(machine_.time(std::vector(foreign_kernel_replays, foreign_kernels_))) / foreign_kernels_per_graph;
 }
 
-void Timer::call(const Plan& plan) {
-  plan.run(rotation_[next_++ % rotation_.size()], {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
+void Timer::call(const Contender& side) {
+  const Plan& plan = side.plan.value();
+  plan.run(rotation_of(side).next(), {workspace_.data(), plan.workspace_bytes()}, machine_.stream());
 }
 
 }  // namespace kreg::harness

@@ -1,10 +1,10 @@
 // Times plans as docs/command-line.md describes: out of cache, in graphs, apart, and taking turns.
 #pragma once
 
+#include <map>
 #include <span>
 
-#include "harness/pointer_arrays.hpp"
-#include "harness/rig.hpp"
+#include "harness/rotation.hpp"
 #include "harness/stragglers.hpp"
 
 namespace kreg::harness {
@@ -18,12 +18,17 @@ class Timer {
  public:
   explicit Timer(Rig& rig, Spacing spacing = Spacing::apart);
 
-  // Lays out enough copies of a resolved problem's operands that a call finds none of its data in the L2 cache.
+  // Lays out the operands of a resolved problem.
   void load(const Problem& problem);
+  // The same for the sides that have a stand-in.
+  void load_stand_in(const Problem& problem) { stand_in_rotation_.load(problem); }
 
   // The median microseconds of a call for each side, measured in turns over about `seconds` in all, and in at least
   // three. A slow side that is far behind another gets one call. One that fails gets NaN, and its failure is set.
   std::vector<double> measure(std::span<Contender* const> sides, double seconds);
+
+  // As `measure`, but in about a millisecond for each side. One that is far behind another gets a single call.
+  std::vector<double> skim(std::span<Contender* const> sides);
 
   // The fastest by a brief measurement; null if none runs.
   Contender* fastest(std::span<Contender> contenders);
@@ -39,20 +44,24 @@ class Timer {
   double probe(Contender& side);
   std::vector<Entrant> probe_hopefuls(std::vector<Contender*> sides);
   void take_turns(std::span<Entrant> entrants, double seconds, size_t most_calls);
+  Work record_calls(const Contender& side, size_t calls);
+  double time_last(std::span<const Work> items);
+  double skim_overhead_us(size_t calls);
   double foreign_kernel_us();
-  void call(const Plan& plan);
+  Rotation& rotation_of(const Contender& side) { return side.has_stand_in ? stand_in_rotation_ : rotation_; }
+  void call(const Contender& side);
 
   Rig& rig_;
   Machine& machine_;
   Spacing spacing_;
   Work foreign_kernel_;   // empty if nothing stands between calls
   Work foreign_kernels_;  // a graph of it alone
+  Work cache_flush_;
+  std::map<size_t, double> skim_overheads_;  // by the number of calls
   Problem problem_;
-  Block copies_;
+  Rotation rotation_;
+  Rotation stand_in_rotation_;
   Block workspace_;
-  PointerArrays arrays_;
-  std::vector<Operands> rotation_;
-  size_t next_ = 0;
   Stragglers stragglers_;
 };
 
