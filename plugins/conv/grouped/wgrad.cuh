@@ -13,7 +13,11 @@ class GroupedWgrad {
  public:
   using Params = GroupedWgradParams;
   static constexpr int threads = Config.warps * warp_size;
+#if __CUDA_ARCH__ > 900
+  static constexpr int min_blocks = Config.type == KREG_TYPE_TF32 ? 1 : Config.blocks_per_sm();  // two would spill
+#else
   static constexpr int min_blocks = Config.blocks_per_sm();
+#endif
   static_assert(threads == Config.side * Config.side && threads == Config.block_windows());
 
   static KREG_DEVICE void run(const Params& params) {

@@ -51,7 +51,10 @@ bool stores_units(const ConvProblem& problem, const Lowering& lowering, const Pa
 double store_cycles(const ConvProblem& problem, const Lowering& lowering, const Part& part) {
   if (stores_units(problem, lowering, part)) return 0;
   const bool adjacent = part.output.out.column_stride == 1 && part.output.columns % PatchConfig::panel_columns == 0;
-  return (!is_integer(problem.type) && LeanOutput::takes(problem) ? cost.lean_store : cost.general_store) +
+  // A phase of planes writes only some elements of each sector.
+  const bool spaced = part.output.out.column_stride != 1 && part.output.out.row_strides[0] > 1;
+  return (spaced ? cost.spaced_store : 0) +
+         (!is_integer(problem.type) && LeanOutput::takes(problem) ? cost.lean_store : cost.general_store) +
          (adjacent ? 0 : cost.scattered_store) + (kreg_type_bits(problem.out_type) > 16 ? cost.wide_store : 0);
 }
 

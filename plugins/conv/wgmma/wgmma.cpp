@@ -74,6 +74,8 @@ struct WgmmaEngine {
   static void add_ragged_costs(const Config& config, const OutputProblem& problem, const OutputShape& output,
                                Tiling::Load& load) {
     constexpr int64_t cache_line_bytes = 128;
+    if (output.out.column_stride != 1 && problem.beta != 0 && config.epilogue != EpilogueKind::general)
+      load.tile_cycles += costs.ragged.planes_apart * config.tile.m * config.tile.n;
     if (output.transposed || output.out.column_stride != 1 ||
         bytes_of(problem.out_type, output.out.row_strides[0]) % cache_line_bytes == 0) {
       return;
