@@ -19,7 +19,6 @@ bool has_small_groups(const ConvProblem& problem) {
   constexpr int64_t most_step = 64;  // keeps a window that does not exist clear of the image
   if (std::max(problem.c, problem.k) > Config::side * problem.groups || problem.axes > Config::axes) return false;
   const ConvShape geometry(problem);
-  const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
   // The kernels count bytes in 32 bits.
   const int64_t elements = std::max({problem.n * problem.x_plane * problem.c, problem.n * problem.y_plane * problem.k,
                                      problem.k * geometry.group_c * geometry.taps()});
@@ -27,14 +26,12 @@ bool has_small_groups(const ConvProblem& problem) {
          (problem.pass != KREG_PASS_DGRAD || volume(geometry.stride) <= Config::max_phases) &&
          std::max({std::ranges::max(geometry.stride), std::ranges::max(geometry.dilation),
                    std::ranges::max(geometry.pad)}) <= most_step &&
-         unblocked(problem.layout) && unblocked(problem.out_layout) && problem.w_format == 0 &&
-         bytes_of(problem.type, elements) <= INT32_MAX / 2;
+         has_unblocked_layouts(problem) && problem.w_format == 0 && bytes_of(problem.type, elements) <= INT32_MAX / 2;
 }
 
 bool takes(const Config& config, const ConvProblem& problem) {
   if (config.type != problem.type || config.wgrad != (problem.pass == KREG_PASS_WGRAD)) return false;
-  return config.wgrad || (problem.split_k <= 1 && LeanOutput::takes(problem) &&
-                          problem.out_type == (problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type));
+  return config.wgrad || (problem.split_k <= 1 && LeanOutput::takes_in_own_type(problem));
 }
 
 // One problem on one device.
@@ -78,7 +75,7 @@ class GroupedLayout {
     const auto sliced = [&](int64_t slices) {
       return variant_of(ceil_div(all_rounds(), ceil_div(all_rounds(), std::max<int64_t>(slices, 1))));
     };
-    if (problem_.split_k != KREG_AUTO) return {variant_of(std::max<int64_t>(problem_.split_k, 1))};
+    if (problem_.split_k != KREG_AUTO) return {variant_of(std::clamp<int64_t>(problem_.split_k, 1, all_rounds()))};
     std::vector<Variant> variants{sliced(1)};
     for (const int64_t blocks_per_sm : {1, 2, 4, 8}) {
       const Variant variant = sliced(blocks_per_sm * device_.processors / tasks());

@@ -24,6 +24,11 @@ struct ConvProblem : kreg_problem {
   explicit ConvProblem(const kreg_problem& whole);
 };
 
+inline bool has_unblocked_layouts(const kreg_problem& problem) {
+  const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
+  return unblocked(problem.layout) && unblocked(problem.out_layout);
+}
+
 // A tensor of the caller's. A filter is one too, with k for its images and taps for its pixels.
 struct Stored {
   kreg_type type;

@@ -8,8 +8,7 @@ namespace {
 constexpr int64_t max_index = INT32_MAX / 4;
 
 bool suits_wgrad_as_fprop(const ConvProblem& problem, const ConvShape& geometry) {
-  const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
-  return unblocked(problem.layout) && unblocked(problem.out_layout) && !geometry.flipped &&
+  return has_unblocked_layouts(problem) && !geometry.flipped &&
          volume(geometry.out) * (problem.n + unit_bytes) <= max_index;
 }
 

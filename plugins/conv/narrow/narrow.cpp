@@ -17,15 +17,13 @@ thread_local const auto& cost = costs.narrow;
 bool is_narrow(const ConvProblem& problem) {
   constexpr int64_t widest = 160;
   constexpr int64_t deepest = 512;
-  const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
   const int64_t depth = problem.pass == KREG_PASS_FPROP ? problem.c : problem.k;
   // The kernel counts the bytes within an image of planes, and within a tile, in 32 bits.
   const int64_t span = std::max(problem.c, problem.k) * (Config::side + std::max(problem.x_plane, deepest));
   return problem.pass != KREG_PASS_WGRAD && problem.groups == 1 && std::min(problem.c, problem.k) <= widest &&
-         depth <= deepest && ConvShape(problem).pointwise() && unblocked(problem.layout) &&
-         unblocked(problem.out_layout) && problem.w_format == 0 && problem.split_k <= 1 &&
-         bytes_of(problem.type, span) <= INT32_MAX && LeanOutput::takes(problem) &&
-         problem.out_type == (problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type);
+         depth <= deepest && ConvShape(problem).pointwise() && has_unblocked_layouts(problem) &&
+         problem.w_format == 0 && problem.split_k <= 1 && bytes_of(problem.type, span) <= INT32_MAX &&
+         LeanOutput::takes_in_own_type(problem);
 }
 
 // One problem on one device.

@@ -33,6 +33,10 @@ struct LeanOutput {
            problem.derivative == KREG_ACTIVATION_NONE && !problem.pre_activation && !problem.device_scalars;
   }
 
+  static constexpr bool takes_in_own_type(const kreg_problem& problem) {
+    return takes(problem) && problem.out_type == (problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type);
+  }
+
   // Of an epilogue whose sums are f32.
   static constexpr LeanOutput of(const EpilogueParams& epilogue) {
     const bool scaled = epilogue.fast.column_scale != FastTerms::absent;
