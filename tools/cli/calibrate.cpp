@@ -24,6 +24,7 @@ using harness::Contender;
 // By the estimates, which may yet be wrong: what a slow card would spend all its time on.
 constexpr double longest_us = 10000, hopeless_factor = 10;
 constexpr size_t fewest_samples = 8;
+constexpr size_t samples_between_writes = 50;  // so that a run that is cut short leaves its times
 
 // The config's costs may be the very file that is yet to be written, and tuned winners would hide the choice.
 Registry open_with_costs(const Options& options, const std::string& costs) {
@@ -173,7 +174,9 @@ class Calibrator {
       Sample sample(problems_[tried], rig_.device);
       time(sample);
       candidates += sample.timings.size();
-      if (!sample.timings.empty()) samples_.push_back(std::move(sample));
+      if (sample.timings.empty()) continue;
+      samples_.push_back(std::move(sample));
+      if (samples_.size() % samples_between_writes == 0) keep_times();
     }
     say(options_, "measured",
         formatted("{} of {} in {:.0f} s; {} were unserved or too large", plural(candidates, "candidate"),

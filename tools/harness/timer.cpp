@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <utility>
 
 #include "harness/stopwatch.hpp"
 
@@ -25,8 +26,8 @@ constexpr size_t most_finalists = 4;
 
 // A skim goes from single calls, which are timed with their launch, to a short graph, which the closest sides replay.
 constexpr double skim_us = 120, most_skimmed_calls = 8;
-constexpr double skimmed_within = 1.6, launch_us = 10;
-constexpr std::array replayed_within{1.3, 1.1};
+constexpr double skimmed_within = 1.3, cold_start_us = 4, enqueuing_us = 10;
+constexpr std::array replayed_within{1.2, 1.06};
 
 constexpr size_t foreign_kernels_per_graph = 200;
 constexpr size_t foreign_kernel_replays = 9;
@@ -95,7 +96,7 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
     rig_.attempt(*sides[i], [&] { times[i] = time_last(std::array{cache_flush_, once}); });
   }
 
-  const double far_us = skimmed_within * best() + launch_us;
+  const double far_us = skimmed_within * best() + cold_start_us;
   const auto calls = static_cast<size_t>(std::clamp(skim_us / best(), 1.0, most_skimmed_calls));
   const double overhead_us = skim_overhead_us(calls);
   std::vector<Work> graphs(sides.size());
@@ -108,15 +109,19 @@ std::vector<double> Timer::skim(std::span<Contender* const> sides) {
     const double us = time_last(std::array{cache_flush_, reload_code, graphs[i]});
     times[i] = std::fmin(times[i], std::max((us - overhead_us) / static_cast<double>(calls), shortest_us));
   };
+  std::vector<double> launches_us;  // what a single call took more than one of a graph
   for (size_t i = 0; i < sides.size(); ++i) {
     if (!(times[i] < far_us)) continue;
     rig_.attempt(*sides[i], [&] {
+      const double single_us = std::exchange(times[i], NAN);
       rotation_.turn_to(1);
-      times[i] = NAN;
       graphs[i] = record_calls(*sides[i], calls);
       replay(i);
+      launches_us.push_back(single_us - times[i]);
     });
   }
+  const double launch_us = launches_us.empty() ? 0 : median(launches_us);
+  for (size_t i = 0; i < sides.size(); ++i) times[i] -= graphs[i] ? 0 : launch_us;
   for (const double within : replayed_within) {
     const double close_us = within * best();
     for (size_t i = 0; i < sides.size(); ++i) {
@@ -261,7 +266,7 @@ double Timer::time_last(std::span<const Work> items) {
   };
   const std::vector<double> times = machine_.time(watched);
   const double waited_us = enqueued_us - std::reduce(times.begin(), times.end() - 1);
-  if (waited_us < std::max(launch_us, times.back() / 50)) return times.back();
+  if (waited_us < std::max(enqueuing_us, times.back() / 50)) return times.back();
   return std::min(times.back(), machine_.time(items).back());
 }
 
