@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/device/loader/tiled_loader.cuh"
+#include "common/device/multiplier/wgmma_strided.cuh"
 #include "common/device/pipeline/wgmma.cuh"
 #include "gemm_tensorop/rows.hpp"
 
@@ -35,6 +36,12 @@ class MatrixLoader {
 };
 
 template <WgmmaConfig Config>
-using GemmWgmma = WgmmaMainloop<Config, MatrixLoader<Config>>;
+using StridedGemm =
+    WgmmaMainloop<Config, MatrixLoader<Config>, StridedMultiplier<Config>, EvenScheduler<Config.may_share_tail()>,
+                  Epilogue<WgmmaTile<Config>, StridedMultiplier<Config>::store()>>;
+
+template <WgmmaConfig Config>
+using GemmWgmma =
+    std::conditional_t<loads_a_to_registers(Config), StridedGemm<Config>, WgmmaMainloop<Config, MatrixLoader<Config>>>;
 
 }  // namespace kreg

@@ -12,6 +12,7 @@ PortableGatherParams gather_params(const PortableConfig& config, const Lowering&
                                    const Variant& variant) {
   WindowSteps steps = window_steps(lowering, config.tile.k, variant);
   steps.k_blocks_per_tap = Divisor(steps.k_blocks);
+  steps.scheduled = load_of(Form::gather, lowering, part, config.tile.k).even;
   return {unit_images(lowering.images, part), unit_filters(lowering.matrices), part.windows, steps,
           lowering.padded_terms(part)};
 }
@@ -51,6 +52,7 @@ struct PortableEngine {
 
   // tf32 only permits less precision, so the f32 kernels serve it where tensor cores cannot.
   static bool takes(const Config& config, const ConvProblem& problem) {
+    if (config.half_sums && problem.acc_type != KREG_TYPE_F16) return false;
     return takes_types(config.a_type, config.b_type, problem) ||
            (config.a_type == KREG_TYPE_F32 && problem.type == KREG_TYPE_TF32);
   }

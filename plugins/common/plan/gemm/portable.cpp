@@ -29,8 +29,10 @@ InputRules input_rules(const PortableConfig& config) {
   if (config.instruction == Instruction::fma) {
     return {.alignment = 0, .complex = complex ? ComplexInputs::as_stored : ComplexInputs::real_product};
   }
+  const Contiguous side = operand.bits() == 16 || operand.bits() == 64 ? Contiguous::either : Contiguous::depth;
   return {.alignment = operand.unit_bytes,
-          .k_major_only = operand.bits() != 16 && operand.bits() != 64,
+          .a = side,
+          .b = side,
           .whole_lines = true,
           .complex = complex ? ComplexInputs::pairs : ComplexInputs::real_product};
 }
@@ -66,6 +68,7 @@ void offer_portable(Rows<PortableConfig> rows, const kreg_problem& problem, cons
   Steps steps;
   for (const Row<PortableConfig>& row : rows) {
     if (!takes_types(row.config, product) || !row.kernel->serves(device)) continue;
+    if (row.config.half_sums && problem.acc_type != KREG_TYPE_F16) continue;
     if (const InputRules rules = input_rules(row.config); rules != routed_for) {
       routed_for = rules;
       steps = {};
