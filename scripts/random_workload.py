@@ -90,6 +90,33 @@ def typed(dice: random.Random) -> Problem | None:
     return problem and problem | dice.choice(types) | dice.choice([{}, {}, {}, {"m": 1}])
 
 
+def projection(dice: random.Random, most_rows: int, batch: int = 1) -> Problem | None:
+    """The sizes of a language model's layer."""
+    m, n, k = log_uniform(dice, 1, most_rows), log_uniform(dice, 512, 16384, 128), log_uniform(dice, 512, 16384, 128)
+    if 2 * m * n * k > MOST_OPERATIONS or max(batch * n * k // 2, m * n, m * k) > MOST_ELEMENTS:
+        return None
+    return {"op": "gemm", "type": "bf16", "m": m, "n": n, "k": k, "batch": batch, "b_layout": "col"}
+
+
+def quantized(dice: random.Random) -> Problem | None:
+    problem = projection(dice, 1024)
+    codes: list[Problem] = [{"b_type": "u4", "b_zero": 8}, {"b_type": "u4", "group_offset": "zero"}, {"b_type": "s8"}]
+    groups: Problem = {"b_layout": "tiled", "scale_type": "bf16", "group_size": dice.choice([32, 128, 128])}
+    return problem and problem | groups | dice.choice(codes)
+
+
+def special(dice: random.Random) -> Problem | None:
+    """A grouped, a gated or a block-scaled product."""
+    kinds: list[Problem] = [
+        {"ragged": "m"},
+        {"gate": "halves", "activation": "silu"},
+        {"type": "e4m3", "out_type": "bf16", "scale_type": "f32", "group_columns": 128},
+    ]
+    kind = dice.choice(kinds)
+    problem = projection(dice, 8192, log_uniform(dice, 4, 64) if "ragged" in kind else 1)
+    return problem and problem | kind
+
+
 def narrow(dice: random.Random) -> Problem | None:
     """The first layers of an image network."""
     n, side = log_uniform(dice, 1, 64), log_uniform(dice, 56, 320, 8)
@@ -271,7 +298,7 @@ MIXED_KINDS = tuple(
     kind
     for everyday in itertools.zip_longest(*EVERYDAY_KINDS.values(), fillvalue=depthwise)
     for kind in (*PLAIN_KINDS, *everyday, layer)
-) + (typed, narrow)
+) + (typed, narrow, quantized, special, quantized, special)
 
 
 def draw(kind: Kind, dice: random.Random) -> Problem:
