@@ -54,11 +54,12 @@ class ChunkWriter {
   }
 
   KREG_DEVICE void copy_vectors() const {
-    const int column = unit_cell(fresh_lane_index(), 0, units_per_row).column * per_unit;
+    const int lane = fresh_lane_index();
+    const int column = unit_cell(lane, 0, units_per_row).column * per_unit;
     Element* start = out() + column_offset(column);
 #pragma unroll
     for (int pass = 0; pass < units_per_row / 2; ++pass) {
-      copy_across<uint4>({unit_cell(fresh_lane_index(), pass, units_per_row).row, column}, start);
+      copy_across<uint4>({unit_cell(lane, pass, units_per_row).row, column}, start);
     }
   }
 

@@ -46,11 +46,7 @@ class Epilogue {
       if (params_.fast.fetches && has_output(params_, place)) fused_.fetch(place, prepared.terms);
     }
     if constexpr (has_direct_units) {
-      if (moves_in_units(params_.store)) {
-#pragma unroll
-        for (int strip = 0; strip < Tile::strips; ++strip)
-          prepared.row_offsets[strip] = lane_row_offset(params_, place.batch, place.row + strip * Tile::pitch);
-      }
+      if (moves_in_units(params_.store)) find_rows(place, prepared.row_offsets);
     }
     return prepared;
   }
@@ -99,6 +95,22 @@ class Epilogue {
   }
 
  private:
+  KREG_DEVICE void find_rows(const WarpPlace& place, int64_t (&offsets)[Tile::strips]) const {
+    // With TMA, rows of one digit seldom come this way. Without it, nothing hides the arithmetic for four.
+    if (!Config.tma && params_.row_radix.divisors == 0) {
+      const View& view = params_.out.view;
+#pragma unroll
+      for (int strip = 0; strip < Tile::strips; ++strip) {
+        const int row = place.row + strip * Tile::pitch + lane_index() % strip_rows;
+        offsets[strip] = row < params_.rows ? view.row_offset(place.batch, {{row}}) : no_row;
+      }
+    } else {
+#pragma unroll
+      for (int strip = 0; strip < Tile::strips; ++strip)
+        offsets[strip] = lane_row_offset(params_, place.batch, place.row + strip * Tile::pitch);
+    }
+  }
+
   const EpilogueParams& params_;
   uint32_t staging_;
   std::conditional_t<has_fast_paths, FusedPath<Tile, Config>, Absent> fused_;

@@ -108,9 +108,9 @@ class PortableLoop {
   static constexpr uint32_t b_offset = Config.a().bytes();
   // Copies that cp.async cannot make wait in registers, unless they are too many.
   static constexpr int steps_ahead = async ? stages - 1 : Config.a().passes() + Config.b().passes() <= 32 ? 1 : 0;
-  // The substep with whose loads a step's copies start. With two stages they are in a hurry, and start as soon as their
-  // stage is free, if the kernel has the registers for that.
-  static constexpr int first_copy = Config.lean && stages == 2 ? 0 : 1;
+  // The substep with whose loads a step's copies start. Their stage is free as soon as the next one has landed, but
+  // only lean kernels have the registers to start then.
+  static constexpr int first_copy = Config.lean ? 0 : 1;
   // The copies are spread over the substeps, unless they must land by the end of the step. SIMT starts them together,
   // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
   static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - first_copy : 1;
