@@ -5,7 +5,8 @@
     python3 -m scripts.time_cutlass build-80on90/plugins --kreg build/tools/kreg
 
 Large products and convolutions meet CUTLASS's sm80 kernels, which the first run compiles into a plugin. Decode meets
-the Hopper kernels of the program's own build.
+the Hopper kernels of the program's own build. A cell is the geometric mean of the peer's time over kreg's, with the
+worst row in brackets.
 """
 
 import argparse
@@ -21,8 +22,11 @@ from typing import Any
 
 from gen.files import SOURCE_ROOT
 
-ARCHS = ("sm_80", "sm_86", "sm_89", "sm_120")
-MANIFEST = 'name = "cutlass"\nabi = 1\nlibrary = "libcutlass.so"\noperations = ["gemm", "conv"]\non_request = ["cuda"]\n'
+# The GeForce cards have one limit on shared memory and one rate for these types, and so one choice on a given GPU.
+ARCHS = {"sm_80": "sm_80", "sm_86": "sm_86, sm_89, sm_120"}
+MANIFEST = (
+    'name = "cutlass"\nabi = 1\nlibrary = "libcutlass.so"\noperations = ["gemm", "conv"]\non_request = ["cuda"]\n'
+)
 # CUTLASS's kernels cannot load the stem's three channels.
 AGAINST_CUTLASS = {
     "`gemm_large`, f16": "gemm_large.toml type=f16",
@@ -55,8 +59,8 @@ def bench(options: argparse.Namespace, workload: str, *more: str) -> Rows:
 
 
 def summary(rows: Rows, peer_times: list[float]) -> str:
-    ratios = {row["name"]: peer_us / row["us"] for row, peer_us in zip(rows, peer_times, strict=True)}
-    return f"{statistics.geometric_mean(ratios.values()):.2f} ({min(ratios.values()):.2f})"
+    ratios = [peer_us / row["us"] for row, peer_us in zip(rows, peer_times, strict=True)]
+    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})"
 
 
 def print_table(options: argparse.Namespace) -> None:
@@ -69,7 +73,7 @@ def print_table(options: argparse.Namespace) -> None:
         decode = [pool.submit(portable, arch, DECODE) for arch in ARCHS]
         hopper = pool.submit(bench, options, DECODE)
 
-        print(f"| workload | peer | {' | '.join(ARCHS)} |\n|---|---|{'---|' * len(ARCHS)}")
+        print(f"| workload | peer | {' | '.join(ARCHS.values())} |\n|---|---|{'---|' * len(ARCHS)}")
         for title, results in large.items():
             cells = [summary(each.result(), [row["peer_us"] for row in each.result()]) for each in results]
             print(f"| {title} | CUTLASS | {' | '.join(cells)} |", flush=True)
