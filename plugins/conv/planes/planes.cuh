@@ -1,8 +1,6 @@
 // See conv/params/planes.hpp. In each step a thread copies one window's elements, in several rows or columns.
 #pragma once
 
-#include <array>
-
 #include "conv/params/planes.hpp"
 #include "conv/portable/mainloop.cuh"
 
@@ -39,81 +37,50 @@ KREG_DEVICE int gradient_offset(const Planes& dy, int window) {
   return image * dy.image_stride + pixel;
 }
 
-// What a reader needs to know of its window in each step. A step has fewer windows than a warp has lanes, so the lanes
-// work out several steps' at once, and pass them round.
-template <StagedOperand Operand, int Count>
-class WindowFacts {
- public:
-  using Facts = std::array<uint32_t, Count>;
-
-  KREG_DEVICE explicit WindowFacts(const Work& work) : first_(work.first_step * Operand.depth) {}
-
-  template <class FactsOf>
-  KREG_DEVICE Facts at(int depth, FactsOf facts_of) {
-    if constexpr (Operand.depth == warp_size) return facts_of(first_ + lane_index());
-    if (done_ == 0) held_ = facts_of(first_ + lane_index());
-    Facts facts;
-#pragma unroll
-    for (int i = 0; i < Count; ++i) facts[i] = __shfl_sync(all_lanes, held_[i], done_ + depth);
-    return facts;
-  }
-
-  KREG_DEVICE void advance() {
-    done_ = (done_ + Operand.depth) % warp_size;
-    if (done_ == 0) first_ += warp_size;
-  }
-
- private:
-  int first_;
-  uint32_t done_ = 0;
-  Facts held_{};
-};
-
 template <StagedOperand Operand>
 class GradientReader {
  public:
   KREG_DEVICE GradientReader(const PlanesParams& params, const Work& work)
-      : params_(params), first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)), windows_(work) {
-    const int row = work.tile_row * Operand.extent + first_unit_.row;
-    row_start_ = work.batch.inner * params.dy.group_stride + row * params.dy.pixels.value();
-    rows_ = params.rows - row;
-  }
+      : params_(params),
+        first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)),
+        row_(work.tile_row * Operand.extent + first_unit_.row),
+        row_start_(work.batch.inner * params.dy.group_stride + row_ * params.dy.pixels.value()),
+        window_(work.first_step * Operand.depth + first_unit_.depth) {}
 
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
   KREG_DEVICE Source source(int pass) {
     if (pass == 0) {
-      const int offset = windows_.at(first_unit_.depth, [&](int window) {
-        return std::array<uint32_t, 1>{window < params_.window_count ? gradient_offset(params_.dy, window) : ~0U};
-      })[0];
-      start_ = params_.dy.data + (row_start_ + offset);
-      rows_left_ = offset >= 0 ? rows_ : 0;
+      start_ = params_.dy.data + (row_start_ + gradient_offset(params_.dy, window_));
+      rows_left_ = window_ < params_.window_count ? params_.rows - row_ : 0;
     }
     const int by = StagedOperand(Operand).pass_offset(pass).row;
     return {moved_by<sizeof(float)>(start_, by * params_.dy.pixels.value()), by < rows_left_};
   }
 
-  KREG_DEVICE void advance() { windows_.advance(); }
+  KREG_DEVICE void advance() { window_ += Operand.depth; }
 
  private:
   const PlanesParams& params_;
   Spot first_unit_;
-  WindowFacts<Operand, 1> windows_;
-  int row_start_, rows_;
+  int row_, row_start_, window_;
   const float* start_;
   int rows_left_;
 };
 
-// The three axes are tested together, each in a field of one word, whose top bit stays set unless a tap is outside.
+// A warp's lanes have the same columns, so each holds just one pass's. The three axes are tested together, each in a
+// field of one word, whose top bit stays set unless the tap is outside.
 template <StagedOperand Operand>
 class PlaneReader {
  public:
+  static_assert(Operand.depth == warp_size && Operand.passes() <= warp_size);
+
   KREG_DEVICE PlaneReader(const PlanesParams& params, const Work& work)
       : params_(params),
         first_unit_(StagedOperand(Operand).first_unit(threadIdx.x, true)),
         group_start_(work.batch.inner * params.x.group_stride),
-        windows_(work) {
-    const int column = first_unit_.row + StagedOperand(Operand).pass_offset(lane_index() % team).row;
+        window_(work.first_step * Operand.depth + first_unit_.depth) {
+    const int column = first_unit_.row + StagedOperand(Operand).pass_offset(lane_index()).row;
     const RowIndex tap = tap_of(params, min(work.tile_column * Operand.extent + column, params.columns - 1));
     offset_ = offset_of(params, tap, params.x.pixels.value());
     tap_ = settled(params.padded ? fields([&](int axis) { return tap.digits[axis]; }) : 0);
@@ -122,20 +89,15 @@ class PlaneReader {
   KREG_DEVICE Spot first_unit() const { return first_unit_; }
 
   KREG_DEVICE Source source(int pass) {
-    if (pass == 0) window_ = windows_.at(first_unit_.depth, [&](int number) { return facts_of(number); });
-    const auto of_pass = [&](uint32_t value) { return __shfl_sync(all_lanes, value, pass, team); };
-    const uint32_t tap = of_pass(tap_);
-    return {moved_by<sizeof(float)>(params_.x.data + static_cast<int>(window_[corner]), of_pass(offset_)),
-            (~((window_[from_first] + tap) & (window_[to_last] - tap)) & top_bits) == 0};
+    if (pass == 0) enter_window();
+    const uint32_t tap = __shfl_sync(all_lanes, tap_, pass);
+    return {moved_by<sizeof(float)>(corner_, __shfl_sync(all_lanes, offset_, pass)),
+            (~((from_first_ + tap) & (to_last_ - tap)) & top_bits) == 0};
   }
 
-  KREG_DEVICE void advance() { windows_.advance(); }
+  KREG_DEVICE void advance() { window_ += Operand.depth; }
 
  private:
-  // The lanes that copy one line have the same columns, so each holds just one pass's.
-  static constexpr int team = Operand.depth;
-  static_assert(Operand.passes() <= team);
-
   static constexpr int field_bits = 10;
   static constexpr int top_bit = 1 << (field_bits - 1);
   static constexpr uint32_t top_bits = top_bit | top_bit << field_bits | top_bit << 2 * field_bits;
@@ -146,24 +108,21 @@ class PlaneReader {
     return field(0) + (field(1) << field_bits) + (field(2) << 2 * field_bits);
   }
 
-  enum Fact { corner, from_first, to_last, fact_count };
-  using Facts = std::array<uint32_t, fact_count>;
-
-  KREG_DEVICE Facts facts_of(int window) const {
-    const RowIndex at = corner_of(params_, window);
+  KREG_DEVICE void enter_window() {
+    const RowIndex corner = corner_of(params_, window_);
     const auto clamped = [](int distance) { return min(max(distance, 0), top_bit - 1); };
-    const auto room = [&](int axis) { return clamped(params_.axes[axis].size - at.digits[axis]); };
-    return {{static_cast<uint32_t>(group_start_ + offset_of(params_, at, params_.x.image_stride)),
-             top_bits - fields([&](int axis) { return clamped(-at.digits[axis]); }),
-             fields([](int) { return top_bit - 1; }) + (window < params_.window_count ? fields(room) : 0)}};
+    const auto room = [&](int axis) { return clamped(params_.axes[axis].size - corner.digits[axis]); };
+    corner_ = params_.x.data + (group_start_ + offset_of(params_, corner, params_.x.image_stride));
+    from_first_ = top_bits - fields([&](int axis) { return clamped(-corner.digits[axis]); });
+    to_last_ = fields([](int) { return top_bit - 1; }) + (window_ < params_.window_count ? fields(room) : 0);
   }
 
   const PlanesParams& params_;
   Spot first_unit_;
-  int group_start_;
-  WindowFacts<Operand, fact_count> windows_;
+  int group_start_, window_;
   uint32_t offset_, tap_;
-  Facts window_;
+  const float* corner_;
+  uint32_t from_first_, to_last_;
 };
 
 template <PortableConfig Config>
