@@ -217,7 +217,7 @@ class GroupedLayout {
     const double moving =
         config_.wgrad ? (taps + 1) * cost.transposition * config_.element_bytes() + taps * images + others
                       : taps * images + phases * (cost.finish + others * (cost.store + (problem_.beta == 0 ? 0 : 1)));
-    const double strips = config_.warp_windows() / strip_rows;
+    const double strips = 1.0 * config_.warp_windows() / strip_rows;
     const double work = strips * overlapped(moving, mma_cycles(config_.type, device_, taps * config_.element_bytes()));
     const auto own_rounds = static_cast<double>(rounds(variant));
     const double warps = std::min(Config::warps, ceil_div(windows_.count, config_.warp_windows()));
