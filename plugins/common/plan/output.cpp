@@ -160,6 +160,13 @@ TensorMap gating_map(const EpilogueParams& params, const OutputShape& shape, Fas
                 params.out.data);
 }
 
+// Its direct path has neither terms nor gelu, and takes it that a RowWindow fits.
+Path gating_path(const EpilogueParams& params, const OutputShape& shape) {
+  const bool is_direct = params.store == StoreMode::boxes && !params.fast.by_scales && !params.fast.by_columns &&
+                         params.activation != KREG_ACTIVATION_GELU && !shape.grouped_rows;
+  return is_direct ? Path::direct : Path::fused;
+}
+
 Quantizer quantizer(kreg_type type, int32_t zero) {
   if (!is_integer(type)) return {};
   const int64_t span = int64_t{1} << kreg_type_bits(type);
@@ -395,6 +402,7 @@ EpilogueParams bind_output(const OutputProblem& problem, const OutputShape& shap
     params.fast.residual_view = shape.c;
   }
   choose_passes(params, fast);
+  if (fast.gates) params.fast.path = gating_path(params, shape);
   return params;
 }
 

@@ -18,8 +18,9 @@ struct OutputShape {
   View out, c;
   View row_vector{.row_strides = {1}};
   View column_vector{.column_stride = 1};
-  bool transposed = false;  // the problem's columns, which have the bias, are the kernel's rows
-  Gating gating;            // `columns` counts the product's, of which the output then has half
+  bool transposed = false;    // the problem's columns, which have the bias, are the kernel's rows
+  bool grouped_rows = false;  // each batch has its own range of them
+  Gating gating;              // `columns` counts the product's, of which the output then has half
 
   [[nodiscard]] int64_t batches() const { return outer_batches * inner_batches; }
 };

@@ -71,8 +71,9 @@ void offer_grouped(const kreg_problem& problem, const kreg_device& device, Offer
 
 std::unique_ptr<Plan> plan_grouped(const kreg_problem& problem, const kreg_device& device,
                                    const kreg_candidate& candidate) {
-  if (const auto* row = find_row(grouped_wgmma_rows, candidate))
-    return plan_grouped_wgmma(*row, problem, device, candidate);
+  for (const Rows<WgmmaConfig> rows : {gated_wgmma_rows, grouped_wgmma_rows}) {
+    if (const auto* row = find_row(rows, candidate)) return plan_grouped_wgmma(*row, problem, device, candidate);
+  }
   return plan_grouped_mma(*find_row(grouped_mma_rows, candidate), problem, device);
 }
 

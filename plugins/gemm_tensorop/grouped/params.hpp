@@ -75,6 +75,7 @@ struct GroupedMmaParams {
 constexpr kreg_ragged ragged_side(bool a_k_major) { return a_k_major ? KREG_RAGGED_M : KREG_RAGGED_K; }
 
 extern const Rows<WgmmaConfig> grouped_wgmma_rows;
+extern const Rows<WgmmaConfig> gated_wgmma_rows;
 extern const Rows<PortableConfig> grouped_mma_rows;
 
 }  // namespace kreg

@@ -33,7 +33,8 @@ Product product_of(const kreg_problem& problem) {
   output.out.row_strides[0] = by_rows ? problem.ldo : 1;
   output.out.column_stride = by_rows ? 1 : problem.ldo;
   output.gating = gating_of(problem);
-  if (problem.ragged == KREG_RAGGED_M) output.column_vector.outer_stride = problem.n;
+  output.grouped_rows = problem.ragged == KREG_RAGGED_M;
+  if (output.grouped_rows) output.column_vector.outer_stride = problem.n;
   return product;
 }
 

@@ -19,7 +19,7 @@ struct GroupedProduct {
   // Adds the steps that repack the inputs. Lanes can copy only `whole_lines`, as InputRules means it.
   GroupedProduct(const kreg_problem& problem, const kreg_device& device, bool whole_lines, Steps& steps);
 
-  [[nodiscard]] bool cuts_rows() const { return problem.ragged == KREG_RAGGED_M; }
+  [[nodiscard]] bool cuts_rows() const { return product.output.grouped_rows; }
 
   // Whether a kernel of either pipeline takes these types and layouts.
   [[nodiscard]] bool suits(const auto& config) const {

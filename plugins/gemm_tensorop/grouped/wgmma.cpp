@@ -2,6 +2,7 @@
 
 #include "common/plan/boxes.hpp"
 #include "common/plan/clusters.hpp"
+#include "common/plan/cost.hpp"
 #include "common/plan/relay.hpp"
 #include "common/plan/row_window.hpp"
 #include "common/plan/wgmma_tiling.hpp"
@@ -31,6 +32,15 @@ LaunchShape for_any_routing(LaunchShape shape, const WgmmaConfig& config, const 
   const int resident = device.processors * config.blocks_per_sm() / shape.cluster * shape.cluster;
   shape.blocks = std::min<int64_t>(grouped.most_tile_rows(config.tile) * tile_columns, resident);
   return shape;
+}
+
+// How much longer groups of rows take than the even batch of that shape.
+double unevenness(const Tile& tile, const OutputShape& shape, const Variant& variant, int64_t blocks) {
+  const int64_t columns = ceil_div(shape.columns, tile.n);
+  const int64_t tiles = ceil_div(shape.rows, tile.m) * columns * shape.batches();
+  const bool pads_column = variant.multicast == Multicast::share_b && columns % 2 != 0;
+  return 1 + costs.wgmma.uneven_end * static_cast<double>(blocks) / static_cast<double>(std::max(tiles, blocks)) +
+         (pads_column ? 1 / static_cast<double>(columns) : 0);
 }
 
 TiledShape shape_of(const StridedMatrix& matrix, bool k_major, int64_t batches) {
@@ -132,33 +142,41 @@ std::unique_ptr<Plan> plan_variant(const Row<WgmmaConfig>& row, const kreg_probl
   return steps.end_with(tiling.output_stage(variant, steps.workspace).around(multiply));
 }
 
+void offer_row(const Row<WgmmaConfig>& row, const GroupedProduct& grouped, const Steps& steps,
+               const kreg_device& device, Offers& offers) {
+  const WgmmaConfig& config = row.config;
+  if (!grouped.suits(config) || !suits_scales(config, grouped) || !row.kernel->serves(device)) return;
+  if (config.scales == StepScales::columns && !needs_fallbacks(grouped.problem, offers)) return;
+
+  // A gate's arithmetic takes about as long as the stores that it saves.
+  OutputProblem estimated = grouped.output_problem;
+  if (grouped.problem.gate != KREG_GATE_NONE) estimated.activation = KREG_ACTIVATION_NONE;
+  const OutputShape shape = grouped.typical_shape(config.tile);
+  const WgmmaTiling tiling(config, estimated, shape, device, grouped.typical_load(config.tile));
+  if (!grouped.cuts_rows()) return tiling.offer(*row.kernel, steps, offers);
+
+  Relay relay([&](kreg_candidate candidate) {
+    const Variant variant = Variant::of(candidate.variant);
+    // Groups pair their tiles in only one way, which is mostly along m if they have several rows of them.
+    if (variant.multicast == Multicast::share_a && shape.rows > config.tile.m) return;
+    candidate.blocks = for_any_routing(tiling.launch_shape(variant), config, grouped, device).blocks;
+    candidate.estimated_us *= unevenness(config.tile, shape, variant, candidate.blocks);
+    pass_on(candidate, offers);
+  });
+  tiling.offer(*row.kernel, steps, relay.offers());
+}
+
 }  // namespace
 
 void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
   Steps steps;
   const GroupedProduct grouped = product_for_wgmma(problem, device, steps);
   if (grouped.inputs.objection != nullptr) return offers.decline(grouped.inputs.objection);
-  // A gate's arithmetic takes about as long as the stores that it saves.
-  OutputProblem estimated = grouped.output_problem;
-  if (problem.gate != KREG_GATE_NONE) estimated.activation = KREG_ACTIVATION_NONE;
-  for (const Row<WgmmaConfig>& row : grouped_wgmma_rows) {
-    const WgmmaConfig& config = row.config;
-    if (!grouped.suits(config) || !suits_scales(config, grouped) || !row.kernel->serves(device)) continue;
-    const OutputShape shape = grouped.typical_shape(config.tile);
-    const WgmmaTiling tiling(config, estimated, shape, device, grouped.typical_load(config.tile));
-    Relay relay([&](kreg_candidate candidate) {
-      const Variant variant = Variant::of(candidate.variant);
-      // Groups of rows pair their tiles in one way, which is mostly along m if they have several rows of them.
-      if (grouped.cuts_rows() && variant.multicast == Multicast::share_a && shape.rows > config.tile.m) return;
-      candidate.blocks = for_any_routing(tiling.launch_shape(variant), config, grouped, device).blocks;
-      // An odd column of tiles is padded with another.
-      const int64_t tile_columns = ceil_div(problem.n, config.tile.n);
-      if (grouped.cuts_rows() && variant.multicast == Multicast::share_b && tile_columns % 2 != 0)
-        candidate.estimated_us += candidate.estimated_us / static_cast<double>(tile_columns);
-      pass_on(candidate, offers);
-    });
-    tiling.offer(*row.kernel, steps, relay.offers());
+  // These come first, so that they win a tie.
+  if (problem.ragged == KREG_RAGGED_NONE && grouped.inputs.depth > 0) {
+    for (const Row<WgmmaConfig>& row : gated_wgmma_rows) offer_row(row, grouped, steps, device, offers);
   }
+  for (const Row<WgmmaConfig>& row : grouped_wgmma_rows) offer_row(row, grouped, steps, device, offers);
 }
 
 std::unique_ptr<Plan> plan_grouped_wgmma(const Row<WgmmaConfig>& row, const kreg_problem& problem,

@@ -13,7 +13,7 @@ namespace kreg {
 
 // For groups of rows, and for dense products. TMA fetches the tiles, and the lanes copy gathered rows and the scales.
 // A producer's every instruction waits for the one before, so all that can be is worked out once for a tile.
-template <WgmmaConfig Config>
+template <WgmmaConfig Config, bool MayGather>
 class RowsLoader {
  public:
   using Params = RowsLoaderParams;
@@ -63,8 +63,8 @@ class RowsLoader {
       load_box(stage.a + row * line_bytes, *a_.map, {depth, a_.line + row, 0, a_.batch}, stage.full);
   }
 
-  KREG_DEVICE void copy(const Stage& stage, int step) const {
-    if (gathers()) [[unlikely]] {
+  KREG_DEVICE void copy(const Stage& stage, int step) const requires(MayGather || Config.scales != StepScales::none) {
+    if (gathers()) {
       gather_rows(stage.a, step);
       if (!has_scales) stage.full.expect_copies();
     }
@@ -96,7 +96,7 @@ class RowsLoader {
     bool shared;
   };
 
-  KREG_DEVICE bool gathers() const { return inputs_.row_index != nullptr; }
+  KREG_DEVICE bool gathers() const { return MayGather && inputs_.row_index != nullptr; }
 
   // These two return the bytes that arrive. A tile that the group does not fill comes in strips.
   KREG_DEVICE int plan_a(const Params& params, int first_row, bool shared) {
@@ -184,7 +184,7 @@ class RowsLoader {
       for (int i = 0; i < b_scales_per_lane; ++i)
         visit(own + (tile.m + i * warp_size) * sizeof(float), of_b + b_scale_offsets_[i]);
     };
-    if (inputs_.scales.a == nullptr) [[unlikely]]
+    if (inputs_.scales.a == nullptr)
       return for_each_scale([](uint32_t to, const float* /*from*/) { shared_at<float>(to) = 1; });
     for_each_scale([](uint32_t to, const float* from) { copy_async<sizeof(float)>(to, {from, true}); });
   }
@@ -233,9 +233,15 @@ class DepthsLoader {
 
 template <WgmmaConfig Config>
 using GroupedWgmma = WgmmaMainloop<
-    Config, std::conditional_t<Config.a_k_major, RowsLoader<Config>, DepthsLoader<Config>>,
+    Config, std::conditional_t<Config.a_k_major, RowsLoader<Config, true>, DepthsLoader<Config>>,
     std::conditional_t<Config.promote, BlockScaledMultiplier<Config>, ChainedMultiplier<Config, false>>,
     GroupScheduler<Config.tile, ragged_side(Config.a_k_major), Config.a_k_major && Config.may_share_tail()>,
     GatingEpilogue<WgmmaTile<Config>, Config.store()>>;
+
+// For dense products alone, which are short enough for the groups' code to slow their start.
+template <WgmmaConfig Config>
+using GatedWgmma = WgmmaMainloop<Config, RowsLoader<Config, false>, ChainedMultiplier<Config, false>,
+                                 OneGroupScheduler<Config.tile, Config.may_share_tail()>,
+                                 GatingEpilogue<WgmmaTile<Config>, Config.store()>>;
 
 }  // namespace kreg

@@ -16,6 +16,7 @@ template <class Tile, StoreConfig Config>
 class GatingEpilogue {
  public:
   using Prepared = Scaling<Tile>;
+  static_assert(!Config.tma || Tile::strips == 1, "a RowWindow is one strip high");
 
   KREG_DEVICE GatingEpilogue(const EpilogueParams& params, uint32_t staging)
       : params_(params), staging_(staging), backlog_(staging) {}
@@ -32,22 +33,31 @@ class GatingEpilogue {
     return scaling;
   }
 
+  // All that the direct path lacks lies in one block, since each jump over code misses the instruction cache.
   KREG_DEVICE void finish(const GroupPlace& place, const Prepared& scaling, Tile& tile) {
-    if (!exists(place)) return skip();
-    if (params_.fast.by_scales || params_.fast.by_columns) [[unlikely]]
+    if (!Config.tma || !is_direct()) {
+      if (!exists(place)) return skip();
       scaling.apply_all(params_, tile);
-    if constexpr (Config.tma) {
-      static_assert(Tile::strips == 1);
-      const WarpPlace box = in_window(place);
-      if (params_.store == StoreMode::boxes && box.batch.inner >= 0) [[likely]] {
-        if (!params_.gating.exists())
-          return backlog_.store(params_, box, Conversion<Tile, Config, Config.type>::to_pairs(tile));
-        ChunkStore<Half, Config>::store_boxes(params_, box, staging_, gate(tile));
+      if (!Config.tma || params_.store != StoreMode::boxes || in_window(place).batch.inner < 0) {
+        finish_in_pieces(place, tile);
         return skip();
       }
+      if constexpr (Config.tma) {
+        if (params_.activation == KREG_ACTIVATION_GELU)
+          return store_gated(place, tile,
+                             [](float& first, float& second) { first = gelu(first), second = gelu(second); });
+      }
     }
-    finish_in_pieces(place, tile);
-    skip();
+    if constexpr (Config.tma) finish_directly(place, scaling, tile);
+  }
+
+  KREG_DEVICE bool is_direct() const { return params_.fast.path == Path::direct; }
+
+  KREG_DEVICE void finish_directly(const GroupPlace& place, const Prepared& /*scaling*/, Tile& tile) {
+    if (!params_.gating.exists())
+      return backlog_.store(params_, in_window(place), Conversion<Tile, Config, Config.type>::to_pairs(tile));
+    const Logistic<float> logistic(params_.activation);
+    store_gated(place, tile, [&](float& first, float& second) { logistic.apply_to_pair(first, second); });
   }
 
   KREG_DEVICE void skip() { backlog_.clear(); }
@@ -63,7 +73,7 @@ class GatingEpilogue {
   // Unlike a WarpTile, it may have an odd number of pieces.
   struct Half {
     using Sum = float;
-    static constexpr int strips = Tile::strips, columns = Tile::columns / 2, pitch = Tile::pitch;
+    static constexpr int strips = 1, columns = Tile::columns / 2, pitch = Tile::pitch;
     static constexpr int per_strip = Tile::per_strip / 2;
     float accumulators[strips][per_strip];
   };
@@ -88,27 +98,20 @@ class GatingEpilogue {
   }
 
   template <class ActivatePair>
-  static KREG_DEVICE auto gate_with(const Tile& tile, ActivatePair activate_pair) {
+  KREG_DEVICE void store_gated(const GroupPlace& place, const Tile& tile, ActivatePair activate_pair) {
+    const float* gates = tile.accumulators[0];
+    const float* partners = gates + Half::per_strip;
     Half gated;
 #pragma unroll
-    for (int strip = 0; strip < Tile::strips; ++strip) {
-      const float* sums = tile.accumulators[strip];
-#pragma unroll
-      for (int i = 0; i < Half::per_strip; i += 2) {
-        float first = sums[i], second = sums[i + 1];
-        activate_pair(first, second);
-        gated.accumulators[strip][i] = first * sums[Half::per_strip + i];
-        gated.accumulators[strip][i + 1] = second * sums[Half::per_strip + i + 1];
-      }
+    for (int i = 0; i < Half::per_strip; i += 2) {
+      float first = gates[i], second = gates[i + 1];
+      activate_pair(first, second);
+      gated.accumulators[0][i] = first * partners[i];
+      gated.accumulators[0][i + 1] = second * partners[i + 1];
     }
-    return Conversion<Half, Config, Config.type>::to_pairs(gated);
-  }
-
-  KREG_DEVICE auto gate(const Tile& tile) const {
-    if (params_.activation == KREG_ACTIVATION_GELU) [[unlikely]]
-      return gate_with(tile, [](float& first, float& second) { first = gelu(first), second = gelu(second); });
-    const Logistic<float> logistic(params_.activation);
-    return gate_with(tile, [&](float& first, float& second) { logistic.apply_to_pair(first, second); });
+    ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_,
+                                          Conversion<Half, Config, Config.type>::to_pairs(gated));
+    skip();
   }
 
   static KREG_DEVICE Piece piece_of(const Tile& tile, int strip, int number) {

@@ -30,19 +30,18 @@ class BlockScaledMultiplier {
     if (steps_.idle) [[unlikely]] {
 #pragma unroll 1
       for (int step = 1; step < steps_.count; ++step) ring_.await_next(), release();
-    } else if constexpr (Config.scatters) {
-      if (steps_.count > 1) {
-        Step next = await_step();
-#pragma unroll 1
-        for (int step = 1; step < steps_.count; ++step) {
-          take_step<false>(Step{next}, [&](int pass) {
-            if (pass == passes - 1 && step + 1 < steps_.count) next = await_step();
-          });
-        }
-      }
-    } else {
+    } else if constexpr (Config.tile_warpgroups() == 1) {
+      // Such a tile waits for memory, and must not keep one stage until the next has come.
 #pragma unroll 1
       for (int step = 1; step < steps_.count; ++step) take_step<false>(await_step(), [](int /*pass*/) {});
+    } else if (steps_.count > 1) {
+      Step next = await_step();
+#pragma unroll 1
+      for (int step = 1; step < steps_.count; ++step) {
+        take_step<false>(Step{next}, [&](int pass) {
+          if (pass == passes - 1 && step + 1 < steps_.count) next = await_step();
+        });
+      }
     }
     prepare();
   }

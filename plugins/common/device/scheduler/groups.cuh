@@ -91,35 +91,18 @@ class GroupCursor {
   int next_end_ = 0;  // as loaded, so that the load overlaps the scans
 };
 
-// `Side` is what the groups cut, if a launch has any.
-template <Tile Shape, kreg_ragged Side, bool MayShareTail>
-class GroupScheduler {
+// Takes a product that has no groups as a single one.
+template <Tile Shape, bool MayShareTail>
+class OneGroupScheduler : public EvenScheduler<MayShareTail> {
  public:
   using Params = GroupSchedule;
   using Place = GroupPlace;
-  static constexpr bool by_warps = true;
-  static constexpr bool has_empty_turns = true;
 
-  KREG_DEVICE explicit GroupScheduler(const Params& schedule)
-      : schedule_(schedule), even_(schedule), cursor_(schedule.groups) {}
-
-  KREG_DEVICE bool reach(uint32_t turn) {
-    if (cuts_rows()) [[unlikely]]
-      return cursor_.seek_tile_row(schedule_.tile_columns.divide(turn).quotient);
-    if (!even_.reach(turn)) return false;
-    if constexpr (Side == KREG_RAGGED_K) cursor_.seek_group(even_.work(turn).batch.outer);
-    return true;
-  }
+  KREG_DEVICE explicit OneGroupScheduler(const Params& schedule)
+      : EvenScheduler<MayShareTail>(schedule), schedule_(schedule) {}
 
   KREG_DEVICE GroupWork work(uint32_t turn) const {
-    if (cuts_rows()) [[unlikely]]
-      return work_in_rows(turn);
-    GroupWork work{even_.work(turn), {0, schedule_.rows}, {0, schedule_.depth}, schedule_.multicast()};
-    if constexpr (Side == KREG_RAGGED_K) {
-      work.depths = cursor_.group(work.batch.outer).range;
-      work.steps = ceil_div(static_cast<uint32_t>(work.depths.size()), Shape.k);
-    }
-    return work;
+    return {EvenScheduler<MayShareTail>::work(turn), {0, schedule_.rows}, {0, schedule_.depth}, schedule_.multicast()};
   }
 
   static KREG_DEVICE bool has_row(const GroupWork& work, int row) {
@@ -131,8 +114,40 @@ class GroupScheduler {
     return {even, work.rows.end};
   }
 
+ protected:
+  const Params& schedule_;
+};
+
+// `Side` is what the groups cut, if a launch has any.
+template <Tile Shape, kreg_ragged Side, bool MayShareTail>
+class GroupScheduler : public OneGroupScheduler<Shape, MayShareTail> {
+  using OneGroup = OneGroupScheduler<Shape, MayShareTail>;
+  using OneGroup::schedule_;
+
+ public:
+  static constexpr bool by_warps = true;
+  static constexpr bool has_empty_turns = true;
+
+  KREG_DEVICE explicit GroupScheduler(const GroupSchedule& schedule) : OneGroup(schedule), cursor_(schedule.groups) {}
+
+  KREG_DEVICE bool reach(uint32_t turn) {
+    if (cuts_rows()) return cursor_.seek_tile_row(schedule_.tile_columns.divide(turn).quotient);
+    if (!OneGroup::reach(turn)) return false;
+    if constexpr (Side == KREG_RAGGED_K) cursor_.seek_group(OneGroup::work(turn).batch.outer);
+    return true;
+  }
+
+  KREG_DEVICE GroupWork work(uint32_t turn) const {
+    if (cuts_rows()) return work_in_rows(turn);
+    GroupWork work = OneGroup::work(turn);
+    if constexpr (Side == KREG_RAGGED_K) {
+      work.depths = cursor_.group(work.batch.outer).range;
+      work.steps = ceil_div(static_cast<uint32_t>(work.depths.size()), Shape.k);
+    }
+    return work;
+  }
+
  private:
-  // Called unlikely since the shortest kernels are dense, and each jump over other code misses the instruction cache.
   KREG_DEVICE bool cuts_rows() const { return Side == KREG_RAGGED_M && schedule_.groups.ends != nullptr; }
 
   KREG_DEVICE GroupWork work_in_rows(uint32_t turn) const {
@@ -146,8 +161,6 @@ class GroupScheduler {
             schedule_.multicast() == Multicast::none ? Multicast::none : tile.pairing};
   }
 
-  const Params& schedule_;
-  EvenScheduler<MayShareTail> even_;
   GroupCursor<Shape.m> cursor_;
 };
 
