@@ -49,10 +49,10 @@ def weights(experts, k, n, transposed, **options):
 
 
 def with_gradients(function, *inputs):
-    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
-    result = function(*inputs)
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    result = function(*leaves)
     grad = torch.arange(result.numel(), device=result.device).view(result.shape).sin().to(BF16).to(result.dtype)
-    return [result, *torch.autograd.grad(result, inputs, grad)]
+    return [result, *torch.autograd.grad(result, leaves, grad)]
 
 
 def words(usage):
@@ -96,6 +96,15 @@ def test_pytorchs_other_grouped_forms(shapes, device):
         results = with_gradients(partial(kreg.torch.grouped_mm, offs=ends), x, w)
     assert_near(results, with_gradients(partial(torch._grouped_mm, offs=ends), x, w))
     assert usage.share == 1
+
+
+def test_the_operators_pass_pytorchs_checks(device):
+    ends = routing(4, device)
+    shapes = (int(ends[-1]), 16), (len(ends), 16, 24), (len(ends), 24)
+    x, w, bias = (torch.randn(shape, dtype=BF16, device=device, requires_grad=True) for shape in shapes)
+    torch.library.opcheck(torch.ops.kreg.grouped_mm, (x, w, ends, bias))
+    scaled = (*scaled_operands("block", device), None, None, BF16)
+    torch.library.opcheck(torch.ops.kreg.scaled_mm, scaled, test_utils="test_faketensor")
 
 
 def test_experts_run_on_pytorch_where_no_kernel_serves(no_kernels):
@@ -182,7 +191,7 @@ def test_scaled_mm_takes_every_kind_of_scale(kind, device):
     a, b, scale_a, scale_b = operands = scaled_operands(kind, device)
     bias = torch.randn(N, dtype=BF16, device=device)
     with kreg.torch.watch() as usage:
-        results = [kreg.torch.scaled_mm(*operands, bias, out_dtype=BF16)]
+        results = [kreg.torch.scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=BF16)]
         with kreg.torch.enable():
             results.append(torch._scaled_mm(*operands, bias, out_dtype=BF16))
     assert_near(results, [dequantised(a, scale_a) @ dequantised(b, scale_b) + bias] * 2)
@@ -230,8 +239,10 @@ def test_a_mistake_is_named(mistake, message):
         mistake()
 
 
-def test_a_mixtral_runs_its_experts_on_kreg(device):
+def test_a_mixtral_runs_its_experts_on_kreg(device, monkeypatch):
     transformers = pytest.importorskip("transformers", minversion="5.0")
+    # For older versions of PyTorch it checks addresses, which breaks the graph.
+    monkeypatch.setattr("transformers.integrations.moe.is_torch_less_or_equal", lambda *_, **__: False, raising=False)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "num_key_value_heads": 2}
     config = transformers.MixtralConfig(vocab_size=50, num_hidden_layers=1, initializer_range=0.2, **sizes)
     model = transformers.AutoModel.from_config(config, experts_implementation="grouped_mm").to(device, BF16)

@@ -15,6 +15,7 @@ class Rotation {
 
   [[nodiscard]] size_t size() const { return copies_.size(); }
   [[nodiscard]] const Operands& next() { return copies_[next_++ % copies_.size()]; }
+  void turn_to(size_t copy) { next_ = copy; }
 
  private:
   Rig& rig_;

@@ -58,6 +58,10 @@ void WgmmaTiling::add_variants(Variants& variants) const {
     }
   }
   if (most > 2 * max_cluster) variants.add({static_cast<int>(most / 2), asked_split_mode()});
+  if (const int64_t fitting = slices_within_cap(problem_, output_);
+      fitting > max_cluster && fitting < most && fitting != most / 2 && asked_split_mode() == SplitMode::parallel) {
+    variants.add({static_cast<int>(fitting), SplitMode::parallel});
+  }
 }
 
 // The multicast that shares the larger operand and leaves no tile without a partner, if there is one.
@@ -86,7 +90,7 @@ void WgmmaTiling::add_shared_tails(Variants& variants) const {
   if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
 }
 
-const WgmmaTiling::SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
+const SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
   if (!known_tail_ || known_tail_->first != variant.number()) known_tail_.emplace(variant.number(), best_tail(variant));
   return known_tail_->second;
 }

@@ -6,31 +6,32 @@
 #include "common/plan/variant.hpp"
 #include "conv/lowering/lowering.hpp"
 #include "conv/params/rows.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
 
 using Config = NarrowConfig;
-constexpr const auto& cost = costs.narrow;
+thread_local const auto& cost = costs.narrow;
 
 bool is_narrow(const ConvProblem& problem) {
   constexpr int64_t widest = 160;
   constexpr int64_t deepest = 512;
-  const auto unblocked = [](kreg_layout layout) { return layout == KREG_LAYOUT_NCHW || layout == KREG_LAYOUT_NHWC; };
   const int64_t depth = problem.pass == KREG_PASS_FPROP ? problem.c : problem.k;
   // The kernel counts the bytes within an image of planes, and within a tile, in 32 bits.
   const int64_t span = std::max(problem.c, problem.k) * (Config::side + std::max(problem.x_plane, deepest));
   return problem.pass != KREG_PASS_WGRAD && problem.groups == 1 && std::min(problem.c, problem.k) <= widest &&
-         depth <= deepest && ConvShape(problem).pointwise() && unblocked(problem.layout) &&
-         unblocked(problem.out_layout) && problem.w_format == 0 && problem.split_k <= 1 &&
-         bytes_of(problem.type, span) <= INT32_MAX && LeanOutput::takes(problem) &&
-         problem.out_type == (problem.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : problem.type);
+         depth <= deepest && ConvShape(problem).pointwise() && has_unblocked_layouts(problem) &&
+         problem.w_format == 0 && problem.split_k <= 1 && bytes_of(problem.type, span) <= INT32_MAX &&
+         LeanOutput::takes_in_own_type(problem);
 }
 
 // One problem on one device.
 class NarrowLayout {
  public:
-  NarrowLayout(const Config& config, const ConvProblem& problem) : config_(config), align_(problem.align) {
+  NarrowLayout(const Config& config, const ConvProblem& problem, const Variant& variant)
+      : config_(config), align_(problem.align) {
+    params_.sliced = variant.slices > 1;
     const ConvShape geometry(problem);
     const bool forwards = problem.pass == KREG_PASS_FPROP;
     const Stored in = forwards ? geometry.x(problem.type, problem.layout) : geometry.y(problem.type, problem.layout);
@@ -40,16 +41,15 @@ class NarrowLayout {
     const int64_t batches = in.channels_last() && out.channels_last() ? 1 : problem.n;
     const int64_t pixels = problem.n / batches * in.pixels();
 
-    const auto by_pixels = [&](const Stored& tensor, bool is_b) {
+    const auto by_pixels = [&](const Stored& tensor) {
       return matrix({pixels, tensor.block}, {tensor.channels, tensor.view().column_stride},
-                    batches > 1 ? tensor.image_stride() : 0, is_b);
+                    batches > 1 ? tensor.image_stride() : 0);
     };
     const NarrowMatrix filter =
-        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0, !by_planes);
-    params_.a = by_planes ? filter : by_pixels(in, false);
-    params_.b = by_planes ? by_pixels(in, true) : filter;
-    params_.residual =
-        by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride(), false) : by_pixels(out, false);
+        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0);
+    params_.a = by_planes ? filter : by_pixels(in);
+    params_.b = by_planes ? by_pixels(in) : filter;
+    params_.residual = by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride()) : by_pixels(out);
     params_.filter_tiles = Divisor(ceil_div(out.channels, Config::side));
     params_.pixel_tiles = Divisor(ceil_div(pixels, Config::side));
     tiles_ = batches * params_.pixel_tiles.value() * params_.filter_tiles.value();
@@ -58,23 +58,30 @@ class NarrowLayout {
              static_cast<double>(in.channels + out.channels * (problem.beta == 0 ? 1 : 2));
   }
 
-  [[nodiscard]] bool fits() const { return tiles_ <= INT32_MAX - Config::warps; }
+  [[nodiscard]] bool fits(const kreg_device& device) const {
+    return params_.sliced ? steps() > 1 && tiles_ <= 2 * Config::blocks_per_sm * device.processors
+                          : tiles_ <= INT32_MAX - Config::warps;
+  }
   [[nodiscard]] const NarrowParams& params() const { return params_; }
 
   [[nodiscard]] LaunchShape launch_shape() const {
-    return {.blocks = ceil_div(tiles_, Config::warps),
-            .threads = Config::warps * warp_size,
-            .shared_bytes = stores_units() ? 0 : Config::warps * Config::side * config_.staged_row_bytes()};
+    constexpr int threads = Config::warps * warp_size;
+    if (params_.sliced) return {tiles_, threads, config_.letters_offset(Config::warps)};
+    return {ceil_div(tiles_, Config::warps), threads, stores_units() ? 0 : Config::warps * config_.staging_bytes()};
   }
 
   [[nodiscard]] double estimated_us(const kreg_device& device) const {
-    const double steps = ceil_div(params_.a.depth, config_.step_depth());
-    const double work = cost.tile + steps * (cost.step + load_cycles(params_.a) + load_cycles(params_.b)) +
-                        config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
+    constexpr int products = Config::side / 16 * (Config::side / 8) * (Config::step_bytes / 32);
+    const double step = overlapped(cost.step + load_cycles(params_.a) + load_cycles(params_.b),
+                                   mma_cycles(config_.type, device, products));
+    const double finish = config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
+    const double work = cost.tile + steps() * step + finish;
+    const double own_steps = params_.sliced ? ceil_div(steps(), Config::warps) : steps();
+    const double alone = cost.latency + (params_.sliced ? cost.join_latency : 0) + own_steps * cost.latency_per_step +
+                         (own_steps * step + finish) * cost.lone_slowdown;
     const double blocks = std::ceil(static_cast<double>(launch_shape().blocks) / device.processors);
-    const double alone = cost.latency + steps * cost.latency_per_step + work * cost.lone_slowdown;
-    const double cycles =
-        overlapped(blocks * Config::warps * work, std::max(blocks / Config::blocks_per_sm, 1.0) * alone);
+    const double busy = blocks * (params_.sliced ? work + cost.join : Config::warps * work);
+    const double cycles = overlapped(busy, std::max(blocks / Config::blocks_per_sm, 1.0) * alone);
     return cost.launch +
            overlapped(cycles / device.clock_mhz, cost.bus_slowdown * bytes_ / memory_bytes_per_us(device));
   }
@@ -85,10 +92,10 @@ class NarrowLayout {
     int64_t size, stride;
   };
 
-  [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride, bool is_b) const {
+  [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride) const {
     const int bytes = config_.element_bytes();
-    const auto has_units = [&](Axis along, Axis across) {
-      return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % unit_bytes == 0;
+    const auto has_runs = [&](Axis along, Axis across, int span) {
+      return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % span == 0;
     };
     return {.data = nullptr,
             .batch_bytes = batch_stride * bytes,
@@ -96,16 +103,19 @@ class NarrowLayout {
             .depth_bytes = static_cast<uint32_t>(depth.stride * bytes),
             .lines = static_cast<int>(lines.size),
             .depth = static_cast<int>(depth.size),
-            .access = has_units(depth, lines)                         ? NarrowAccess::units_along
-                      : is_b && bytes == 2 && has_units(lines, depth) ? NarrowAccess::units_across
-                                                                      : NarrowAccess::elements};
+            .access = has_runs(depth, lines, unit_bytes)                            ? NarrowAccess::units_along
+                      : has_runs(lines, depth, bytes == 2 ? unit_bytes : 2 * bytes) ? NarrowAccess::across
+                                                                                    : NarrowAccess::elements};
   }
 
+  [[nodiscard]] int steps() const { return ceil_div(params_.a.depth, config_.step_depth()); }
   [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }
 
   [[nodiscard]] double load_cycles(const NarrowMatrix& matrix) const {
     if (matrix.access == NarrowAccess::elements) return cost.element_load * config_.step_depth();
-    return matrix.access == NarrowAccess::units_across ? cost.transposition : 0;
+    if (matrix.access == NarrowAccess::across)
+      return config_.element_bytes() == 2 ? cost.transposition : cost.pair_loads;
+    return 0;
   }
 
   const Config& config_;
@@ -121,11 +131,13 @@ void offer_narrow(const ConvProblem& problem, const kreg_device& device, Offers&
   if (!is_narrow(problem)) return;
   for (const Row<Config>& row : narrow_rows) {
     if (row.config.type != problem.type || !row.kernel->serves(device)) continue;
-    const NarrowLayout layout(row.config, problem);
-    if (!layout.fits()) return;
-    offers.set_weights(0, 0);
-    offers.add(make_candidate(*row.kernel, device, Variant{}.number(), layout.launch_shape(), {},
-                              layout.estimated_us(device)));
+    for (const Variant variant : {Variant{}, Variant{.slices = Config::warps}}) {
+      const NarrowLayout layout(row.config, problem, variant);
+      if (!layout.fits(device) || (variant.slices > 1 && problem.split_k != KREG_AUTO)) return;
+      offers.set_weights(0, 0);
+      offers.add(make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(), {},
+                                layout.estimated_us(device)));
+    }
   }
 }
 
@@ -133,7 +145,7 @@ std::unique_ptr<Plan> plan_narrow(const ConvProblem& problem, const kreg_device&
                                   const kreg_candidate& candidate) {
   const Row<Config>* row = find_row(narrow_rows, candidate);
   if (row == nullptr) return nullptr;
-  const NarrowLayout layout(row->config, problem);
+  const NarrowLayout layout(row->config, problem, Variant::of(candidate.variant));
   return Steps::for_plan().end_with([problem, output = output_by_pixels(problem), planned = layout.params(),
                                      launch = Launch(*row->kernel, device, layout.launch_shape())](const Run& run) {
     NarrowParams params = planned;

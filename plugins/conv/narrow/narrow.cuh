@@ -19,44 +19,47 @@ class Narrow {
 
   static KREG_DEVICE void run(const Params& params) {
     const int warp = warp_index();
-    const int tile = blockIdx.x * Config.warps + warp;
+    const int tile = params.sliced ? blockIdx.x : blockIdx.x * Config.warps + warp;
+    const int slice = params.sliced ? warp : 0, slices = params.sliced ? Config.warps : 1;
     const auto [pixels, filter_tile] = params.filter_tiles.divide(tile);
     const auto [batch, pixel_tile] = params.pixel_tiles.divide(pixels);
     const Cell origin{(params.by_planes ? filter_tile : pixel_tile) * Config.side,
                       (params.by_planes ? pixel_tile : filter_tile) * Config.side};
-    const RowReader a(params.a, batch, origin.row);
-    const ColumnReader b(params.b, batch, origin.column);
+    const Reader a(params.a, batch, origin.row);
+    const Reader b(params.b, batch, origin.column);
     wait_for_prior_grid();
     if (tile >= params.tiles) return;
 
     // Of the warps that share an operand's tile, the first.
-    if ((params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
-    if ((params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
+    if (!params.sliced && (params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
+    if (!params.sliced && (params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
     if (pixels == 0) prefetch_column_terms(params.lean, filter_tile * Config.side);
 
     float sums[strips][fragments][4] = {};
 #pragma unroll 1
-    for (int depth = 0; depth < params.a.depth; depth += step_depth) {
-      const auto rows = a.load(depth);
-      multiply(rows, b.load(depth), sums);
+    for (int depth = slice * step_depth; depth < params.a.depth; depth += slices * step_depth) {
+      const Units rows = a.load(depth), columns = b.load(depth);
+      multiply(a.along_depth(rows), b.along_depth(columns), sums);
     }
+    if (params.sliced && !join_slices(warp, sums)) return;
 
     Values values;
 #pragma unroll
     for (int i = 0; i < lane_rows * lane_columns; ++i) {
       const int row = i / lane_columns, column = i % lane_columns;
-      values[row][column] = sums[row / 2][column / 2][row % 2 * 2 + column % 2];
+      const int fragment = element_bytes == 2 ? column / 2 : column / 4 * 2 + column % 2;
+      values[row][column] = sums[row / 2][fragment][row % 2 * 2 + (element_bytes == 2 ? column : column / 2) % 2];
     }
     apply_channel_terms(params, origin, values);
     if (params.lean.residual != nullptr) add_residual(params, batch, origin, values);
-    activate_all(params.lean, values);
-    store(params, warp, batch, origin, values);
+    auto flat = bits_as<Vector<float, lane_rows * lane_columns>>(values);
+    activate_by_turns<lane_columns>(params.lean, flat);
+    store(params, warp, batch, origin, bits_as<Values>(flat));
   }
 
  private:
-  using RowReader = NarrowReader<Config, false>;
-  using ColumnReader = NarrowReader<Config, true>;
-  using Units = typename RowReader::Units;
+  using Reader = NarrowReader<Config>;
+  using Units = typename Reader::Units;
   static constexpr int element_bytes = Config.element_bytes();
   static constexpr int unit_elements = unit_bytes / element_bytes;
   static constexpr int step_depth = Config.step_depth();
@@ -88,6 +91,27 @@ class Narrow {
     }
   }
 
+  // Returns whether this warp is left with the whole sums.
+  static KREG_DEVICE bool join_slices(int warp, float (&sums)[strips][fragments][4]) {
+    const auto for_each_letter = [&](int sender, auto visit) {
+      const uint32_t letters = dynamic_shared_address() + Config.letters_offset(sender) + lane_index() * sizeof(float4);
+#pragma unroll
+      for (int i = 0; i < strips * fragments; ++i)
+        visit(sums[i / fragments][i % fragments], shared_at<float4>(letters + i * warp_size * sizeof(float4)));
+    };
+    if (warp > 0)
+      for_each_letter(warp, [](const float* own, float4& letter) { letter = {own[0], own[1], own[2], own[3]}; });
+    __syncthreads();
+    if (warp > 0) return false;
+#pragma unroll 1
+    for (int sender = 1; sender < Config.warps; ++sender) {
+      for_each_letter(sender, [](float* own, float4 letter) {
+        own[0] += letter.x, own[1] += letter.y, own[2] += letter.z, own[3] += letter.w;
+      });
+    }
+    return true;
+  }
+
   template <class Update>
   static KREG_DEVICE void update_all(Values& values, Update update) {
 #pragma unroll
@@ -103,7 +127,7 @@ class Narrow {
       return update_all(values, [&](float value, int, int) { return value * lean.alpha; });
     if (params.by_planes) {
       const ColumnTerms<lane_rows> terms(
-          lean, [&](int row) { return min(origin.row + RowReader::line(row), params.residual.lines - 1); });
+          lean, [&](int row) { return min(origin.row + Reader::line(row), params.residual.lines - 1); });
       return update_all(values, [&](float value, int row, int) { return terms.apply(value, row); });
     }
     const ColumnTerms<lane_columns> terms(
@@ -112,7 +136,7 @@ class Narrow {
   }
 
   static KREG_DEVICE void add_residual(const Params& params, int batch, Cell origin, Values& values) {
-    const RowReader residual(params.residual, batch, origin.row);
+    const Reader residual(params.residual, batch, origin.row);
     Units units[Config.side / step_depth];
 #pragma unroll
     for (int step = 0; step < Config.side / step_depth; ++step)
@@ -122,18 +146,6 @@ class Narrow {
       return fmaf(to_float<Config.type>(units[column / unit_elements][row][byte / 4] >> byte % 4 * 8), params.lean.beta,
                   value);
     });
-  }
-
-  // The rows rotate past the one copy of the activations' code.
-  static KREG_DEVICE void activate_all(const LeanOutput& lean, Values& values) {
-    if (lean.activation == KREG_ACTIVATION_RELU) update_all(values, [](float value, int, int) { return relu(value); });
-#pragma unroll 1
-    for (int turn = 0; turn < lane_rows && lean.activation > KREG_ACTIVATION_RELU; ++turn) {
-      const Run<float> first = activate(lean.activation, lean.slope, values[0]);
-#pragma unroll
-      for (int row = 1; row < lane_rows; ++row) values[row - 1] = values[row];
-      values[lane_rows - 1] = first;
-    }
   }
 
   static KREG_DEVICE uint4 unit_of(const Run<float>& values, int first) {
@@ -160,7 +172,7 @@ class Narrow {
     const auto for_each_unit = [&](auto visit) {
 #pragma unroll
       for (int i = 0; i < lane_rows * lane_columns; i += unit_elements) {
-        visit(Cell{RowReader::line(i / lane_columns), column_of(i % lane_columns)},
+        visit(Cell{Reader::line(i / lane_columns), column_of(i % lane_columns)},
               unit_of(values[i / lane_columns], i % lane_columns));
       }
     };
@@ -171,7 +183,7 @@ class Narrow {
       });
     }
 
-    const uint32_t staging = dynamic_shared_address() + warp * Config.side * pitch;
+    const uint32_t staging = dynamic_shared_address() + warp * Config.staging_bytes();
     for_each_unit([&](Cell cell, uint4 unit) {
       shared_at<uint4>(staging + cell.row * pitch + cell.column * element_bytes) = unit;
     });

@@ -7,12 +7,13 @@
 #include "common/plan/output_stage.hpp"
 #include "conv/lowering/geometry.hpp"
 #include "conv/params/rows.hpp"
+#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {
 
 using Config = StemConfig;
-constexpr const auto& cost = costs.stem;
+thread_local const auto& cost = costs.stem;
 
 bool is_stem(const ConvProblem& problem) {
   return problem.pass == KREG_PASS_FPROP && problem.groups == 1 && problem.axes <= 2 &&
@@ -122,7 +123,8 @@ struct StemLayout {
 
   [[nodiscard]] double estimated_us(const ConvProblem& problem, const kreg_device& device) const {
     // Cycles of an SM for one tile.
-    const double per_step = device.arch == 80 || device.arch == 90 ? cost.step : cost.slow_step;
+    constexpr int products = Config::warps * Config::warp_strips * Config::columns / 8;
+    const double per_step = cost.step_slowdown * mma_cycles(problem.type, device, products);
     const StoreMode store = store_mode(problem, output, {problem.type, false, Config::columns});
     const double finish = moves_in_units(store)         ? cost.unit_store
                           : store == StoreMode::general ? cost.general_store

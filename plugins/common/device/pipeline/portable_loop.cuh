@@ -43,12 +43,6 @@
 
 namespace kreg {
 
-#ifdef __CUDA_ARCH__
-inline constexpr int compiled_arch = __CUDA_ARCH__ / 10;
-#else
-inline constexpr int compiled_arch = 0;
-#endif
-
 template <PortableConfig Config>
 KREG_DEVICE WarpShare warp_share() {
   constexpr PortableConfig config = Config;
@@ -65,10 +59,10 @@ class PortableLoop {
   KREG_DEVICE PortableLoop(const typename Loader::Params& params, const auto& work)
       : loader_(params, work), a_(loader_.a.first_unit()), b_(loader_.b.first_unit()) {}
 
-  // Starts the copies of the first steps. The last stage stays untouched until all warps have entered multiply().
+  // Starts the copies of the first steps.
   KREG_DEVICE void fill() {
 #pragma unroll 1
-    for (int ahead = 0; ahead < (async ? stages - 1 : 1); ++ahead) {
+    for (int ahead = 0; ahead < steps_ahead; ++ahead) {
 #pragma unroll
       for (int share = 0; share < shares; ++share) start(share);
     }
@@ -82,18 +76,18 @@ class PortableLoop {
     const auto prepare = [&](int substep) {
       const uint32_t a_tile = dynamic_shared_address() + stage;
       math.load(a_tile, a_tile + b_offset, substep, fragments[substep % 2]);
-      const int share = (substep + substeps - first_copy) % substeps;
-      if (share < shares) start(share);
+      if (const int share = (substep + substeps - first_copy) % substeps; steps_ahead > 0 && share < shares)
+        start(share);
     };
-    land();
+    land(stage);
     prepare(0);
 #pragma unroll 1
     for (; steps > 0; --steps) {
 #pragma unroll
       for (int substep = 0; substep < substeps; ++substep) {
         if (substep == substeps - 1) {
-          land();
           stage = stage_after(stage);
+          land(stage);
         }
         prepare((substep + 1) % substeps);
         math.multiply(fragments[substep % 2], sums);
@@ -112,11 +106,14 @@ class PortableLoop {
   static constexpr int substeps = Config.substeps();
   static constexpr uint32_t stage_bytes = Config.stage_bytes();
   static constexpr uint32_t b_offset = Config.a().bytes();
-  // A step's copies are spread over its substeps, unless they must land by the end of it. SIMT starts them together,
+  // Copies that cp.async cannot make wait in registers, unless they are too many.
+  static constexpr int steps_ahead = async ? stages - 1 : Config.a().passes() + Config.b().passes() <= 32 ? 1 : 0;
+  // The substep with whose loads a step's copies start. With two stages they are in a hurry, and start as soon as their
+  // stage is free, if the kernel has the registers for that.
+  static constexpr int first_copy = Config.lean && stages == 2 ? 0 : 1;
+  // The copies are spread over the substeps, unless they must land by the end of the step. SIMT starts them together,
   // because ptxas pads each group with instructions, and there every instruction displaces a multiplication.
-  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - (Config.x & 2 ? 0 : 1) : Config.x & 2 ? 2 : 1;
-  // The substep with whose loads they start. A stage is free as soon as the next one has landed.
-  static constexpr int first_copy = Config.x & 1 || !Config.lean ? 1 : 0;
+  static constexpr int shares = stages > 2 && !Config.gathered() ? substeps - first_copy : 1;
   static_assert(substeps > 0 && substeps % 2 == 0, "the two sets of fragments take turns");
 
   static KREG_DEVICE uint32_t stage_after(uint32_t stage) {
@@ -138,14 +135,18 @@ class PortableLoop {
   }
 
   // Makes the oldest step that was started visible to the block. Every warp has done with the step before it.
-  KREG_DEVICE void land() {
+  KREG_DEVICE void land(uint32_t stage) {
+    const uint32_t a_tile = dynamic_shared_address() + stage;
     if constexpr (async) {
       wait_for_copies<stages - 2>();
+    } else if constexpr (steps_ahead == 0) {
+      __syncthreads();
+      a_.copy_step(loader_.a, a_tile);
+      b_.copy_step(loader_.b, a_tile + b_offset);
     } else {
       if constexpr (stages == 1) __syncthreads();
-      a_.deposit(loader_.a, dynamic_shared_address() + filling_);
-      b_.deposit(loader_.b, dynamic_shared_address() + filling_ + b_offset);
-      filling_ = stage_after(filling_);
+      a_.deposit(loader_.a, a_tile);
+      b_.deposit(loader_.b, a_tile + b_offset);
     }
     __syncthreads();
   }
@@ -153,7 +154,7 @@ class PortableLoop {
   Loader loader_;
   Copies<Config.a(), async> a_;
   Copies<Config.b(), async> b_;
-  uint32_t filling_ = 0;
+  uint32_t filling_ = 0;  // the stage of the next cp.async
 };
 
 }  // namespace kreg

@@ -38,7 +38,7 @@ Input route(const kreg_problem& problem, const Matrix& source, bool is_b, int64_
   bool loadable = source.plain();
   if (!is_complex(source.type)) {
     const Contiguous wanted = is_b ? rules.b : rules.a;
-    const bool has_depth = !source.plain() || source.view.column_stride == 1;
+    const bool has_depth = !source.is_strided();
     input.k_major = wanted == Contiguous::either ? has_depth : wanted == Contiguous::depth;
     loadable = loadable && matrix.type == source.type &&
                (input.k_major ? has_depth : source.view.row_strides[0] <= 1) &&
