@@ -172,7 +172,6 @@ void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device,
   Steps steps;
   const GroupedProduct grouped = product_for_wgmma(problem, device, steps);
   if (grouped.inputs.objection != nullptr) return offers.decline(grouped.inputs.objection);
-  // These come first, so that they win a tie.
   if (problem.ragged == KREG_RAGGED_NONE && grouped.inputs.depth > 0) {
     for (const Row<WgmmaConfig>& row : gated_wgmma_rows) offer_row(row, grouped, steps, device, offers);
   }
