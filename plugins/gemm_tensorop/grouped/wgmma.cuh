@@ -173,20 +173,25 @@ class RowsLoader {
   }
 
   KREG_DEVICE void copy_scales(uint32_t scales, int step) const {
+    if (inputs_.scales.a == nullptr) return fill_with_ones(scales);
     const float* of_a = settled(inputs_.a_scales(step));
     const float* of_b = settled(inputs_.b_scales(batch_, step));
-    const auto for_each_scale = [&](auto visit) {
-      const uint32_t own = scales + lane_index() * sizeof(float);
-#pragma unroll
-      for (int i = 0; i < rows_per_lane; ++i) visit(own + i * warp_size * sizeof(float), of_a + a_rows_[i]);
-      if (lane_index() >= b_scales) return;
-#pragma unroll
-      for (int i = 0; i < b_scales_per_lane; ++i)
-        visit(own + (tile.m + i * warp_size) * sizeof(float), of_b + b_scale_offsets_[i]);
+    const auto copy = [&](int first, const float* from) {
+      copy_async<sizeof(float)>(scales + (first + lane_index()) * sizeof(float), {from, true});
     };
-    if (inputs_.scales.a == nullptr)
-      return for_each_scale([](uint32_t to, const float* /*from*/) { shared_at<float>(to) = 1; });
-    for_each_scale([](uint32_t to, const float* from) { copy_async<sizeof(float)>(to, {from, true}); });
+#pragma unroll
+    for (int i = 0; i < rows_per_lane; ++i) copy(i * warp_size, of_a + a_rows_[i]);
+    if (lane_index() >= b_scales) return;
+#pragma unroll
+    for (int i = 0; i < b_scales_per_lane; ++i) copy(tile.m + i * warp_size, of_b + b_scale_offsets_[i]);
+  }
+
+  // By the lane whose arrival publishes them.
+  static KREG_DEVICE void fill_with_ones(uint32_t scales) {
+    constexpr int bytes = Config.scale_bytes();
+    if (!elect_one()) return;
+#pragma unroll
+    for (int byte = 0; byte < bytes; byte += sizeof(float4)) shared_at<float4>(scales + byte) = {1, 1, 1, 1};
   }
 
   const GroupedInputs& inputs_;

@@ -29,7 +29,7 @@ class BlockScaledMultiplier {
     });
     if (steps_.idle) [[unlikely]] {
 #pragma unroll 1
-      for (int step = 1; step < steps_.count; ++step) ring_.await_next(), release();
+      for (int step = 1; step < steps_.count; ++step) ring_.await_next(), ring_.release_oldest();
     } else if constexpr (Config.tile_warpgroups() == 1) {
       // Such a tile waits for memory, and must not keep one stage until the next has come.
 #pragma unroll 1
@@ -82,12 +82,6 @@ class BlockScaledMultiplier {
     return step;
   }
 
-  // Every lane has read its scales by then.
-  KREG_DEVICE void release() {
-    __syncwarp();
-    ring_.release_oldest();
-  }
-
   // Calls `meanwhile(pass)` while each pass's products are in flight.
   template <bool IsFirst, class Meanwhile>
   KREG_DEVICE void take_step(const Step& step, Meanwhile meanwhile) {
@@ -105,7 +99,7 @@ class BlockScaledMultiplier {
       wgmma_commit();
       meanwhile(pass);
       wgmma_wait<0>();
-      if (!by_columns && pass == passes - 1) release();
+      if (!by_columns && pass == passes - 1) ring_.release_oldest();
 
 #pragma unroll
       for (int i = 0; i < per_pass; ++i) {
@@ -118,7 +112,7 @@ class BlockScaledMultiplier {
         sum = fmaf(arrived<float>(products[i]), factor, IsFirst ? 0.0F : sum);
         asm volatile("" : "+f"(sum));  // ahead of the next wgmma
       }
-      if (by_columns && pass == passes - 1) release();
+      if (by_columns && pass == passes - 1) ring_.release_oldest();
     }
   }
 

@@ -28,7 +28,7 @@ class Ring {
 #pragma unroll
     for (int stage = 0; stage < Config.stages; ++stage) {
       full(stage).init(1);
-      empty(stage).init(Config.tile_warps() * (paired_ ? 2 : 1));
+      empty(stage).init(Config.tile_warps() * ((lanes_read ? warp_size : 1) + (paired_ ? 1 : 0)));
     }
 #pragma unroll
     for (int warp = 0; warp < Config.consumer_warps(); ++warp) inbox_filled(warp).init(1);
@@ -81,11 +81,20 @@ class Ring {
   }
 
   KREG_DEVICE void release_oldest() {
-    if (lane_index() < (paired_ ? 2 : 1)) Barrier{first_release_ + oldest_ * Barrier::bytes}.arrive();
+    const Barrier by_lane{first_release_ + oldest_ * Barrier::bytes};
+    if constexpr (lanes_read) {
+      empty(oldest_).arrive();
+      if (paired_ && lane_index() == 1 - blockIdx.x % 2) by_lane.arrive();
+    } else if (lane_index() < (paired_ ? 2 : 1)) {
+      by_lane.arrive();
+    }
     oldest_ = oldest_ == Config.stages - 1 ? 0 : oldest_ + 1;
   }
 
  private:
+  // A lane that reads a stage's scales releases the stage for itself.
+  static constexpr bool lanes_read = Config.scales != StepScales::none;
+
   KREG_DEVICE Barrier barrier(int index) const { return {base_ + Config.barrier_offset() + index * Barrier::bytes}; }
   KREG_DEVICE Barrier full(int stage) const { return barrier(stage); }
   KREG_DEVICE Barrier empty(int stage) const { return barrier(Config.stages + stage); }
