@@ -172,7 +172,7 @@ void offer_grouped_wgmma(const kreg_problem& problem, const kreg_device& device,
   Steps steps;
   const GroupedProduct grouped = product_for_wgmma(problem, device, steps);
   if (grouped.inputs.objection != nullptr) return offers.decline(grouped.inputs.objection);
-  if (problem.ragged == KREG_RAGGED_NONE && grouped.inputs.depth > 0) {
+  if (problem.gate != KREG_GATE_NONE && problem.ragged == KREG_RAGGED_NONE && grouped.inputs.depth > 0) {
     for (const Row<WgmmaConfig>& row : gated_wgmma_rows) offer_row(row, grouped, steps, device, offers);
   }
   for (const Row<WgmmaConfig>& row : grouped_wgmma_rows) offer_row(row, grouped, steps, device, offers);

@@ -243,10 +243,10 @@ using GroupedWgmma = WgmmaMainloop<
     GroupScheduler<Config.tile, ragged_side(Config.a_k_major), Config.a_k_major && Config.may_share_tail()>,
     GatingEpilogue<WgmmaTile<Config>, Config.store()>>;
 
-// For dense products alone, which are short enough for the groups' code to slow their start.
+// For dense gated products alone. It starts sooner without the groups' code, and has registers to put off its stores.
 template <WgmmaConfig Config>
 using GatedWgmma = WgmmaMainloop<Config, RowsLoader<Config, false>, ChainedMultiplier<Config, false>,
                                  OneGroupScheduler<Config.tile, Config.may_share_tail()>,
-                                 GatingEpilogue<WgmmaTile<Config>, Config.store()>>;
+                                 GatingEpilogue<WgmmaTile<Config>, Config.store(), true>>;
 
 }  // namespace kreg

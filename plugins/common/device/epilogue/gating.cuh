@@ -12,7 +12,7 @@
 
 namespace kreg {
 
-template <class Tile, StoreConfig Config>
+template <class Tile, StoreConfig Config, bool AlwaysGates = false>
 class GatingEpilogue {
  public:
   using Prepared = Scaling<Tile>;
@@ -54,8 +54,10 @@ class GatingEpilogue {
   KREG_DEVICE bool is_direct() const { return params_.fast.path == Path::direct; }
 
   KREG_DEVICE void finish_directly(const GroupPlace& place, const Prepared& /*scaling*/, Tile& tile) {
-    if (!params_.gating.exists())
-      return backlog_.store(params_, in_window(place), Conversion<Tile, Config, Config.type>::to_pairs(tile));
+    if constexpr (!AlwaysGates) {
+      if (!gates())
+        return backlog_.store(params_, in_window(place), Conversion<Tile, Config, Config.type>::to_pairs(tile));
+    }
     const Logistic<float> logistic(params_.activation);
     store_gated(place, tile, [&](float& first, float& second) { logistic.apply_to_pair(first, second); });
   }
@@ -83,11 +85,13 @@ class GatingEpilogue {
   static constexpr int per_piece = Tile::per_strip / pieces_per_strip;
   using Piece = Vector<float, per_piece>;
 
+  KREG_DEVICE bool gates() const { return AlwaysGates || params_.gating.exists(); }
+
   KREG_DEVICE bool exists(const GroupPlace& place) const {
     return place.row < place.end_row && place.column < params_.columns;
   }
 
-  KREG_DEVICE int in_output(int columns) const { return params_.gating.exists() ? columns / 2 : columns; }
+  KREG_DEVICE int in_output(int columns) const { return gates() ? columns / 2 : columns; }
 
   // As the output's tensor map counts.
   KREG_DEVICE WarpPlace in_window(const GroupPlace& place) const {
@@ -109,9 +113,13 @@ class GatingEpilogue {
       gated.accumulators[0][i] = first * partners[i];
       gated.accumulators[0][i + 1] = second * partners[i + 1];
     }
-    ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_,
-                                          Conversion<Half, Config, Config.type>::to_pairs(gated));
-    skip();
+    const auto converted = Conversion<Half, Config, Config.type>::to_pairs(gated);
+    if constexpr (AlwaysGates) {
+      backlog_.store(params_, in_window(place), converted);
+    } else {
+      ChunkStore<Half, Config>::store_boxes(params_, in_window(place), staging_, converted);
+      skip();
+    }
   }
 
   static KREG_DEVICE Piece piece_of(const Tile& tile, int strip, int number) {
@@ -137,8 +145,7 @@ class GatingEpilogue {
       });
       values = activate(params_.activation, params_.slope.f32, values);
 #pragma unroll
-      for (int i = 0; i < per_piece; ++i)
-        values[i] = values[i] * (params_.gating.exists() ? partners[i] : 1.0F) * out_scale;
+      for (int i = 0; i < per_piece; ++i) values[i] = values[i] * (gates() ? partners[i] : 1.0F) * out_scale;
       store(place, origin, values);
     }
   }
@@ -180,7 +187,7 @@ class GatingEpilogue {
 
   const EpilogueParams& params_;
   uint32_t staging_;
-  Backlog<Tile, Config> backlog_;
+  Backlog<std::conditional_t<AlwaysGates, Half, Tile>, Config> backlog_;
 };
 
 }  // namespace kreg

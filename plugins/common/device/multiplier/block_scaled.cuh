@@ -48,8 +48,8 @@ class BlockScaledMultiplier {
 
   template <class Resume>
   KREG_DEVICE void start(Resume resume) {
-    start(
-        resume, [] {}, [] {});
+    const auto nothing = [] {};
+    start(resume, nothing, nothing);
   }
 
   KREG_DEVICE void finish(Tile& tile) const { tile = tile_; }
