@@ -79,9 +79,10 @@ BlockScales scales_of(const kreg_problem& problem) {
 }  // namespace
 
 const char* grouped_objection(const kreg_problem& problem) {
-  if (problem.scale_type != KREG_TYPE_NONE && !is_fp8(problem.type)) return "quantised weights need gemm_quantized";
   if (problem.split_k > 1) return "a grouped, gated or block-scaled product takes no split_k";
   if (problem.ragged == KREG_RAGGED_K && is_fp8(problem.type)) return "ragged=k needs f16 or bf16 inputs";
+  if (problem.type == KREG_TYPE_E5M2 || problem.b_type == KREG_TYPE_E5M2)
+    return "in a grouped, gated or block-scaled product, fp8 inputs must both be e4m3";
   // Turns are 32-bit, and no tile is smaller.
   constexpr int smallest_side = 64;
   const bool cuts_rows = problem.ragged == KREG_RAGGED_M;
@@ -97,7 +98,7 @@ GroupedProduct::GroupedProduct(const kreg_problem& problem, const kreg_device& d
       inputs(routes_of(problem, product, device, whole_lines, steps)) {}
 
 double GroupedProduct::live_groups() const {
-  const auto groups = static_cast<double>(std::max<int64_t>(problem.batch, 1));
+  const auto groups = static_cast<double>(problem.batch);
   return std::max(groups * (1 - std::pow(1 - 1 / groups, problem.m)), 1.0);
 }
 
@@ -125,7 +126,7 @@ Tiling::Load GroupedProduct::typical_load(const Tile& tile) const {
 }
 
 int64_t GroupedProduct::most_tile_rows(const Tile& tile) const {
-  const int64_t live = std::clamp<int64_t>(problem.batch, 1, problem.m);
+  const int64_t live = std::min(problem.batch, problem.m);
   return live + (problem.m - live) / tile.m;
 }
 
