@@ -10,7 +10,7 @@ namespace {
 
 Decoding decoding_of(const kreg_problem& problem) {
   switch (problem.b_type) {
-    case KREG_TYPE_U4: return problem.group_offset == KREG_GROUP_OFFSET_MIN ? Decoding::u4_with_min : Decoding::u4;
+    case KREG_TYPE_U4: return problem.group_offset == KREG_GROUP_OFFSET_ZERO ? Decoding::u4_less_zero : Decoding::u4;
     case KREG_TYPE_S8: return Decoding::s8;
     case KREG_TYPE_E4M3: return Decoding::e4m3;
     default: return Decoding::table;
@@ -20,7 +20,7 @@ Decoding decoding_of(const kreg_problem& problem) {
 // A single group also covers the padding, up to the end of any stage.
 int64_t group_atoms(const kreg_problem& problem) {
   const bool single = problem.group_size >= problem.k;
-  return (single ? round_up(problem.k + 1, max_stage_chunks * chunk_depth) : problem.group_size) / atom_depth;
+  return (single ? round_up(problem.k + 1, step_depth) : problem.group_size) / atom_depth;
 }
 
 // Gives the copy that an input needs, if any, and then describes that copy instead. `step` lies between a line's
@@ -47,9 +47,10 @@ QuantizedInputs::QuantizedInputs(const kreg_problem& problem, const kreg_device&
     : depth(problem.alpha == 0 ? 0 : problem.k),
       format{.decoding = decoding_of(problem),
              .scale_type_bit = 1U << problem.scale_type,
-             .has_offsets = problem.group_offset != KREG_GROUP_OFFSET_NONE,
+             .offset = problem.group_offset,
              .zero = 0,
-             .group_atoms = Divisor(group_atoms(problem))} {
+             .group_atoms = Divisor(group_atoms(problem)),
+             .straddles_steps = group_atoms(problem) % step_atoms != 0 && step_atoms % group_atoms(problem) != 0} {
   const bool by_rows = problem.a_layout == KREG_LAYOUT_ROW;
   const int64_t rows = problem.a_rows > 0 ? problem.a_rows : problem.m;
   tokens = {problem.type, depth, rows, problem.batch, by_rows ? problem.lda : 1, problem.a_batch_stride};
@@ -62,7 +63,7 @@ QuantizedInputs::QuantizedInputs(const kreg_problem& problem, const kreg_device&
   const int64_t groups = ceil_div(depth, std::min(problem.group_size, problem.k + 1));
   const kreg_type scale_bits = kreg_type_bits(problem.scale_type) == 8 ? KREG_TYPE_U8 : problem.scale_type;
   scales = {scale_bits, problem.n, groups, problem.batch, problem.n, problem.n * groups};
-  if (format.has_offsets) offsets = scales;
+  if (problem.group_offset != KREG_GROUP_OFFSET_NONE) offsets = scales;
   if (problem.group_offset == KREG_GROUP_OFFSET_ZERO) offsets.type = KREG_TYPE_U8;
   if (depth == 0) return;
 

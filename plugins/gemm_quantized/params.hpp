@@ -14,11 +14,14 @@
 namespace kreg {
 
 inline constexpr int strip_columns = KREG_TILED_COLUMNS;
-inline constexpr int chunk_depth = KREG_TILED_DEPTH;  // a warp decodes so much at a time
 inline constexpr int atom_depth = 16;                 // of one instruction
-inline constexpr int chunk_atoms = chunk_depth / atom_depth;
-inline constexpr int max_stage_chunks = 2;
-inline constexpr int token_line_bytes = 2 * chunk_depth;
+inline constexpr int panel_depth = KREG_TILED_DEPTH;  // of a swizzled panel of tokens
+inline constexpr int step_depth = 2 * panel_depth;    // of a stage
+inline constexpr int panel_atoms = panel_depth / atom_depth;
+inline constexpr int step_atoms = step_depth / atom_depth;
+inline constexpr int token_line_bytes = 2 * panel_depth;
+inline constexpr int box_line_bytes = 1024;  // the most codes that TMA takes from a strip at once
+inline constexpr int factor_bytes = 1024;    // of a warp's converted scales and offsets
 inline constexpr int octet_tokens = 8;
 inline constexpr int octet_bytes = 2 * strip_columns * octet_tokens * sizeof(float);  // of a warp's sums
 inline constexpr int table_bytes = 256 * warp_size * sizeof(uint32_t);
@@ -28,13 +31,12 @@ struct QuantizedConfig {
   bool wgmma;
   int tokens;
   int warps;  // that multiply. An mma.sync kernel may be launched with fewer
-  int pending = 1;
-  bool overlaps = false;
+  int batch = 2;
 
   static constexpr int warpgroup_warps = 4;
   static constexpr int max_stages = 16;
-  static constexpr int async_stages = 4;  // of an mma.sync kernel, which may also have 2
-  static constexpr int token_passes = 4;  // at most so many copies bring an mma.sync thread's share of a chunk's tokens
+  static constexpr int async_stages = 4;  // the most of an mma.sync kernel
+  static constexpr int token_passes = 4;  // at most so many copies bring an mma.sync thread's share of a panel
   static constexpr int barrier_bytes = 1024;
 
   [[nodiscard]] constexpr int octets() const { return tokens / octet_tokens; }
@@ -44,21 +46,33 @@ struct QuantizedConfig {
 };
 
 // Each has a mainloop of its own in every kernel.
-enum class Decoding : int32_t { u4, u4_with_min, s8, e4m3, table };
+enum class Decoding : int32_t {
+  u4,            // with a minimum, or a constant zero whose product with a scale is exact
+  u4_less_zero,  // with any zero, which is subtracted first
+  s8,
+  e4m3,
+  table
+};
 
-// In f16 the small scales of 8-bit codes would be subnormal. So the codes are decoded this much too small, and the
-// scales are made up for it.
-constexpr float lift_of(kreg_type type, Decoding decoding) {
-  if (type != KREG_TYPE_F16) return 1;
-  return decoding == Decoding::s8 ? 128 : decoding == Decoding::e4m3 ? 256 : 1;
+// The cheapest way to decode often gives 2^-code times a code's value. The scales make up for 2^scale of that, which
+// also keeps the small ones of 8-bit codes from being subnormal in f16. The epilogue makes up for the rest.
+struct Exponents {
+  int code, scale;
+};
+
+constexpr Exponents exponents_of(kreg_type type, Decoding decoding) {
+  if (decoding == Decoding::table) return {0, 0};
+  if (type == KREG_TYPE_BF16) return {decoding == Decoding::e4m3 ? 120 : 133, 96};
+  return decoding <= Decoding::u4_less_zero ? Exponents{0, 0} : Exponents{8, 8};
 }
 
 struct Format {
   Decoding decoding;
   uint32_t scale_type_bit;  // tests of bits stay branches, where those of a number would become a slow table of jumps
-  bool has_offsets;
+  kreg_group_offset offset;
   int zero;
   Divisor group_atoms;
+  bool straddles_steps;  // neither a group's depth nor a step's divides the other
 };
 
 // Where the scales or the offsets lie in a stage: [half][group][column].
@@ -66,12 +80,12 @@ struct StagedGroups {
   int start, half_bytes, row_bytes, element_bytes;
 };
 
-// Shared memory. A stage starts with its tokens, as a swizzled panel for each chunk.
+// Shared memory. A stage starts with its tokens, as two swizzled panels.
 struct SharedLayout {
-  int table, first_stage;
-  int stages, stage_bytes, chunks;
-  int token_rows;  // of a panel
-  int codes, strip_bytes, half_bytes;
+  int factors, table, first_stage;
+  int stages, stage_bytes;
+  int token_rows, panel_bytes;
+  int codes, half_bytes, code_boxes;  // [box][half][position][box_line_bytes]
   int group_rows;
   StagedGroups scales, offsets;
   int scratch, inbox;  // for the ways' sums, and a cluster's
@@ -122,7 +136,7 @@ struct QuantizedParams {
   SharedLayout shared;
   const int32_t* row_index;
   int last_row;    // of A
-  int prefetched;  // steps of weights that L2 fetches while the previous kernel may still run
+  unsigned* stamps;  // KNOB
   QuantizedOutput output;
   float table[16];
 };

@@ -1,7 +1,10 @@
 #include "gemm_quantized/plan.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
+#include <cmath>
+#include <cstdlib>  // KNOB
+#include "common/sdk/driver.hpp"  // KNOB
 
 #include "common/plan/candidate.hpp"
 #include "common/plan/clusters.hpp"
@@ -49,11 +52,11 @@ using Multiply = std::function<void(const Run&, const QuantizedParams&)>;
 Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, const Geometry& geometry) {
   const SharedLayout& shared = geometry.shared;
   const int across = geometry.arrangement.across;
-  const Box tokens{chunk_depth, shared.token_rows, token_line_bytes};
-  const Box codes{shared.strip_bytes / 4, across};
+  const Box tokens{panel_depth, shared.token_rows, token_line_bytes};
+  const Box codes{box_line_bytes / 4, across};
   const Box groups{across * strip_columns, shared.group_rows};
   const int weight_bytes =
-      2 * (shared.half_bytes + shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
+      2 * (shared.code_boxes * shared.half_bytes + shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
   return [=](const Run& run, const QuantizedParams& common) {
     const auto map = [](const InputLines& input, const Box& box, const void* data) {
       if (input.lines == 0) return TensorMap{};
@@ -105,15 +108,25 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   planned.format = inputs.format;
   planned.shared = geometry.shared;
   planned.last_row = static_cast<int>(inputs.tokens.lines - 1);
-  planned.prefetched = knob("KQ_PREFETCH", 4);
+  std::shared_ptr<unsigned> dump;  // KNOB
+  if (knob("KQ_STAMPS", 0)) { CUdeviceptr d; KREG_DRIVER(cuMemAlloc, &d, 5120); planned.stamps = (unsigned*)d; // KNOB
+    dump.reset(planned.stamps, [=, name = row.kernel->info.name](unsigned*) { unsigned h[1280]; if (KREG_DRIVER_FUNCTION(cuMemcpyDtoH)(h, d, 5120)) return; // KNOB
+      for (int b : {0, 4}) { unsigned t0 = h[b * 160]; int W = geometry.launch.threads / 32; for (int w : {0, W - 3, W - 2, W - 1}) { fprintf(stderr, "%s %ld m%ld n%ld k%ld b%d w%d:", name, arrangement.number(), problem.m, problem.n, problem.k, b, w); // KNOB
+        for (int i = 0; i < 8; ++i) { int t = h[(b * 20 + w) * 8 + i] - t0; fprintf(stderr, " %d", abs(t) < 2000000 ? t : -1); } fprintf(stderr, "\n"); } } }); } // KNOB
   for (int code = 0; code < 16; ++code) planned.table[code] = kreg_table_value(problem.b_type, code);
+  const Exponents exponents = exponents_of(problem.type, inputs.format.decoding);
+  const float shortfall = std::ldexp(1.0F, exponents.code - exponents.scale);
   const auto multiply = [=, is_ragged = problem.ragged != KREG_RAGGED_NONE, gathers = problem.a_rows > 0 && inputs.depth > 0](
                             const Run& run, const QuantizedOutput& output) {
     QuantizedParams params = planned;
     if (is_ragged) params.turns.groups.ends = run.operands.ends;
     if (gathers) params.row_index = run.operands.row_index;
     params.format.zero = run.operands.scalars->b_zero;
+    if (params.format.decoding == Decoding::u4 && std::popcount(static_cast<uint32_t>(params.format.zero)) > 1)
+      params.format.decoding = Decoding::u4_less_zero;
     params.output = output;
+    params.output.alpha *= shortfall;
+    (void)dump;  // KNOB
     launcher(run, params);
   };
 

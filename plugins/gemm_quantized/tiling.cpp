@@ -18,9 +18,8 @@ constexpr int first_async_arch = 80;
 int knob(const char* name, int usual) { const char* text = getenv(name); return text ? atoi(text) : usual; }  // KNOB
 
 // The most groups that one stage has a part of.
-int groups_in_stage(int atoms, int group_atoms) {
-  if (group_atoms % atoms == 0) return 1;
-  return ceil_div(atoms, group_atoms) + (atoms % group_atoms == 0 ? 0 : 1);
+int groups_in_stage(const Format& format) {
+  return ceil_div(step_atoms, format.group_atoms.value()) + (format.straddles_steps ? 1 : 0);
 }
 
 }  // namespace
@@ -72,7 +71,7 @@ void QuantizedTiling::add_splits(Arrangement arrangement, std::vector<Arrangemen
     arrangement.split = {.slices = static_cast<int>(slices), .mode = mode, .apart = !kernel_finishes(problem_)};
     all.push_back(arrangement);
   };
-  const int64_t stages = std::max<int64_t>(ceil_div(inputs_.depth, max_stage_chunks * chunk_depth), 1);
+  const int64_t stages = std::max<int64_t>(ceil_div(inputs_.depth, step_depth), 1);
   const bool in_workspace = helper_can_finish(problem_);
   if (problem_.split_k != KREG_AUTO) {
     if (problem_.split_k == 1 || in_workspace) add(std::min(problem_.split_k, stages), SplitMode::parallel);
@@ -92,20 +91,20 @@ void QuantizedTiling::add_splits(Arrangement arrangement, std::vector<Arrangemen
   if (in_workspace && filling > 1) add(filling, SplitMode::parallel);
 }
 
-// Of the stage alone. An mma.sync kernel copies a line of scales for each atom, which its warps need not share.
-SharedLayout QuantizedTiling::stage_layout(const Arrangement& arrangement, int chunks) const {
+// Of the stage alone. An mma.sync kernel copies a line of scales for each segment, which its warps need not share.
+SharedLayout QuantizedTiling::stage_layout(const Arrangement& arrangement) const {
   SharedLayout shared{};
-  shared.chunks = chunks;
   const bool gathers_boxes = config_.wgmma && problem_.a_rows > 0;
   shared.token_rows = gathers_boxes ? 1 : static_cast<int>(std::min<int64_t>(problem_.m, config_.tokens));
   const bool whole_panels = config_.wgmma || config_.octets() > 2;
-  shared.codes = chunks * (whole_panels ? config_.tokens : shared.token_rows) * token_line_bytes;
-  shared.strip_bytes = static_cast<int>(bytes_of(problem_.b_type, chunks * chunk_depth * strip_columns));
-  shared.group_rows =
-      config_.wgmma ? groups_in_stage(chunks * chunk_atoms, inputs_.format.group_atoms.value()) : chunk_atoms;
+  shared.panel_bytes = (whole_panels ? config_.tokens : shared.token_rows) * token_line_bytes;
+  shared.codes = 2 * shared.panel_bytes;
+  shared.half_bytes = arrangement.across * box_line_bytes;
+  shared.code_boxes = kreg_type_bits(problem_.b_type) / 4;
+  const int segments = inputs_.format.group_atoms.value() == 1 ? step_atoms : step_atoms / 2;
+  shared.group_rows = config_.wgmma ? groups_in_stage(inputs_.format) : segments;
 
-  shared.half_bytes = arrangement.across * shared.strip_bytes;
-  int end = shared.codes + 2 * shared.half_bytes;
+  int end = shared.codes + 2 * shared.code_boxes * shared.half_bytes;
   const auto place = [&](const InputLines& input) {
     const int element_bytes = kreg_type_bits(input.type) / 8;
     const int row_bytes = arrangement.across * strip_columns * element_bytes;
@@ -122,7 +121,8 @@ SharedLayout QuantizedTiling::stage_layout(const Arrangement& arrangement, int c
 bool QuantizedTiling::fit_stages(Geometry& geometry, bool single_turn) const {
   const Arrangement& arrangement = geometry.arrangement;
   SharedLayout& shared = geometry.shared;
-  shared.table = config_.wgmma ? QuantizedConfig::barrier_bytes : 0;
+  shared.factors = config_.wgmma ? QuantizedConfig::barrier_bytes : 0;
+  shared.table = shared.factors + arrangement.warps() * factor_bytes;
   shared.first_stage = shared.table + (inputs_.format.decoding == Decoding::table ? table_bytes : 0);
   const int scratch_bytes = arrangement.ways > 1 ? arrangement.warps() * config_.octets() * octet_bytes : 0;
   const int inbox_bytes =
@@ -134,8 +134,7 @@ bool QuantizedTiling::fit_stages(Geometry& geometry, bool single_turn) const {
   const int most = config_.wgmma                     ? knob("KQ_STAGES", QuantizedConfig::max_stages) / arrangement.ways
                    : device_.arch < first_async_arch ? 2
                                                      : QuantizedConfig::async_stages;
-  int rounds = std::min((limit - shared.first_stage - (single_turn ? 0 : scratch_bytes)) / round_bytes, most);
-  if (!config_.wgmma && rounds == 3) rounds = 2;
+  const int rounds = std::min((limit - shared.first_stage - (single_turn ? 0 : scratch_bytes)) / round_bytes, most);
   shared.stages = config_.wgmma ? rounds * arrangement.ways : rounds;
 
   const int end_of_stages = shared.first_stage + rounds * round_bytes;
@@ -159,24 +158,21 @@ std::optional<Geometry> QuantizedTiling::geometry(const Arrangement& arrangement
   }
   Geometry geometry{.arrangement = arrangement,
                     .turns = {},
-                    .shared = {},
+                    .shared = stage_layout(arrangement),
                     .launch = {.blocks = blocks,
                                .threads = (arrangement.warps() + config_.producer_warps()) * warp_size,
                                .cluster = arrangement.clustered() ? slices : 1},
                     .blocks_per_sm = 1,
                     .likely_turns = likely_tile_rows_ * static_cast<double>(columns * slices)};
 
-  // Deeper stages halve the barriers and boxes, as far as one line of a box can hold a strip's codes.
-  const auto fits = [&](int chunks, int blocks_per_sm) {
-    geometry.shared = stage_layout(arrangement, chunks);
+  const auto fits = [&](int blocks_per_sm) {
     geometry.blocks_per_sm = blocks_per_sm;
     return fit_stages(geometry, blocks == turns);
   };
-  const bool deep = config_.wgmma && knob("KQ_DEEP", 1) && kreg_type_bits(problem_.b_type) == 4;
   const bool shares_sm = arrangement.warps() < config_.warps && blocks > device_.processors;
-  if (!(deep && fits(max_stage_chunks, 1)) && !(shares_sm && fits(1, 2)) && !fits(1, 1)) return {};
+  if (!(shares_sm && fits(2)) && !fits(1)) return {};
 
-  const auto steps = static_cast<int>(ceil_div(inputs_.depth, geometry.shared.chunks * chunk_depth));
+  const auto steps = static_cast<int>(ceil_div(inputs_.depth, step_depth));
   const int half = arrangement.columns() / 2;
   const bool halves = problem_.gate == KREG_GATE_HALVES;
   geometry.turns = {

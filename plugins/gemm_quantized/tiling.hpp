@@ -51,7 +51,7 @@ class QuantizedTiling {
  private:
   [[nodiscard]] int64_t tile_columns(const Arrangement& arrangement) const;
   void add_splits(Arrangement arrangement, std::vector<Arrangement>& all) const;
-  [[nodiscard]] SharedLayout stage_layout(const Arrangement& arrangement, int chunks) const;
+  [[nodiscard]] SharedLayout stage_layout(const Arrangement& arrangement) const;
   [[nodiscard]] bool fit_stages(Geometry& geometry, bool single_turn) const;
 
   const QuantizedConfig& config_;

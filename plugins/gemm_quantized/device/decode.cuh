@@ -20,6 +20,8 @@ struct Pairs {
   static constexpr uint32_t minus_zero = twice(0x8000);
   static constexpr uint32_t minus_one = twice(is_f16 ? 0xbc00 : 0xbf80);
 
+  static constexpr uint32_t power_of_two(int exponent) { return is_f16 ? (15 + exponent) << 10 : (127 + exponent) << 7; }
+
   static KREG_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
     if constexpr (is_f16) {
       asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
@@ -64,10 +66,10 @@ template <class Body>
 KREG_DEVICE void with_decoding(Decoding decoding, Body body) {
   if (decoding == Decoding::u4) [[likely]] {
     body(std::integral_constant<Decoding, Decoding::u4>{});
+  } else if (decoding == Decoding::u4_less_zero) {
+    body(std::integral_constant<Decoding, Decoding::u4_less_zero>{});
   } else if (decoding == Decoding::table) {
     body(std::integral_constant<Decoding, Decoding::table>{});
-  } else if (decoding == Decoding::u4_with_min) {
-    body(std::integral_constant<Decoding, Decoding::u4_with_min>{});
   } else if (decoding == Decoding::s8) {
     body(std::integral_constant<Decoding, Decoding::s8>{});
   } else {
@@ -75,134 +77,100 @@ KREG_DEVICE void with_decoding(Decoding decoding, Body body) {
   }
 }
 
-// Decodes one warp's two strips, a chunk at a time.
-template <kreg_type Type, Decoding Kind>
-class Decoder {
- public:
-  static constexpr int blocks = Kind == Decoding::s8 || Kind == Decoding::e4m3 ? 2 : 1;
-  static constexpr int chunk_bytes = blocks * KREG_TILED_BLOCK_BYTES;
+inline constexpr uint32_t nibble_bases[] = {0x6400, 0x5400};  // 1024 and 64 in f16: see Decoder::values()
 
-  KREG_DEVICE Decoder(const QuantizedParams& params, int position)
+// The scales and offsets of a thread's columns, in the kernel's type: [half][scale, offset], each for both sides.
+using Factors = Words;
+
+// Converts the groups of a warp's two strips, once for all the lanes that share them, and keeps them in shared memory.
+// A step has four segments of two atoms, which differ in their groups only if those are 16 deep.
+template <kreg_type Type, Decoding Kind>
+class GroupFactors {
+ public:
+  KREG_DEVICE GroupFactors(const QuantizedParams& params, int warp, int position)
       : format_(params.format),
         shared_(params.shared),
-        first_code_(opaque(shared_.codes + position * shared_.strip_bytes + lane_index() * sizeof(Words))),
         first_scale_(place_in(shared_.scales, position)),
-        first_offset_(place_in(shared_.offsets, position)),
-        table_(opaque(dynamic_shared_address() + shared_.table + lane_index() * sizeof(uint32_t))) {
-    if constexpr (Kind == Decoding::s8) {
-      const float zero = is_f16 ? 9 + format_.zero / lift : format_.zero;
-      zero_ = pair_from_floats<Type>(zero, zero);
+        first_offset_(place_in(shared_.offsets, position)) {
+    const uint32_t own = dynamic_shared_address() + shared_.factors + warp * factor_bytes;
+    written_ = opaque(own + lane_index() * sizeof(Factors));
+    read_ = opaque(own + lane_index() / 4 * sizeof(Factors));
+  }
+
+  // The segment that this lane converts.
+  static KREG_DEVICE int segment() { return lane_index() / 8; }
+
+  // `row` has the group of that segment's first atom.
+  KREG_DEVICE void convert(uint32_t stage, int row) const {
+    __syncwarp();
+#pragma unroll 1
+    for (int odd = has_odd_groups() ? 1 : 0; odd >= 0; --odd)
+      shared_at<Factors>(written_ + odd * odd_atoms) = converted(stage, row + odd);
+    __syncwarp();
+  }
+
+  // Leaves the factors as they are for an odd atom that shares its group.
+  KREG_DEVICE void load(int atom, Factors& factors) const {
+    const uint32_t address = read_ + atom % 2 * odd_atoms + atom / 2 * segment_bytes;
+    if (atom % 2 == 0) {
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(factors[0]), "=r"(factors[1]), "=r"(factors[2]), "=r"(factors[3])
+                   : "r"(address)
+                   : "memory");
     } else {
-      zero_ = nibble_zeros(twice(format_.zero));
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.shared.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+                   : "+r"(factors[0]), "+r"(factors[1]), "+r"(factors[2]), "+r"(factors[3])
+                   : "r"(int{has_odd_groups()}), "r"(address)
+                   : "memory");
     }
-#pragma unroll
-    for (int i = 0; i < 2 * chunk_atoms; ++i) offsets_[i % 2][i / 2] = Kind == Decoding::u4 ? zero_ : 0;
-  }
-
-  KREG_DEVICE void load_codes(uint32_t stage, int chunk) {
-    const uint32_t start = stage + first_code_ + chunk * chunk_bytes;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int block = 0; block < blocks; ++block)
-        codes_[half][block] = shared_at<Words>(start + half * shared_.half_bytes + block * KREG_TILED_BLOCK_BYTES);
-    }
-  }
-
-  // A quad's lanes have the same columns, so each converts the group of one atom, which is in this `row` of the stage.
-  KREG_DEVICE void load_groups(uint32_t stage, int row) {
-    const uint32_t scales = stage + first_scale_ + row * shared_.scales.row_bytes;
-    share(floats_at<true>(scales, shared_.scales.half_bytes), scales_);
-    if (Kind == Decoding::e4m3 || Kind == Decoding::table || !format_.has_offsets) return;
-    const uint32_t offsets = stage + first_offset_ + row * shared_.offsets.row_bytes;
-    if constexpr (Kind == Decoding::u4) {
-      const auto zeros = [](uint32_t at) { return nibble_zeros(__byte_perm(shared_at<uint16_t>(at), 0, 0x4140)); };
-      share({{zeros(offsets), zeros(offsets + shared_.offsets.half_bytes)}}, offsets_);
-    } else {
-      share(floats_at<false>(offsets, shared_.offsets.half_bytes), offsets_);
-    }
-  }
-
-  // Word i has the column of side i % 2.
-  KREG_DEVICE Words weights(int half, int atom) const {
-    Words words;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t scale = Math::both(scales_[half][atom], i % 2);
-      const uint32_t offset = Math::both(offsets_[half][atom], i % 2);
-      const uint32_t word =
-          blocks == 1 ? codes_[half][0][atom] : codes_[half][atom / 2 % blocks][atom % 2 * 2 + i / 2];
-      if constexpr (Kind == Decoding::u4) {
-        words[i] = Math::times(Math::minus(nibbles(word, i), offset), scale);
-      } else if constexpr (Kind == Decoding::u4_with_min) {
-        words[i] = Math::fma(Math::minus(nibbles(word, i), Math::both(zero_, i % 2)), scale, offset);
-      } else if constexpr (Kind == Decoding::s8) {
-        words[i] = Math::fma(Math::minus(signed_bytes(word >> i % 2 * 8), zero_), scale, offset);
-      } else if constexpr (Kind == Decoding::e4m3) {
-        words[i] = Math::times(float_bytes(word, i % 2), scale);
-      } else {
-        words[i] = Math::times(looked_up(word, i), scale);
-      }
-    }
-    return words;
   }
 
  private:
   using Math = Pairs<Type>;
   using Halves = Vector<uint32_t, 2>;
   static constexpr bool is_f16 = Math::is_f16;
-  static constexpr float lift = lift_of(Type, Kind);
+  static constexpr Exponents exponents = exponents_of(Type, Kind);
+  static constexpr int odd_atoms = factor_bytes / 2;
+  static constexpr int segment_bytes = 8 * sizeof(Factors);
 
-  // ---- Codes ----
-
-  // In the mantissa of a base whose last place it fits, a code is base + code. f16 has room for the second nibble of a
-  // byte where it lies, which saves a shift: its bases are 1024 and 64, and bf16's is 128.
-  static constexpr uint32_t nibble_base = twice(is_f16 ? 0x6400 : 0x4300);
-
-  static KREG_DEVICE uint32_t nibbles(uint32_t word, int i) {
-    if (is_f16 && i % 2 == 1) return masked_xor(word >> (i - 1) * 4, twice(0xf0), twice(0x5400));
-    return masked_xor(word >> i * 4, twice(0xf), nibble_base);
-  }
-
-  // Each side's base plus its zero, which is at most 128.
-  static KREG_DEVICE uint32_t nibble_zeros(uint32_t zeros) {
-    constexpr uint32_t second_less_960 = 0x63800000;
-    return is_f16 ? Math::minus(nibble_base | zeros, second_less_960) : nibble_base + zeros;
-  }
-
-  // In f16, 9 + code / lift. bf16 lacks a bit for that: the low seven go onto 128, from which the sign bit takes 128 or
-  // 256.
-  static KREG_DEVICE uint32_t signed_bytes(uint32_t word) {
-    if constexpr (is_f16) return masked_xor(word, twice(0xff), twice(0x4880));
-    return Math::minus(masked_xor(word, twice(0x7f), twice(0x4300)), masked_xor(word, twice(0x80), twice(0x4300)));
-  }
-
-  // Moves the magnitude into the wider fields, where it lacks the difference of the biases, while a carry takes the
-  // sign on to the top.
-  static KREG_DEVICE uint32_t float_bytes(uint32_t word, int side) {
-    constexpr int shift = is_f16 ? 7 : 4;
-    constexpr uint32_t carrier = twice(0x8000 - (0x80 << shift)), fields = twice(0x8000 | 0x7f << shift);
-    const uint32_t moved = __byte_perm(word, 0, 0x4240 + side * 0x101) * (1 << shift) + carrier;
-    const uint32_t small = moved & fields;
-    return is_f16 ? small : Math::times(small, twice(0x7b80));  // 2^120
-  }
-
-  // dp4a weighs two high nibbles by 8 and 128, which makes the 128 bytes of an entry for each of the 256 pairs.
-  KREG_DEVICE uint32_t looked_up(uint32_t word, int i) const {
-    const uint32_t high_nibbles = (i % 2 == 0 ? word << 4 : word) & 0xf0f0f0f0;
-    return shared_at<uint32_t>(__dp4a(high_nibbles, 0x00800008U << i / 2 * 8, table_));
-  }
-
-  // ---- Scales and offsets ----
+  KREG_DEVICE bool has_odd_groups() const { return format_.group_atoms.value() == 1; }
 
   static KREG_DEVICE uint32_t place_in(const StagedGroups& staged, int position) {
-    return opaque(staged.start + (position * strip_columns + lane_index() / 4 * 2) * staged.element_bytes);
+    return opaque(staged.start + (position * strip_columns + lane_index() % 8 * 2) * staged.element_bytes);
+  }
+
+  KREG_DEVICE Factors converted(uint32_t stage, int row) const {
+    Halves scales = floats_at<true>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
+    Halves offsets{};
+    const uint32_t first_offset = stage + first_offset_ + row * shared_.offsets.row_bytes;
+    const bool has_mins = (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
+    constexpr uint32_t first_base = twice(nibble_bases[0]);
+    const bool has_zeros = Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
+    if (has_mins) offsets = floats_at<false>(first_offset, shared_.offsets.half_bytes);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint32_t &scale = scales[half], &offset = offsets[half];
+      uint32_t zeros = twice(format_.zero);
+      if (has_zeros) zeros = __byte_perm(shared_at<uint16_t>(first_offset + half * shared_.offsets.half_bytes), 0, 0x4140);
+      if constexpr (is_f16) {
+        constexpr uint32_t second_less_960 = 0x63800000;
+        if (Kind == Decoding::u4_less_zero) offset = Math::minus(first_base | zeros, second_less_960);
+      } else if constexpr (Kind != Decoding::table) {
+        constexpr uint32_t one = Math::power_of_two(0);
+        scale = Math::times(scale, twice(Math::power_of_two(exponents.scale)));
+        if (has_mins) offset = Math::times(offset, twice(Math::power_of_two(exponents.scale - exponents.code)));
+        if (Kind == Decoding::u4) offset = Math::fma(zeros | Math::minus_zero, scale, offset);
+        if (Kind == Decoding::u4_less_zero) offset = Math::times(zeros, one | Math::power_of_two(4) << 16);
+        if (Kind <= Decoding::u4_less_zero) scale = Math::times(scale, one | Math::power_of_two(-4) << 16);
+      }
+    }
+    return {{scales[0], offsets[0], scales[1], offsets[1]}};
   }
 
   // Scales or minimums, in the kernel's type.
   template <bool AreScales>
   KREG_DEVICE Halves floats_at(uint32_t first, int half_bytes) const {
-    constexpr float factor = AreScales ? lift : 1;
+    constexpr float factor = AreScales && is_f16 ? 1 << exponents.scale % 32 : 1;
     const auto by = [&](auto load) { return Halves{{load(first), load(first + half_bytes)}}; };
     const auto rounded = [&](float first, float second) {
       return pair_from_floats<Type>(first * factor, second * factor);
@@ -234,17 +202,109 @@ class Decoder {
     return by([&](uint32_t at) { return rounded(of_e8m0(shared_at<uint8_t>(at)), of_e8m0(shared_at<uint8_t>(at + 1))); });
   }
 
-  static KREG_DEVICE void share(const Halves& own, uint32_t (&all)[2][chunk_atoms]) {
-#pragma unroll
-    for (int i = 0; i < 2 * chunk_atoms; ++i) all[i % 2][i / 2] = __shfl_sync(all_lanes, own[i % 2], i / 2, chunk_atoms);
-  }
-
   const Format& format_;
   const SharedLayout& shared_;
-  uint32_t first_code_, first_scale_, first_offset_;  // this thread's, from the start of a stage
+  uint32_t first_scale_, first_offset_;  // this lane's, from the start of a stage
+  uint32_t written_, read_;
+};
+
+// Decodes a warp's two strips, a segment at a time. It fetches from shared memory one segment ahead.
+template <kreg_type Type, Decoding Kind>
+class Decoder {
+ public:
+  static constexpr int boxes = Kind == Decoding::s8 || Kind == Decoding::e4m3 ? 2 : 1;
+  static constexpr int segments = step_atoms / 2;
+
+  KREG_DEVICE Decoder(const QuantizedParams& params, int warp, int position)
+      : shared_(params.shared),
+        groups_(params, warp, position),
+        first_code_(opaque(shared_.codes + position * box_line_bytes + lane_index() * sizeof(Words))),
+        table_(opaque(dynamic_shared_address() + shared_.table + lane_index() * sizeof(uint32_t))),
+        zero_(Kind == Decoding::s8 ? twice(byte_base + 128 + params.format.zero)
+ : bases + params.format.zero * (1 | 16 << 16)) {}
+
+  static KREG_DEVICE int segment() { return GroupFactors<Type, Kind>::segment(); }
+
+  // See GroupFactors::convert().
+  KREG_DEVICE void begin(uint32_t stage, int row) {
+    start_ = stage + first_code_;
+    load_block(0);
+    groups_.convert(stage, row);
+    groups_.load(0, factors_[0]);
+  }
+
+  // Gives each half's operand. For each atom of the step, in order.
+  KREG_DEVICE void decode(int atom, Words (&weights)[2]) {
+    constexpr int block_atoms = panel_atoms / boxes;
+    if (atom % block_atoms == block_atoms - 2 && atom + 2 < step_atoms) load_block(atom / block_atoms + 1);
+    if (atom % 2 == 0) {
+      if (atom + 2 < step_atoms) groups_.load(atom + 2, factors_[atom / 2 + 1]);
+    } else {
+      groups_.load(atom, factors_[atom / 2]);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t word = codes_[atom / block_atoms][half][atom % block_atoms * boxes + (boxes == 2 ? i / 2 : 0)];
+        const uint32_t scale = Math::both(factors_[atom / 2][2 * half], i % 2), offset = Math::both(factors_[atom / 2][2 * half + 1], i % 2);
+        const uint32_t value = values(word, i);
+        if constexpr (Kind == Decoding::u4_less_zero) {
+          weights[half][i] = Math::times(Math::minus(value, offset), scale);
+        } else if constexpr (Kind == Decoding::s8 || (Kind == Decoding::u4 && is_f16)) {
+          weights[half][i] = Math::fma(Math::minus(value, Math::both(zero_, i % 2)), scale, offset);
+        } else if constexpr (Kind == Decoding::u4) {
+          weights[half][i] = Math::fma(value, scale, offset);
+        } else {
+          weights[half][i] = Math::times(value, scale);
+        }
+      }
+    }
+  }
+
+ private:
+  using Math = Pairs<Type>;
+  static constexpr bool is_f16 = Math::is_f16;
+  static constexpr uint32_t bases = nibble_bases[0] | nibble_bases[1] << 16;
+  static constexpr uint32_t byte_base = is_f16 ? 0x4400 : 0;
+
+  KREG_DEVICE void load_block(int block) {
+    const uint32_t first = start_ + block / 2 * 2 * shared_.half_bytes + block % 2 * KREG_TILED_BLOCK_BYTES;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) codes_[block][half] = shared_at<Words>(first + half * shared_.half_bytes);
+  }
+
+  // Word i of an atom's operand, which has the column of side i % 2, before its scale.
+  //
+  // The low byte of a bf16 counts steps of 2^-133, through the subnormal numbers and on into the first normal ones. So
+  // a mask is all that an integer needs, and the second side's scale allows for a nibble that stays where it is. f16
+  // lacks the range for that. There a code goes into the mantissa of a base whose last place it fits.
+  KREG_DEVICE uint32_t values(uint32_t word, int i) const {
+    const int side = i % 2;
+    if constexpr (Kind <= Decoding::u4_less_zero) {
+      const uint32_t bytes = word >> i / 2 * 8, mask = twice(0xf << 4 * side);
+      constexpr uint32_t first = twice(nibble_bases[0]), second = twice(nibble_bases[1]);
+      return is_f16 ? masked_xor(bytes, mask, side == 0 ? first : second) : bytes & mask;
+    } else if constexpr (Kind == Decoding::s8) {
+      return masked_xor(word >> side * 8, twice(0xff), twice(byte_base | 0x80));
+    } else if constexpr (Kind == Decoding::e4m3) {
+      // The magnitude moves into the wider fields, while a carry takes the sign on to the top.
+      constexpr int shift = is_f16 ? 7 : 4;
+      constexpr uint32_t carrier = twice(0x8000 - (0x80 << shift)), fields = twice(0x8000 | 0x7f << shift);
+      return (__byte_perm(word, 0, 0x4240 + side * 0x101) * (1 << shift) + carrier) & fields;
+    } else {
+      // dp4a weighs two high nibbles by 8 and 128, which makes the 128 bytes of an entry for each of the 256 pairs.
+      const uint32_t high_nibbles = (side == 0 ? word << 4 : word) & 0xf0f0f0f0;
+      return shared_at<uint32_t>(__dp4a(high_nibbles, 0x00800008U << i / 2 * 8, table_));
+    }
+  }
+
+  const SharedLayout& shared_;
+  GroupFactors<Type, Kind> groups_;
+  uint32_t first_code_, start_;  // this thread's, from the start of a stage and in the present one
   uint32_t table_, zero_;
-  Words codes_[2][blocks];
-  uint32_t scales_[2][chunk_atoms], offsets_[2][chunk_atoms];  // each for both sides
+  Words codes_[2 * boxes][2];
+  Factors factors_[segments];
 };
 
 }  // namespace kreg

@@ -33,10 +33,13 @@ class Join {
       for (int octet = 0; octet < Config.octets(); ++octet) output.finish_plain(octet, own(octet));
       return;
     }
+    stamp(params_, 4);  // KNOB
     if (turns_.ways > 1) leave_in_scratch();
+    stamp(params_, 5);  // KNOB
     if constexpr (Config.wgmma) {
       if (clustered) exchange_in_cluster();
     }
+    stamp(params_, 6);  // KNOB
 #pragma unroll 1
     for (int octet = seat_.way; octet < octets(); octet += turns_.ways) {
       if (clustered && owner(octet) != turn_.slice) continue;

@@ -1,4 +1,4 @@
-// The kernel for sm_75 and later, on mma.sync. A block has one turn. Each way has its own stages, of one chunk each,
+// The kernel for sm_75 and later, on mma.sync. A block has one turn. Each way has its own stages,
 // into which every warp copies its own weights and a share of the tokens.
 #pragma once
 
@@ -10,79 +10,78 @@
 namespace kreg {
 
 // A thread's copies of 16 bytes into each stage. Before sm_80 they wait in registers while the warp multiplies.
-class ChunkLoader {
+class StepLoader {
  public:
-  // It brings every so many chunks, from the way's first one on.
-  KREG_DEVICE ChunkLoader(const QuantizedMmaParams& params, const Turn& turn, const Seat& seat)
+  // It brings every so many steps, from the way's first one on.
+  KREG_DEVICE StepLoader(const QuantizedMmaParams& params, const Turn& turn, const Seat& seat)
       : params_(params), shared_(params.common.shared), ways_(params.common.turns.ways) {
     const int lane = lane_index();
-    const int chunk = turn.first_step + seat.way;
+    const int step = turn.first_step + seat.way;
     int strips[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       strips[half] = min(turn.columns[half] / strip_columns + seat.position, params.last_strip);
-      codes_[half] = line_of(params.codes, turn.batch, strips[half]) + times(chunk, shared_.strip_bytes) + lane * unit_bytes;
+      codes_[half] = settled(line_of(params.codes, turn.batch, strips[half]) + times(step * shared_.code_boxes, box_line_bytes) + lane * unit_bytes);
     }
-    code_place_ = opaque(shared_.codes + seat.position * shared_.strip_bytes + lane * unit_bytes);
+    code_place_ = opaque(shared_.codes + seat.position * box_line_bytes + lane * unit_bytes);
 
-    // Each atom gets its group's line. A strip's piece of one has as many units as an element has bytes.
+    // Each segment gets its group's line. A strip's piece of one has as many units as an element has bytes.
     const int column = (lane < warp_size / 2 ? strips[0] : strips[1]) * strip_columns;
-    const int atom = lane / 4 % chunk_atoms;
+    const int segment = lane / 4 % 4;
     const auto units_of = [&](const Lines& lines, const StagedGroups& staged) {
       const int within = (seat.position * staged.element_bytes + lane % 4) * unit_bytes;
-      const int place = staged.start + lane / 16 * staged.half_bytes + atom * staged.row_bytes + within;
-      return Units{line_of(lines, turn.batch, 0) + times(column, staged.element_bytes) + lane % 4 * unit_bytes,
+      const int place = staged.start + lane / 16 * staged.half_bytes + row_of(shared_, segment) * staged.row_bytes + within;
+      return Units{settled(line_of(lines, turn.batch, 0) + times(column, staged.element_bytes) + lane % 4 * unit_bytes),
                    opaque(lane % 4 < staged.element_bytes ? place : nowhere)};
     };
     scales_ = units_of(params.scales, shared_.scales);
     offsets_ = units_of(params.offsets, shared_.offsets);
-    atom_ = chunk * chunk_atoms + atom;
+    atom_ = step * step_atoms + 2 * segment;
 
-    depth_left_ = params.depth - chunk * chunk_depth - lane % 8 * (unit_bytes / 2);
+    depth_left_ = params.depth - step * step_depth - lane % 8 * (unit_bytes / 2);
     const int across = params.common.turns.across.value();
     has_more_rows_ = turn.rows > across * 4;
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
+      if (pass > 0 && !has_more_rows_) break;
       const int row = (pass * across + seat.position) * 4 + lane / 8;
       const int source = row < turn.rows ? source_row(params.common, turn.first_row + row) : 0;
       const uint32_t place = swizzled<token_line_bytes>(row * token_line_bytes + lane % 8 * unit_bytes);
-      tokens_[pass] = {line_of(params.tokens, turn.batch, source) + times(chunk, token_line_bytes) + lane % 8 * unit_bytes,
+      tokens_[pass] = {settled(line_of(params.tokens, turn.batch, source) + times(step, 2 * token_line_bytes) + lane % 8 * unit_bytes),
                        opaque(row < turn.rows ? place : nowhere)};
     }
   }
 
-  // Safe while the previous kernel still runs: L2 is where its writes land too.
-  KREG_DEVICE void prefetch(int ahead) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) prefetch_to_l2(codes_[half] + ahead * ways_ * shared_.strip_bytes);
-  }
+  // Where a stage has a segment's first group.
+  static KREG_DEVICE int row_of(const SharedLayout& shared, int segment) { return segment * (shared.group_rows / 4); }
 
-  template <int Blocks>
+  template <int Boxes>
   KREG_DEVICE void start_next(uint32_t stage) {
-    for_each_unit<Blocks>([&]([[maybe_unused]] int index, uint32_t place, Source from) {
+    for_each_unit<Boxes>([&]([[maybe_unused]] int index, bool wanted, uint32_t place, Source from) {
 #if __CUDA_ARCH__ >= 800
-      if (place != nowhere) copy_async<unit_bytes>(stage + place, from);
+      asm volatile(
+          "{ .reg .pred wanted, absent; setp.ne.u32 wanted, %2, 0; setp.eq.u32 absent, %3, 0;"
+          " @wanted cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(stage + place),
+          "l"(from.address), "r"(int{wanted}), "r"(int{from.exists}));
 #else
-      held_[index] = load_once_if<uint4>(place != nowhere && from.exists, reinterpret_cast<uintptr_t>(from.address));
+      held_[index] = load_once_if<uint4>(wanted && from.exists, reinterpret_cast<uintptr_t>(from.address));
 #endif
     });
-    const auto ways = static_cast<uint32_t>(ways_);
 #pragma unroll
-    for (const char*& codes : codes_) codes += ways * (Blocks * KREG_TILED_BLOCK_BYTES);
-    tokens_[0].from += ways * token_line_bytes;
-    if (has_more_rows_) {
+    for (const char*& codes : codes_) codes += uint64_t{ways_} * (Boxes * box_line_bytes);
 #pragma unroll
-      for (int pass = 1; pass < passes; ++pass) tokens_[pass].from += ways * token_line_bytes;
+    for (int pass = 0; pass < passes; ++pass) {
+      if (pass == 0 || has_more_rows_) tokens_[pass].from += uint64_t{ways_} * (2 * token_line_bytes);
     }
-    atom_ += ways_ * chunk_atoms;
-    depth_left_ -= ways_ * chunk_depth;
+    atom_ += ways_ * step_atoms;
+    depth_left_ -= ways_ * step_depth;
   }
 
-  template <int Blocks>
+  template <int Boxes>
   KREG_DEVICE void deposit([[maybe_unused]] uint32_t stage) const {
 #if __CUDA_ARCH__ < 800
-    for_each_unit<Blocks>([&](int index, uint32_t place, Source /*from*/) {
-      if (place != nowhere) shared_at<uint4>(stage + place) = held_[index];
+    for_each_unit<Boxes>([&](int index, bool wanted, uint32_t place, Source /*from*/) {
+      if (wanted) shared_at<uint4>(stage + place) = held_[index];
     });
 #endif
   }
@@ -92,7 +91,7 @@ class ChunkLoader {
   static constexpr int passes = QuantizedConfig::token_passes;
   static constexpr uint32_t nowhere = UINT32_MAX;
 
-  // One for each chunk, all of which have the same place in their stages.
+  // One for each step, all of which have the same place in their stages.
   struct Units {
     const char* from;
     uint32_t place;
@@ -102,36 +101,54 @@ class ChunkLoader {
     return lines.data + times(batch, lines.batch_stride) + times(line, lines.stride);
   }
 
-  // Calls `visit` with each unit's index, its place and its source.
-  template <int Blocks, class Visit>
+  // Calls `visit` with each unit's index, whether this thread copies it, its place and its source.
+  template <int Boxes, class Visit>
   KREG_DEVICE void for_each_unit(Visit visit) const {
+    const bool has_second_panel = (atom_ / step_atoms * 2 + 1) * panel_depth < params_.depth;
 #pragma unroll
-    for (int i = 0; i < 2 * Blocks; ++i) {
-      const int half = i % 2, block = i / 2 * KREG_TILED_BLOCK_BYTES;
-      const uint32_t place = code_place_ + half * shared_.half_bytes + block;
-      __builtin_assume(place != nowhere);
-      visit(i, place, {codes_[half] + block, true});
+    for (int i = 0; i < 4 * Boxes; ++i) {
+      const int half = i % 2, block = i / 2;
+      visit(i, true, code_place_ + (block / 2 * 2 + half) * shared_.half_bytes + block % 2 * KREG_TILED_BLOCK_BYTES,
+            {codes_[half] + block * KREG_TILED_BLOCK_BYTES, block < Boxes || has_second_panel});
     }
+
     const Format& format = params_.common.format;
-    const uint32_t group = min(format.group_atoms.divide(atom_).quotient, params_.last_group);
-    visit(4, scales_.place, {scales_.from + uint64_t{group} * static_cast<uint32_t>(params_.scales.stride), true});
-    visit(5, offsets_.place, {offsets_.from + uint64_t{group} * static_cast<uint32_t>(params_.offsets.stride), true});
-    visit(6, tokens_[0].place, {tokens_[0].from, depth_left_ > 0});
-    if (!has_more_rows_) return;
+    const int first_group = format.group_atoms.divide(atom_).quotient;
+    const auto visit_groups = [&](int index, const Units& units, const Lines& lines, const StagedGroups& staged, int odd) {
+      const uint32_t group = min(first_group + odd, params_.last_group);
+      visit(index + odd, units.place != nowhere, units.place + odd * staged.row_bytes,
+            {units.from + uint64_t{group} * static_cast<uint32_t>(lines.stride), true});
+    };
+    visit_groups(8, scales_, params_.scales, shared_.scales, 0);
+    if (format.offset != KREG_GROUP_OFFSET_NONE || format.group_atoms.value() == 1) {
+      asm volatile("");  // a branch is cheaper than these, predicated
+      visit_groups(10, offsets_, params_.offsets, shared_.offsets, 0);
+      if (format.group_atoms.value() == 1) {
+        visit_groups(8, scales_, params_.scales, shared_.scales, 1);
+        visit_groups(10, offsets_, params_.offsets, shared_.offsets, 1);
+      }
+    }
+
 #pragma unroll
-    for (int pass = 1; pass < passes; ++pass) visit(6 + pass, tokens_[pass].place, {tokens_[pass].from, depth_left_ > 0});
+    for (int i = 0; i < 2 * passes; ++i) {
+      if (i == 2 && !has_more_rows_) break;
+      const Units& units = tokens_[i / 2];
+      visit(12 + i, units.place != nowhere, units.place + i % 2 * shared_.panel_bytes,
+            {units.from + i % 2 * token_line_bytes, depth_left_ > i % 2 * panel_depth});
+    }
   }
 
   const QuantizedMmaParams& params_;
   const SharedLayout& shared_;
-  int ways_;
+  uint32_t ways_;
   const char* codes_[2];
   uint32_t code_place_;
   Units scales_, offsets_, tokens_[passes];
-  int atom_, depth_left_;
+  uint32_t atom_;
+  int depth_left_;
   bool has_more_rows_;
 #if __CUDA_ARCH__ < 800
-  uint4 held_[6 + passes];
+  uint4 held_[12 + 2 * passes];
 #endif
 };
 
@@ -144,6 +161,7 @@ class QuantizedMma {
 
   static KREG_DEVICE void run(const Params& params) {
     const QuantizedParams& common = params.common;
+    stamp(common, 0);  // KNOB
     const Seat seat(common.turns, warp_index());
     Turn turn;
     if (!TurnCursor<Config.tokens>(common.turns).find(blockIdx.x, turn)) return;
@@ -153,15 +171,12 @@ class QuantizedMma {
     }
     Output<Config.type>::prefetch(common.output, turn, seat.position);
 
-    ChunkLoader loader(params, turn, seat);
-#pragma unroll 1
-    for (int ahead = 0; ahead < common.prefetched && seat.way + ahead * common.turns.ways < turn.steps; ++ahead)
-      loader.prefetch(ahead);
-    wait_for_prior_grid();
-
+    StepLoader loader(params, turn, seat);
     Sums sums = {};
     with_decoding(common.format.decoding, [&](auto kind) { multiply<kind()>(common, turn, seat, loader, sums); });
+    stamp(common, 3);  // KNOB
     Join<Config>(common, turn, seat, sums).finish();
+    stamp(common, 7);  // KNOB
   }
 
  private:
@@ -169,15 +184,19 @@ class QuantizedMma {
 
   template <Decoding Kind>
   static KREG_DEVICE void multiply(const QuantizedParams& params, const Turn& turn, const Seat& seat,
-                                   ChunkLoader& loader, Sums& sums) {
+                                   StepLoader& loader, Sums& sums) {
     const SharedLayout& shared = params.shared;
     const int across = params.turns.across.value(), ways = params.turns.ways;
     const uint32_t first = dynamic_shared_address() + shared.first_stage + seat.way * shared.stages * shared.stage_bytes;
     const uint32_t last = first + (shared.stages - 1) * shared.stage_bytes;
     const int lane = lane_index();
     const int row = min(lane % 8 + lane / 16 * 8, shared.token_rows - 1);
-    const uint32_t tokens = swizzled<token_line_bytes>(row * token_line_bytes + lane / 8 % 2 * 16);
-    Decoder<Config.type, Kind> decoder(params, seat.position);
+    const uint32_t tokens = opaque(swizzled<token_line_bytes>(row * token_line_bytes + lane / 8 % 2 * 16));
+    Decoder<Config.type, Kind> decoder(params, seat.warp, seat.position);
+    const int group_row = opaque(StepLoader::row_of(shared, decoder.segment()));
+    stamp(params, 1);  // KNOB
+    wait_for_prior_grid();
+    stamp(params, 2);  // KNOB
 
     // Each round copies into the stage that the round before multiplied. The first few only copy.
     const int lead = (shared.stages - 1) * ways;
@@ -186,35 +205,36 @@ class QuantizedMma {
     for (int step = seat.way - lead; step < turn.steps; step += ways) {
       const uint32_t stage = filled == last ? first : filled + shared.stage_bytes;
       if (step >= 0) {
-        wait_for_copies<Config.async_stages - 2>();
-        if (shared.stages != Config.async_stages) wait_for_copies<0>();
+        wait_for_copies<2>();
+        if (shared.stages < 4) shared.stages == 3 ? wait_for_copies<1>() : wait_for_copies<0>();
         across == 1 ? __syncwarp() : meet_warps(2 + seat.way, across);
       }
       const bool copies = step + lead < turn.steps;
-      if (copies) loader.start_next<decoder.blocks>(filled);
+      if (copies) loader.start_next<decoder.boxes>(filled);
       commit_copies();
       if (step >= 0) {
-        decoder.load_codes(stage, 0);
-        decoder.load_groups(stage, lane % chunk_atoms);
-        multiply_chunk(decoder, stage + tokens, sums);
+        decoder.begin(stage, group_row);
+        multiply_step(decoder, stage + tokens, shared.panel_bytes, sums);
       }
-      if (copies) loader.deposit<decoder.blocks>(filled);
+      if (copies) loader.deposit<decoder.boxes>(filled);
       filled = stage;
     }
   }
 
   template <class Decoder>
-  static KREG_DEVICE void multiply_chunk(const Decoder& decoder, uint32_t tokens, Sums& sums) {
+  static KREG_DEVICE void multiply_step(Decoder& decoder, uint32_t tokens, int panel_bytes, Sums& sums) {
 #pragma unroll
-    for (int atom = 0; atom < chunk_atoms; ++atom) {
-      const Words weights[] = {decoder.weights(0, atom), decoder.weights(1, atom)};
+    for (int atom = 0; atom < step_atoms; ++atom) {
+      const uint32_t first = (tokens ^ atom % panel_atoms * 2 * atom_depth) + atom / panel_atoms * panel_bytes;
+      Words pairs[Config.octets() / 2];
 #pragma unroll
-      for (int octet = 0; octet < Config.octets(); octet += 2) {
-        const Words two = load_matrices<false>((tokens ^ atom * 2 * atom_depth) + octet * octet_tokens * token_line_bytes);
+      for (int pair = 0; pair < Config.octets() / 2; ++pair)
+        pairs[pair] = load_matrices<false>(first + pair * 2 * octet_tokens * token_line_bytes);
+      Words weights[2];
+      decoder.decode(atom, weights);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          mma<Config.type, Config.type>(&sums[i % 2][(octet + i / 2) * 4], weights[i % 2], &two[i / 2 * 2]);
-      }
+      for (int i = 0; i < 2 * Config.octets(); ++i)
+        mma<Config.type, Config.type>(&sums[i % 2][i / 2 * 4], weights[i % 2], &pairs[i / 4][i / 2 % 2 * 2]);
     }
   }
 };

@@ -62,6 +62,7 @@ class TurnCursor {
   GroupCursor<Tokens> groups_;
 };
 
+KREG_DEVICE void stamp(const QuantizedParams& p, int i) { if (p.stamps != nullptr && lane_index() == 0 && blockIdx.x % 16 == 0 && blockIdx.x < 128) p.stamps[(blockIdx.x / 16 * 20 + threadIdx.x / 32) * 8 + i] = clock(); }  // KNOB
 // The row of A that gives one of the output's.
 KREG_DEVICE int source_row(const QuantizedParams& params, int row) {
   return params.row_index == nullptr ? row : min(max(params.row_index[row], 0), params.last_row);

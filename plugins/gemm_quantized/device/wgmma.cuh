@@ -33,11 +33,6 @@ KREG_DEVICE void wgmma_from_registers(uint32_t (&d)[N], const Words& a, uint64_t
   }
 }
 
-KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
-               "r"(at.z), "r"(at.w));
-}
-
 // A place in a ring whose size depends on the weights' format. The ways divide that size, so each stage belongs to one.
 class RingPlace {
  public:
@@ -72,6 +67,7 @@ class QuantizedWgmma {
   static constexpr int min_blocks = 1;
 
   static KREG_DEVICE void run(const Params& params) {
+    stamp(params.common, 0);  // KNOB
     const int warp = warp_index();
     if (warp == Config.warps && elect_one()) {
       prefetch_tensor_map(params.codes);
@@ -101,8 +97,8 @@ class QuantizedWgmma {
 
  private:
   static_assert(Config.warps <= Config.max_stages);
-  static constexpr OperandTile panel{Config.type, true, Config.tokens, chunk_depth, token_line_bytes};
-  static constexpr int panel_bytes = panel.bytes();
+  static constexpr OperandTile tokens{Config.type, true, Config.tokens, step_depth, token_line_bytes};
+  static constexpr int panel_bytes = tokens.panel_bytes();
   using Accumulators = uint32_t[2][Config.tokens / 2];
 
   // ---- The producers ----
@@ -112,55 +108,40 @@ class QuantizedWgmma {
     RingPlace ring(params.common.shared, 0);
     Turn turn;
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
-      if (brings_weights) {
-        if (number == blockIdx.x && elect_one()) prefetch_weights(params, turn);
-        wait_for_prior_grid();
-        load_weights(params, turn, ring);
-      } else {
-        wait_for_prior_grid();
-        load_tokens(params, turn, ring);
-      }
-    }
-  }
-
-  // Calls `visit` with each box's map, its origin, and its place in the stage.
-  template <class Visit>
-  static KREG_DEVICE void for_each_box(const Params& params, const Turn& turn, int step, Visit visit) {
-    const SharedLayout& shared = params.common.shared;
-    const Format& format = params.common.format;
-    const int group = format.group_atoms.divide(step * shared.chunks * chunk_atoms).quotient;
-    const int word = step * (shared.strip_bytes >> 2);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int column = turn.columns[half];
-      visit(params.codes, BoxOrigin{word, column / strip_columns, turn.batch},
-            shared.codes + half * shared.half_bytes);
-      const BoxOrigin origin{column, group, turn.batch};
-      visit(params.scales, origin, shared.scales.start + half * shared.scales.half_bytes);
-      if (format.has_offsets) visit(params.offsets, origin, shared.offsets.start + half * shared.offsets.half_bytes);
-    }
-  }
-
-  // Safe while the previous kernel still runs: L2 is where its writes land too.
-  static KREG_DEVICE void prefetch_weights(const Params& params, const Turn& turn) {
-#pragma unroll 1
-    for (int step = 0; step < min(turn.steps, params.common.prefetched); ++step) {
-      for_each_box(params, turn, turn.first_step + step,
-                   [](const TensorMap& map, BoxOrigin origin, int /*offset*/) { prefetch_box(map, origin); });
+      stamp(params.common, 1);  // KNOB
+      wait_for_prior_grid();
+      stamp(params.common, 2);  // KNOB
+      brings_weights ? load_weights(params, turn, ring) : load_tokens(params, turn, ring);
+      stamp(params.common, 3);  // KNOB
     }
   }
 
   static KREG_DEVICE void load_weights(const Params& params, const Turn& turn, RingPlace& ring) {
+    const SharedLayout& shared = params.common.shared;
+    const Format& format = params.common.format;
     const bool read_once = params.common.turns.tile_rows.value() == 1;
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();
       if (!elect_one()) continue;
+      const auto load = [&](uint32_t place, const TensorMap& map, int element, int line) {
+        const BoxOrigin origin{element, line, turn.batch};
+        read_once ? stream_box(stage + place, map, origin, ring.full()) : load_box(stage + place, map, origin, ring.full());
+      };
       ring.full().arrive_expecting(params.weight_bytes);
-      for_each_box(params, turn, step, [&](const TensorMap& map, BoxOrigin origin, int offset) {
-        if (read_once) return stream_box(stage + offset, map, origin, ring.full());
-        load_box(stage + offset, map, origin, ring.full());
-      });
+      const int group = format.group_atoms.divide(step * step_atoms).quotient;
+      constexpr int line_words = box_line_bytes / sizeof(uint32_t);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int column = turn.columns[half];
+        const int word = step * shared.code_boxes * line_words;
+        load(shared.codes + half * shared.half_bytes, params.codes, word, column / strip_columns);
+        if (shared.code_boxes == 2)
+          load(shared.codes + (2 + half) * shared.half_bytes, params.codes, word + line_words, column / strip_columns);
+        load(shared.scales.start + half * shared.scales.half_bytes, params.scales, column, group);
+        if (format.offset != KREG_GROUP_OFFSET_NONE)
+          load(shared.offsets.start + half * shared.offsets.half_bytes, params.offsets, column, group);
+      }
     }
   }
 
@@ -178,16 +159,16 @@ class QuantizedWgmma {
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();
-      if (elect_one()) ring.full().arrive_expecting(boxes * shared.token_rows * shared.chunks * token_line_bytes);
+      if (elect_one()) ring.full().arrive_expecting(boxes * shared.token_rows * 2 * token_line_bytes);
 #pragma unroll 1
-      for (int chunk = 0; chunk < shared.chunks; ++chunk) {
+      for (int part = 0; part < 2; ++part) {
 #pragma unroll
         for (int pass = 0; pass < passes; ++pass) {
           const int box = pass * warp_size + lane_index();
           if (box >= boxes) break;
-          const BoxOrigin origin{(step * shared.chunks + chunk) * chunk_depth, rows[pass],
+          const BoxOrigin origin{step * step_depth + part * panel_depth, rows[pass],
                                  turn.batch * params.token_batch_step};
-          load_box(stage + chunk * panel_bytes + box * token_line_bytes, params.tokens, origin, ring.full());
+          load_box(stage + part * panel_bytes + box * token_line_bytes, params.tokens, origin, ring.full());
         }
       }
       __syncwarp();
@@ -208,67 +189,61 @@ class QuantizedWgmma {
     Turn turn;
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
       Output<Config.type>::prefetch(params.output, turn, seat.position);
+      stamp(params, 1);  // KNOB
       Accumulators accumulators = {};
       with_decoding(params.format.decoding,
                     [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
       step -= turn.steps;
+      stamp(params, 3);  // KNOB
 
       typename Join<Config>::Sums sums;
 #pragma unroll
       for (int i = 0; i < Config.tokens; ++i) sums[i % 2][i / 2] = arrived<float>(accumulators[i % 2][i / 2]);
       wait_for_prior_grid();
       Join<Config>(params, turn, seat, sums).finish();
+      stamp(params, 7);  // KNOB
     }
   }
 
   template <Decoding Kind>
   static KREG_DEVICE void multiply(const QuantizedParams& params, const Turn& turn, const Seat& seat, int& step,
                                    RingPlace& ring, Accumulators& accumulators) {
-    // With many tokens, the tensor cores must not run dry between two chunks. That takes many more registers, since
-    // ptxas keeps those that are in flight apart for every decoding.
-    constexpr bool overlaps_chunks = Config.overlaps;
-    const SharedLayout& shared = params.shared;
+    Decoder<Config.type, Kind> decoder(params, seat.warp, seat.position);
     const Divisor& group_atoms = params.format.group_atoms;
-    Decoder<Config.type, Kind> decoder(params, seat.position);
-    const int quad = opaque(lane_index() % chunk_atoms);
-    const int stage_atoms = shared.chunks * chunk_atoms;
-    uint32_t held = 0;  // the barrier of a stage that wgmma may still read
-    const auto release = [&] {
-      if (held != 0 && elect_one()) Barrier{held}.arrive();
-      held = 0;
-    };
+    const int own_atom = opaque(2 * decoder.segment());
+    // Unless groups straddle steps, a lane finds its group in the same row of every stage.
+    int row = group_atoms.divide(own_atom).quotient;
+    if (params.stamps != nullptr && step < turn.steps) ring.when_full(), stamp(params, 2);  // KNOB
 #pragma unroll 1
     for (; step < turn.steps; step += params.turns.ways) {
-      const int atom_in_group = group_atoms.divide((turn.first_step + step) * stage_atoms).remainder + quad;
-      const uint32_t stage = ring.when_full();
-      const uint32_t tokens = descriptor_address(stage);
-      int chunk = 0;
-#pragma unroll 1
-      do {
-        decoder.load_codes(stage, chunk);
-        if (chunk == 0 || shared.group_rows > 1)
-          decoder.load_groups(stage, group_atoms.divide(atom_in_group + chunk * chunk_atoms).quotient);
-#pragma unroll
-        for (int atom = 0; atom < chunk_atoms; ++atom) {
-          const Words weights[] = {settled(decoder.weights(0, atom)), settled(decoder.weights(1, atom))};
-          const uint64_t descriptor = describe<panel>(tokens + chunk * (panel_bytes >> 4), 0, atom);
-          wgmma_fence();
-#pragma unroll
-          for (int half = 0; half < 2; ++half)
-            wgmma_from_registers<Config.type>(accumulators[half], weights[half], descriptor);
-          wgmma_commit();
-          overlaps_chunks || atom < chunk_atoms - 1 ? wgmma_wait<Config.pending>() : wgmma_wait<0>();
-          if (overlaps_chunks && atom == Config.pending) release();
-        }
-      } while (++chunk < shared.chunks);
-      if constexpr (overlaps_chunks) {
-        held = ring.empty().address;
-      } else if (elect_one()) {
-        ring.empty().arrive();
+      if (params.format.straddles_steps) [[unlikely]] {
+        const int first = group_atoms.divide(settled(turn.first_step + step) * step_atoms).remainder;
+        row = group_atoms.divide(first + own_atom).quotient;
       }
+      const uint32_t stage = ring.when_full();
+      const uint32_t address = descriptor_address(stage);
+      decoder.begin(stage, row);
+#pragma unroll
+      for (int first = 0; first < step_atoms; first += Config.batch) {
+        Words weights[Config.batch][2];
+#pragma unroll
+        for (int i = 0; i < Config.batch; ++i) {
+          decoder.decode(first + i, weights[i]);
+          weights[i][0] = settled(weights[i][0]), weights[i][1] = settled(weights[i][1]);
+        }
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 2 * Config.batch; ++i) {
+          wgmma_from_registers<Config.type>(accumulators[i % 2], weights[i / 2][i % 2],
+                                            describe<tokens>(address, 0, first + i / 2));
+        }
+        wgmma_commit();
+        // Weights that stayed in flight past the loop's end would keep their registers throughout the kernel.
+        first + Config.batch < step_atoms ? wgmma_wait<1>() : wgmma_wait<0>();
+      }
+      if (elect_one()) ring.empty().arrive();
       ring.advance(params.turns.ways);
     }
-    if constexpr (overlaps_chunks) wgmma_wait<0>(), release();
   }
 };
 
