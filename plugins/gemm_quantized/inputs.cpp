@@ -50,6 +50,7 @@ QuantizedInputs::QuantizedInputs(const kreg_problem& problem, const kreg_device&
              .offset = problem.group_offset,
              .zero = 0,
              .group_atoms = Divisor(group_atoms(problem)),
+             .simple = problem.scale_type == problem.type && problem.group_offset == KREG_GROUP_OFFSET_NONE && group_atoms(problem) > 1,
              .straddles_steps = group_atoms(problem) % step_atoms != 0 && step_atoms % group_atoms(problem) != 0} {
   const bool by_rows = problem.a_layout == KREG_LAYOUT_ROW;
   const int64_t rows = problem.a_rows > 0 ? problem.a_rows : problem.m;

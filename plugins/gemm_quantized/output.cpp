@@ -18,6 +18,16 @@ bool is_paired(const QuantizedOutput& output) {
          reinterpret_cast<uintptr_t>(out.data) % bytes_of(output.type, 2) == 0;
 }
 
+OutputPath path_of(const QuantizedOutput& output, kreg_type own_type) {
+  if (output.type != own_type || output.alpha == 0 || output.beta != 0 || output.out_scale != 1 ||
+      output.row_scale != nullptr || output.on_device.exist() || !(output.paired || output.gate == KREG_GATE_PAIRS)) {
+    return OutputPath::general;
+  }
+  if (output.gate != KREG_GATE_NONE)
+    return output.activation == KREG_ACTIVATION_GELU ? OutputPath::general : OutputPath::gated;
+  return output.activation == KREG_ACTIVATION_NONE ? OutputPath::plain : OutputPath::general;
+}
+
 }  // namespace
 
 bool kernel_finishes(const kreg_problem& problem) {
@@ -53,9 +63,7 @@ QuantizedOutput finished_output(const kreg_problem& problem, const kreg_operands
       .residual_last = problem.residual_last != 0,
       .on_device = problem.device_scalars != 0 ? device_scalars(operands) : DeviceScalars{}};
   output.paired = is_paired(output);
-  output.plain = output.paired && output.type == problem.type && output.alpha != 0 && output.beta == 0 &&
-                 output.out_scale == 1 && output.row_scale == nullptr && output.activation == KREG_ACTIVATION_NONE &&
-                 !output.on_device.exist();
+  output.path = path_of(output, problem.type);
   return output;
 }
 

@@ -31,17 +31,20 @@ struct QuantizedConfig {
   bool wgmma;
   int tokens;
   int warps;  // that multiply. An mma.sync kernel may be launched with fewer
-  int batch = 2;
+  int trial = 0;
 
   static constexpr int warpgroup_warps = 4;
-  static constexpr int max_stages = 16;
+  static constexpr int max_stages = 12;
   static constexpr int async_stages = 4;  // the most of an mma.sync kernel
-  static constexpr int token_passes = 4;  // at most so many copies bring an mma.sync thread's share of a panel
-  static constexpr int barrier_bytes = 1024;
+  // An mma.sync warp copies its share of a panel in at most so many passes, of so many rows.
+  static constexpr int token_passes = 4, pass_rows = 4;
+  static constexpr int head_bytes = 1024;  // of shared memory, for barriers and the like
 
   [[nodiscard]] constexpr int octets() const { return tokens / octet_tokens; }
+  // The atoms that are decoded before their wgmmas start together. Two such batches are in registers.
+  [[nodiscard]] constexpr int batch() const { return trial > 0 ? trial : tokens <= 32 ? 4 : 2; }
   // Registers move only between whole warpgroups, so the two producers then come with two idle warps.
-  [[nodiscard]] constexpr bool moves_registers() const { return wgmma && tokens >= 64 && warps == 8; }
+  [[nodiscard]] constexpr bool moves_registers() const { return wgmma && tokens >= 64; }
   [[nodiscard]] constexpr int producer_warps() const { return moves_registers() ? warpgroup_warps : wgmma ? 2 : 0; }
 };
 
@@ -72,6 +75,7 @@ struct Format {
   kreg_group_offset offset;
   int zero;
   Divisor group_atoms;
+  bool simple;           // scales of the kernel's type, no offsets, and groups of at least 32
   bool straddles_steps;  // neither a group's depth nor a step's divides the other
 };
 
@@ -82,13 +86,13 @@ struct StagedGroups {
 
 // Shared memory. A stage starts with its tokens, as two swizzled panels.
 struct SharedLayout {
-  int factors, table, first_stage;
+  int table, first_stage;
   int stages, stage_bytes;
   int token_rows, panel_bytes;
   int codes, half_bytes, code_boxes;  // [box][half][position][box_line_bytes]
   int group_rows;
   StagedGroups scales, offsets;
-  int scratch, inbox;  // for the ways' sums, and a cluster's
+  int scratch, inbox, letter_bytes;  // for the ways' sums, and for those that each other block of a cluster sends a warp
 };
 
 struct Turns {
@@ -101,12 +105,20 @@ struct Turns {
   Divisor across;
   int ways;
   bool clustered;
+  uint32_t way_octets, block_octets;  // masks of every so many: see Join
 };
 
 // Strides count elements.
 struct StridedMatrices {
   void* data = nullptr;
   int64_t batch_stride = 0, row_stride = 0, column_stride = 1;
+};
+
+// The two fast ones write rows of the kernel's own type, after no more than alpha, col_scale and a bias.
+enum class OutputPath : int32_t {
+  general,
+  plain,
+  gated,  // by silu or gelu_tanh
 };
 
 // The epilogue that the kernels have. For any other, and for the slices of a split, `out` is the workspace.
@@ -116,7 +128,7 @@ struct QuantizedOutput {
   kreg_type type = KREG_TYPE_F32;  // of both
   int columns = 0;                 // of the product
   bool paired = false;             // two neighbouring columns move as one aligned access
-  bool plain = false;              // paired, in the kernel's own type, with no more than alpha, col_scale and a bias
+  OutputPath path = OutputPath::general;
 
   float alpha = 1, beta = 0, bias_scale = 1, out_scale = 1, slope = 0;
   const float *row_scale = nullptr, *col_scale = nullptr;
@@ -136,6 +148,7 @@ struct QuantizedParams {
   SharedLayout shared;
   const int32_t* row_index;
   int last_row;    // of A
+  int prefetch;  // KNOB
   unsigned* stamps;  // KNOB
   QuantizedOutput output;
   float table[16];

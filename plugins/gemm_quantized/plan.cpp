@@ -108,10 +108,11 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   planned.format = inputs.format;
   planned.shared = geometry.shared;
   planned.last_row = static_cast<int>(inputs.tokens.lines - 1);
+  planned.prefetch = knob("KQ_PREFETCH", 1);  // KNOB
   std::shared_ptr<unsigned> dump;  // KNOB
   if (knob("KQ_STAMPS", 0)) { CUdeviceptr d; KREG_DRIVER(cuMemAlloc, &d, 5120); planned.stamps = (unsigned*)d; // KNOB
     dump.reset(planned.stamps, [=, name = row.kernel->info.name](unsigned*) { unsigned h[1280]; if (KREG_DRIVER_FUNCTION(cuMemcpyDtoH)(h, d, 5120)) return; // KNOB
-      for (int b : {0, 4}) { unsigned t0 = h[b * 160]; int W = geometry.launch.threads / 32; for (int w : {0, W - 3, W - 2, W - 1}) { fprintf(stderr, "%s %ld m%ld n%ld k%ld b%d w%d:", name, arrangement.number(), problem.m, problem.n, problem.k, b, w); // KNOB
+      for (int b : {4}) { unsigned t0 = h[b * 160]; for (int w : {0, 1, 8, 9}) { fprintf(stderr, "%s %ld m%ld n%ld k%ld b%d w%d:", name, arrangement.number(), problem.m, problem.n, problem.k, b, w); // KNOB
         for (int i = 0; i < 8; ++i) { int t = h[(b * 20 + w) * 8 + i] - t0; fprintf(stderr, " %d", abs(t) < 2000000 ? t : -1); } fprintf(stderr, "\n"); } } }); } // KNOB
   for (int code = 0; code < 16; ++code) planned.table[code] = kreg_table_value(problem.b_type, code);
   const Exponents exponents = exponents_of(problem.type, inputs.format.decoding);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <utility>
 
 #include "common/plan/clusters.hpp"
@@ -15,7 +14,12 @@ namespace {
 constexpr int box_alignment = 128;
 constexpr int panel_alignment = 1024;
 constexpr int first_async_arch = 80;
-int knob(const char* name, int usual) { const char* text = getenv(name); return text ? atoi(text) : usual; }  // KNOB
+
+uint32_t every(int period) {
+  uint32_t mask = 0;
+  for (int bit = 0; bit < 32; bit += period) mask |= 1U << bit;
+  return mask;
+}
 
 // The most groups that one stage has a part of.
 int groups_in_stage(const Format& format) {
@@ -56,10 +60,9 @@ std::vector<Arrangement> QuantizedTiling::arrangements() const {
     return all;
   }
   const auto rows = std::min<int64_t>(problem_.m, config_.tokens);
-  for (const int warps : {config_.warps, config_.warps / 2}) {
-    for (int across = 1; across <= warps; across *= 2) {
-      // A warp copies four rows in each pass.
-      if (across * 4 * QuantizedConfig::token_passes >= rows) add_splits({{}, across, warps / across}, all);
+  for (const int warps : {16, 8, 4}) {
+    for (int across = 1; across <= warps && warps <= config_.warps; across *= 2) {
+      if (across * QuantizedConfig::pass_rows * QuantizedConfig::token_passes >= rows) add_splits({{}, across, warps / across}, all);
     }
   }
   return all;
@@ -121,17 +124,17 @@ SharedLayout QuantizedTiling::stage_layout(const Arrangement& arrangement) const
 bool QuantizedTiling::fit_stages(Geometry& geometry, bool single_turn) const {
   const Arrangement& arrangement = geometry.arrangement;
   SharedLayout& shared = geometry.shared;
-  shared.factors = config_.wgmma ? QuantizedConfig::barrier_bytes : 0;
-  shared.table = shared.factors + arrangement.warps() * factor_bytes;
+  shared.table = QuantizedConfig::head_bytes + arrangement.warps() * factor_bytes;
   shared.first_stage = shared.table + (inputs_.format.decoding == Decoding::table ? table_bytes : 0);
   const int scratch_bytes = arrangement.ways > 1 ? arrangement.warps() * config_.octets() * octet_bytes : 0;
-  const int inbox_bytes =
-      arrangement.clustered() ? arrangement.across * round_up(config_.octets(), arrangement.split.slices) * octet_bytes : 0;
+  const int blocks = geometry.launch.cluster;
+  shared.letter_bytes = ceil_div(config_.octets(), arrangement.ways * blocks) * octet_bytes;
+  const int inbox_bytes = arrangement.warps() * (blocks - 1) * shared.letter_bytes;
 
   const int reserved = device_.shared_bytes_per_processor - device_.shared_bytes_per_block;
   const int limit = device_.shared_bytes_per_processor / geometry.blocks_per_sm - reserved;
   const int round_bytes = arrangement.ways * shared.stage_bytes;
-  const int most = config_.wgmma                     ? knob("KQ_STAGES", QuantizedConfig::max_stages) / arrangement.ways
+  const int most = config_.wgmma                     ? QuantizedConfig::max_stages / arrangement.ways
                    : device_.arch < first_async_arch ? 2
                                                      : QuantizedConfig::async_stages;
   const int rounds = std::min((limit - shared.first_stage - (single_turn ? 0 : scratch_bytes)) / round_bytes, most);
@@ -187,7 +190,9 @@ std::optional<Geometry> QuantizedTiling::geometry(const Arrangement& arrangement
       .straddles = straddles_,
       .across = Divisor(arrangement.across),
       .ways = arrangement.ways,
-      .clustered = arrangement.clustered()};
+      .clustered = arrangement.clustered(),
+      .way_octets = every(arrangement.ways),
+      .block_octets = every(arrangement.ways * geometry.launch.cluster)};
   return geometry;
 }
 

@@ -92,7 +92,7 @@ class GroupFactors {
         shared_(params.shared),
         first_scale_(place_in(shared_.scales, position)),
         first_offset_(place_in(shared_.offsets, position)) {
-    const uint32_t own = dynamic_shared_address() + shared_.factors + warp * factor_bytes;
+    const uint32_t own = dynamic_shared_address() + QuantizedConfig::head_bytes + warp * factor_bytes;
     written_ = opaque(own + lane_index() * sizeof(Factors));
     read_ = opaque(own + lane_index() / 4 * sizeof(Factors));
   }
@@ -103,9 +103,13 @@ class GroupFactors {
   // `row` has the group of that segment's first atom.
   KREG_DEVICE void convert(uint32_t stage, int row) const {
     __syncwarp();
+    if (format_.simple) [[likely]] {
+      store(written_, converted<true>(stage, row));
+    } else {
 #pragma unroll 1
-    for (int odd = has_odd_groups() ? 1 : 0; odd >= 0; --odd)
-      shared_at<Factors>(written_ + odd * odd_atoms) = converted(stage, row + odd);
+      for (int odd = has_odd_groups() ? 1 : 0; odd >= 0; --odd)
+        store(written_ + odd * odd_atoms, converted<false>(stage, row + odd));
+    }
     __syncwarp();
   }
 
@@ -135,18 +139,26 @@ class GroupFactors {
 
   KREG_DEVICE bool has_odd_groups() const { return format_.group_atoms.value() == 1; }
 
+  // In PTX, like the loads: nvcc 13.0 never finishes compiling a plain copy to or from an opaque() address.
+  static KREG_DEVICE void store(uint32_t address, const Factors& factors) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(factors[0]), "r"(factors[1]),
+                 "r"(factors[2]), "r"(factors[3])
+                 : "memory");
+  }
+
   static KREG_DEVICE uint32_t place_in(const StagedGroups& staged, int position) {
     return opaque(staged.start + (position * strip_columns + lane_index() % 8 * 2) * staged.element_bytes);
   }
 
+  template <bool Simple>
   KREG_DEVICE Factors converted(uint32_t stage, int row) const {
-    Halves scales = floats_at<true>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
+    Halves scales = floats_at<true, Simple>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
     Halves offsets{};
     const uint32_t first_offset = stage + first_offset_ + row * shared_.offsets.row_bytes;
-    const bool has_mins = (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
+    const bool has_mins = !Simple && (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
     constexpr uint32_t first_base = twice(nibble_bases[0]);
-    const bool has_zeros = Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
-    if (has_mins) offsets = floats_at<false>(first_offset, shared_.offsets.half_bytes);
+    const bool has_zeros = !Simple && Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
+    if (has_mins) offsets = floats_at<false, false>(first_offset, shared_.offsets.half_bytes);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint32_t &scale = scales[half], &offset = offsets[half];
@@ -168,7 +180,7 @@ class GroupFactors {
   }
 
   // Scales or minimums, in the kernel's type.
-  template <bool AreScales>
+  template <bool AreScales, bool OfOwnType>
   KREG_DEVICE Halves floats_at(uint32_t first, int half_bytes) const {
     constexpr float factor = AreScales && is_f16 ? 1 << exponents.scale % 32 : 1;
     const auto by = [&](auto load) { return Halves{{load(first), load(first + half_bytes)}}; };
@@ -188,7 +200,7 @@ class GroupFactors {
       return fmaf(power, 0.0F, power);
     };
 
-    const auto is = [&](kreg_type type) { return (format_.scale_type_bit >> type & 1) != 0; };
+    const auto is = [&](kreg_type type) { return OfOwnType ? type == Type : (format_.scale_type_bit >> type & 1) != 0; };
     if (is(KREG_TYPE_BF16)) return by([&](uint32_t at) { return of_bf16(shared_at<uint32_t>(at)); });
     if (is(KREG_TYPE_F16)) return by([&](uint32_t at) { return of_f16(shared_at<uint32_t>(at)); });
     if (!AreScales || is(KREG_TYPE_F32)) {

@@ -1,6 +1,8 @@
 // Adds up the sums of a block's ways and of a cluster's blocks, always in the same order, and finishes them.
 #pragma once
 
+#include <algorithm>
+
 #include "common/device/ptx/hopper.cuh"
 #include "gemm_quantized/device/output.cuh"
 
@@ -16,122 +18,132 @@ KREG_DEVICE Barrier inbox_filled(int warp) {
   return {dynamic_shared_address() + (2 * QuantizedConfig::max_stages + warp) * Barrier::bytes};
 }
 
-// Each octet of each position is left to one way, and in a cluster to one block, so that all share the work.
+// The octets of each position are dealt out to the ways, and each way's to the blocks, so that all share the work. A
+// set of octets is a mask.
 template <QuantizedConfig Config>
 class Join {
  public:
   using Sums = float[2][Config.tokens / 2];  // [half][octet][side][token]
 
-  KREG_DEVICE Join(const QuantizedParams& params, const Turn& turn, const Seat& seat, const Sums& sums)
-      : params_(params), turns_(params.turns), turn_(turn), seat_(seat), sums_(sums) {}
+  KREG_DEVICE Join(const QuantizedParams& params, const Turn& turn, const Seat& seat, Sums& sums)
+      : params_(params),
+        turns_(params.turns),
+        turn_(turn),
+        seat_(seat),
+        sums_(sums),
+        live_((1U << ceil_div(static_cast<uint32_t>(turn.rows), octet_tokens)) - 1) {}
 
-  KREG_DEVICE void finish() const {
-    const bool clustered = Config.wgmma && turns_.clustered;
-    const Output<Config.type> output(params_.output, turn_, seat_.position);
-    if (Config.tokens > 32 && params_.output.plain && turns_.ways == 1 && !clustered) {
-#pragma unroll
-      for (int octet = 0; octet < Config.octets(); ++octet) output.finish_plain(octet, own(octet));
-      return;
-    }
+  KREG_DEVICE void finish() {
+    uint32_t own = live_;
     stamp(params_, 4);  // KNOB
-    if (turns_.ways > 1) leave_in_scratch();
+    if (turns_.ways > 1) own = add_ways();
     stamp(params_, 5);  // KNOB
     if constexpr (Config.wgmma) {
-      if (clustered) exchange_in_cluster();
+      if (turns_.clustered) own = add_slices();
     }
     stamp(params_, 6);  // KNOB
+    if (own == 0) return;
+
+    // A few at a time keep the code short, and its branches rare.
+    constexpr int few = std::min(Config.octets(), 4);
+    const Output<Config.type> output(params_.output, turn_, seat_.position);
 #pragma unroll 1
-    for (int octet = seat_.way; octet < octets(); octet += turns_.ways) {
-      if (clustered && owner(octet) != turn_.slice) continue;
-      output.finish(octet, clustered ? total(inbox(octet), octet_bytes, turns_.slices.value()) : of_block(octet));
+    for (int first = 0; first < Config.octets() && own >> first != 0; first += few) {
+      Octet octets[few];
+      with_constant<Config.octets() / few>(first / few, [&](int round) {
+#pragma unroll
+        for (int i = 0; i < 2 * few; ++i) octets[i / 2][i % 2] = quad(round * few + i / 2, i % 2);
+      });
+      output.finish(first, own >> first & ((1U << few) - 1), octets);
     }
   }
 
  private:
-  static constexpr int quad_stride = octet_bytes / 2;
-
-  KREG_DEVICE int octets() const { return ceil_div(static_cast<uint32_t>(turn_.rows), octet_tokens); }
-  KREG_DEVICE int owner(int octet) const { return turns_.slices.divide(octet + seat_.position).remainder; }
-
-  KREG_DEVICE uint32_t slot(int region, int index) const {
-    return dynamic_shared_address() + region + index * octet_bytes + lane_index() * sizeof(Quad);
-  }
-  KREG_DEVICE uint32_t scratch(int warp, int octet) const {
-    return slot(params_.shared.scratch, warp * Config.octets() + octet);
-  }
-  // The first slice's letter.
-  KREG_DEVICE uint32_t inbox(int octet) const {
-    const int owned = turns_.slices.divide(octet).quotient * turns_.across.value() + seat_.position;
-    return slot(params_.shared.inbox, owned * turns_.slices.value());
+  KREG_DEVICE Quad quad(int octet, int half) const {
+    const float* sums = &sums_[half][octet * 4];
+    return {{sums[0], sums[1], sums[2], sums[3]}};
   }
 
-  KREG_DEVICE Octet own(int octet) const {
-    Octet sums;
+  KREG_DEVICE void add(int octet, int half, uint32_t address) {
+    const Quad more = shared_at<Quad>(address);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums[i / 4][i % 4] = sums_[i / 4][octet * 4 + i % 4];
-    return sums;
+    for (int i = 0; i < 4; ++i) sums_[half][octet * 4 + i] += more[i];
   }
 
-  static KREG_DEVICE Octet total(uint32_t first, int stride, int count) {
-    Octet sums{};
-#pragma unroll 2
-    for (int source = 0; source < count; ++source) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const Quad more = shared_at<Quad>(first + source * stride + half * quad_stride);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sums[half][i] += more[i];
-      }
-    }
-    return sums;
-  }
-
-  KREG_DEVICE Octet of_block(int octet) const {
-    if (turns_.ways > 1)
-      return total(scratch(seat_.position, octet), turns_.across.value() * Config.octets() * octet_bytes, turns_.ways);
-    Octet sums;
-    with_constant<Config.octets()>(octet, [&](int constant) { sums = own(constant); });
-    return sums;
-  }
-
-  // The scratch may lie over the stages, or hold the sums of the turn before.
-  KREG_DEVICE void leave_in_scratch() const {
-    const int warps = turns_.across.value() * turns_.ways;
-    meet_warps(1, warps);
+  // Calls `visit` with each of these octets, each half, and an address. Unless they are `Packed`, the others take room too.
+  template <bool Packed, class Visit>
+  static KREG_DEVICE void for_each_quad(uint32_t octets, uint32_t address, Visit visit) {
 #pragma unroll
     for (int octet = 0; octet < Config.octets(); ++octet) {
-      if (octet >= octets()) break;
+      const bool wanted = (octets >> octet & 1) != 0;
 #pragma unroll
-      for (int half = 0; half < 2; ++half)
-        shared_at<Quad>(scratch(seat_.warp, octet) + half * quad_stride) = own(octet)[half];
+      for (int half = 0; half < 2; ++half) {
+        if (wanted) visit(octet, half, address + half * octet_bytes / 2);
+      }
+      if (wanted || !Packed) address += octet_bytes;
     }
-    meet_warps(1, warps);
+  }
+
+  // Each of these two returns the octets that are left to this warp.
+  KREG_DEVICE uint32_t add_ways() {
+    constexpr int warp_bytes = Config.octets() * octet_bytes;
+    const int across = turns_.across.value();
+    const uint32_t own = turns_.way_octets << seat_.way & live_;
+    const uint32_t scratch = dynamic_shared_address() + params_.shared.scratch + lane_index() * sizeof(Quad);
+    // The scratch may lie over the stages, or hold the sums of the turn before.
+    meet_warps(1, across * turns_.ways);
+    for_each_quad<false>(live_ & ~own, scratch + seat_.warp * warp_bytes,
+                         [&](int octet, int half, uint32_t address) { shared_at<Quad>(address) = quad(octet, half); });
+    meet_warps(1, across * turns_.ways);
+    if (own == 0) return 0;
+    constexpr int unrolled = Config.octets() == 2 && !Config.wgmma ? 5 : 1;
+#pragma unroll unrolled
+    for (int other = 0; other < turns_.ways - 1; ++other) {
+      const int way = other < seat_.way ? other : other + 1;
+      for_each_quad<false>(own, scratch + (way * across + seat_.position) * warp_bytes,
+                           [&](int octet, int half, uint32_t address) { add(octet, half, address); });
+    }
+    return own;
   }
 
   // A block of a cluster has a single turn, so once all have met, the inbox may lie over the stages.
-  KREG_DEVICE void exchange_in_cluster() const {
+  KREG_DEVICE uint32_t add_slices() {
+    const int others = turns_.slices.value() - 1, letter_bytes = params_.shared.letter_bytes;
+    const auto left_to = [&](int block) {
+      const int place = turns_.slices.divide(block + seat_.position).remainder * turns_.ways + seat_.way;
+      return turns_.block_octets << place & live_;
+    };
+    const uint32_t inbox = dynamic_shared_address() + params_.shared.inbox + seat_.warp * others * letter_bytes +
+                           lane_index() * sizeof(Quad);
     const Barrier filled = inbox_filled(seat_.warp);
+    const uint32_t own = left_to(turn_.slice);
+    if (elect_one()) filled.arrive_expecting(others * __popc(own) * octet_bytes);
     meet_cluster();
-    int owned = 0;
 #pragma unroll 1
-    for (int octet = seat_.way; octet < octets(); octet += turns_.ways) {
-      const int block = owner(octet);
-      const Octet sums = of_block(octet);
-      const uint32_t letter = in_block(inbox(octet) + turn_.slice * octet_bytes, block);
-#pragma unroll
-      for (int half = 0; half < 2; ++half)
-        send_to_block(letter + half * quad_stride, bits_as<uint4>(sums[half]), {in_block(filled.address, block)});
-      owned += block == turn_.slice ? 1 : 0;
+    for (int letter = 0; letter < others; ++letter) {
+      const int block = turns_.slices.divide(turn_.slice + 1 + letter).remainder;
+      const Barrier remote{in_block(filled.address, block)};
+      for_each_quad<true>(left_to(block), in_block(inbox + letter * letter_bytes, block),
+                          [&](int octet, int half, uint32_t address) {
+                            send_to_block(address, bits_as<uint4>(quad(octet, half)), remote);
+                          });
     }
-    if (lane_index() == 0) filled.arrive_expecting(owned * turns_.slices.value() * octet_bytes);
+    if (own == 0) return 0;
     filled.wait(0);
+#pragma unroll 1
+    for (int letter = 0; letter < others; ++letter) {
+      for_each_quad<true>(own, inbox + letter * letter_bytes,
+                          [&](int octet, int half, uint32_t address) { add(octet, half, address); });
+    }
+    return own;
   }
 
   const QuantizedParams& params_;
   const Turns& turns_;
   const Turn& turn_;
   const Seat& seat_;
-  const Sums& sums_;
+  Sums& sums_;
+  uint32_t live_;  // the octets that have tokens
 };
 
 }  // namespace kreg

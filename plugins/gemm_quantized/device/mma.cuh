@@ -39,17 +39,26 @@ class StepLoader {
     atom_ = step * step_atoms + 2 * segment;
 
     depth_left_ = params.depth - step * step_depth - lane % 8 * (unit_bytes / 2);
-    const int across = params.common.turns.across.value();
-    has_more_rows_ = turn.rows > across * 4;
+    const int first_row = seat.position * pass_rows + lane / 8;
+    token_place_ = opaque(swizzled<token_line_bytes>(first_row * token_line_bytes + lane % 8 * unit_bytes));
+    rows_left_ = opaque(turn.rows - first_row);
+    has_more_rows_ = turn.rows > rows_before(1);
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if (pass > 0 && !has_more_rows_) break;
-      const int row = (pass * across + seat.position) * 4 + lane / 8;
-      const int source = row < turn.rows ? source_row(params.common, turn.first_row + row) : 0;
-      const uint32_t place = swizzled<token_line_bytes>(row * token_line_bytes + lane % 8 * unit_bytes);
-      tokens_[pass] = {settled(line_of(params.tokens, turn.batch, source) + times(step, 2 * token_line_bytes) + lane % 8 * unit_bytes),
-                       opaque(row < turn.rows ? place : nowhere)};
+      const int row = source_row(params.common, turn.first_row + min(first_row + rows_before(pass), turn.rows - 1));
+      tokens_[pass] = settled(line_of(params.tokens, turn.batch, row) + times(step, 2 * token_line_bytes) + lane % 8 * unit_bytes);
     }
+  }
+
+  // Sets memory to work on the first codes while the block gets ready. That is safe while the previous kernel still
+  // runs: L2 is where its writes land too.
+  static KREG_DEVICE void prefetch(const QuantizedMmaParams& params, const Turn& turn, const Seat& seat) {
+    constexpr int line_bytes = 64;
+    const int lane = lane_index();
+    const int strip = (lane < warp_size / 2 ? turn.columns[0] : turn.columns[1]) / strip_columns + seat.position;
+    const int64_t byte = times((turn.first_step + seat.way) * params.common.shared.code_boxes, box_line_bytes) + lane % 16 * line_bytes;
+    if (strip <= params.last_strip && byte < params.codes.stride) prefetch_to_l2(line_of(params.codes, turn.batch, strip) + byte);
   }
 
   // Where a stage has a segment's first group.
@@ -71,7 +80,7 @@ class StepLoader {
     for (const char*& codes : codes_) codes += uint64_t{ways_} * (Boxes * box_line_bytes);
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
-      if (pass == 0 || has_more_rows_) tokens_[pass].from += uint64_t{ways_} * (2 * token_line_bytes);
+      if (pass == 0 || has_more_rows_) tokens_[pass] += uint64_t{ways_} * (2 * token_line_bytes);
     }
     atom_ += ways_ * step_atoms;
     depth_left_ -= ways_ * step_depth;
@@ -89,6 +98,7 @@ class StepLoader {
  private:
   static constexpr int unit_bytes = 16;
   static constexpr int passes = QuantizedConfig::token_passes;
+  static constexpr int pass_rows = QuantizedConfig::pass_rows;
   static constexpr uint32_t nowhere = UINT32_MAX;
 
   // One for each step, all of which have the same place in their stages.
@@ -100,6 +110,8 @@ class StepLoader {
   static KREG_DEVICE const char* line_of(const Lines& lines, int batch, int line) {
     return lines.data + times(batch, lines.batch_stride) + times(line, lines.stride);
   }
+
+  KREG_DEVICE int rows_before(int pass) const { return pass * pass_rows * params_.common.turns.across.value(); }
 
   // Calls `visit` with each unit's index, whether this thread copies it, its place and its source.
   template <int Boxes, class Visit>
@@ -132,9 +144,10 @@ class StepLoader {
 #pragma unroll
     for (int i = 0; i < 2 * passes; ++i) {
       if (i == 2 && !has_more_rows_) break;
-      const Units& units = tokens_[i / 2];
-      visit(12 + i, units.place != nowhere, units.place + i % 2 * shared_.panel_bytes,
-            {units.from + i % 2 * token_line_bytes, depth_left_ > i % 2 * panel_depth});
+      const int rows = rows_before(i / 2);
+      const uint32_t place = (token_place_ ^ rows % 8U * unit_bytes) + rows * token_line_bytes;
+      visit(12 + i, rows_left_ > rows, place + i % 2 * shared_.panel_bytes,
+            {tokens_[i / 2] + i % 2 * token_line_bytes, depth_left_ > i % 2 * panel_depth});
     }
   }
 
@@ -143,9 +156,11 @@ class StepLoader {
   uint32_t ways_;
   const char* codes_[2];
   uint32_t code_place_;
-  Units scales_, offsets_, tokens_[passes];
+  Units scales_, offsets_;
+  const char* tokens_[passes];
+  uint32_t token_place_;  // in the first pass
   uint32_t atom_;
-  int depth_left_;
+  int rows_left_, depth_left_;
   bool has_more_rows_;
 #if __CUDA_ARCH__ < 800
   uint4 held_[12 + 2 * passes];
@@ -165,17 +180,22 @@ class QuantizedMma {
     const Seat seat(common.turns, warp_index());
     Turn turn;
     if (!TurnCursor<Config.tokens>(common.turns).find(blockIdx.x, turn)) return;
+    if (common.prefetch) StepLoader::prefetch(params, turn, seat);
     if (common.format.decoding == Decoding::table) {
       fill_table<Config.type>(common, blockDim.x);
       __syncthreads();
     }
     Output<Config.type>::prefetch(common.output, turn, seat.position);
 
+    // The mainloop has no registers to spare for it.
+    Turn& kept = shared_at<Turn>(dynamic_shared_address() + seat.warp * sizeof(Turn));
+    if (lane_index() == 0) kept = turn;
     StepLoader loader(params, turn, seat);
     Sums sums = {};
     with_decoding(common.format.decoding, [&](auto kind) { multiply<kind()>(common, turn, seat, loader, sums); });
     stamp(common, 3);  // KNOB
-    Join<Config>(common, turn, seat, sums).finish();
+    __syncwarp();
+    Join<Config>(common, Turn(kept), Seat(common.turns, warp_index()), sums).finish();
     stamp(common, 7);  // KNOB
   }
 

@@ -45,24 +45,62 @@ class Output {
     }
   }
 
-  KREG_DEVICE void finish_plain(int octet, const Octet& sums) const {
+  // Of the octets from `first` on, those that are `wanted`.
+  template <int N>
+  KREG_DEVICE void finish(int first, uint32_t wanted, const Octet (&sums)[N]) const {
+    if (params_.path == OutputPath::plain) [[likely]] {
+      for_each_token(first, wanted, sums, [&](bool exists, uint16_t* line, const Quad& values) {
 #pragma unroll
-    for (int token = 0; token < 2; ++token) {
-      const int row = row_of(octet, token);
-      auto* line = static_cast<uint16_t*>(params_.out.data) + start_ + times(turn_.first_row + row, params_.out.row_stride);
+        for (int half = 0; half < 2; ++half) {
+          store_if(exists && columns_[half] < params_.columns, line + columns_[half],
+                   pair_from_floats<Type>(values[2 * half], values[2 * half + 1]));
+        }
+      });
+    } else if (params_.path == OutputPath::gated) {
+      const Logistic<float> logistic(params_.activation);
+      const bool pairs = params_.gate == KREG_GATE_PAIRS;
+      const int columns[] = {pairs ? columns_[0] / 2 : columns_[0], columns_[1] / 2}, end = params_.columns / 2;
+      for_each_token(first, wanted, sums, [&](bool exists, uint16_t* line, const Quad& values) {
+        const uint32_t pair = pair_from_floats<Type>(logistic(values[0]) * (pairs ? values[1] : values[2]),
+                                                     logistic(pairs ? values[2] : values[1]) * values[3]);
+        store_if(exists && !pairs && columns[0] < end, line + columns[0], pair);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const auto value = [&](int side) {
-          return fmaf(sums[half][2 * side + token], factors_[2 * half + side], addends_[2 * half + side]);
-        };
-        store_if(row < turn_.rows && columns_[half] < params_.columns, line + columns_[half],
-                 pair_from_floats<Type>(value(0), value(1)));
+        for (int i = 0; i < 2; ++i)
+          store_if(exists && pairs && columns[i] < end, line + columns[i], static_cast<uint16_t>(pair >> 16 * i));
+      });
+    } else {
+#pragma unroll 1
+      for (; wanted != 0; wanted &= wanted - 1) {
+        const int index = __ffs(wanted) - 1;
+        Octet octet;
+        with_constant<N>(index, [&](int constant) { octet = sums[constant]; });
+        finish_octet(first + index, octet);
       }
     }
   }
 
-  KREG_DEVICE void finish(int octet, Octet sums) const {
-    if (params_.plain) return finish_plain(octet, sums);
+ private:
+  // Calls `visit` with whether the token is wanted, its row of the output, and its values as [half][side].
+  template <int N, class Visit>
+  KREG_DEVICE void for_each_token(int first, uint32_t wanted, const Octet (&sums)[N], Visit visit) const {
+    const int64_t stride = params_.out.row_stride;
+    uint16_t* line = static_cast<uint16_t*>(params_.out.data) + start_ + times(turn_.first_row + row_of(first, 0), stride);
+    const int rows_left = turn_.rows - row_of(first, 0);
+#pragma unroll
+    for (int octet = 0; octet < N; ++octet, line += octet_tokens * stride) {
+#pragma unroll
+      for (int token = 0; token < 2; ++token) {
+        Quad values;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) values[i] = fmaf(sums[octet][i / 2][i % 2 * 2 + token], factors_[i], addends_[i]);
+        visit((wanted >> octet & 1) != 0 && octet * octet_tokens + token < rows_left, line + token * stride, values);
+      }
+    }
+  }
+
+  // ---- The general path ----
+
+  KREG_DEVICE void finish_octet(int octet, Octet sums) const {
     float row_scales[2] = {1, 1};
     if (params_.row_scale != nullptr) {
 #pragma unroll
@@ -92,7 +130,6 @@ class Output {
     }
   }
 
- private:
   static KREG_DEVICE const char* address_of(const void* data, kreg_type type, int64_t index) {
     return static_cast<const char*>(data) + index * (type == KREG_TYPE_F32 ? 4 : 2);
   }

@@ -34,7 +34,7 @@ class TurnCursor {
     const auto [tile, slice] = turns_.slices.divide(number);
     const int tile_row = turns_.tile_columns.divide(tile).quotient;
     typename GroupCursor<Tokens>::Group group;
-    if (turns_.groups.ends == nullptr) {
+    if (turns_.groups.ends == nullptr) [[likely]] {
       const int batch = turns_.tile_rows.divide(tile_row).quotient;
       if (batch >= turns_.groups.count) return false;
       group = {batch, {0, turns_.groups.extent}, batch * turns_.tile_rows.value()};
@@ -42,9 +42,10 @@ class TurnCursor {
       if (!groups_.seek_tile_row(tile_row)) return false;
       group = groups_.group_of_tile_row(tile_row);
     }
-    const GroupTile place =
-        group_tile(tile - group.first_tile_row * turns_.tile_columns.value(),
-                   ceil_div(static_cast<uint32_t>(group.range.size()), Tokens), turns_.tile_columns);
+    GroupTile place{0, tile - group.first_tile_row * turns_.tile_columns.value()};
+    if (group.range.size() > Tokens) [[unlikely]] {  // few tokens take so little time that this would count
+      place = group_tile(settled(place.column), ceil_div(static_cast<uint32_t>(group.range.size()), Tokens), turns_.tile_columns);
+    }
     const int first_row = group.range.begin + place.row * Tokens;
     const int column = (place.column >> turns_.straddles) * turns_.column_step;
     turn = {.batch = group.number,

@@ -39,6 +39,14 @@ class RingPlace {
   KREG_DEVICE RingPlace(const SharedLayout& shared, int first)
       : shared_(shared), base_(uniform(dynamic_shared_address())), index_(first) {}
 
+  // By one thread. Lanes that each took a stage would do so one after the other, and with a fence each.
+  static KREG_DEVICE void init(int consumers) {
+#pragma unroll
+    for (int index = 0; index < 2 * QuantizedConfig::max_stages; ++index)
+      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(index < QuantizedConfig::max_stages ? 2 : consumers);
+    publish_barriers();
+  }
+
   KREG_DEVICE Barrier full() const { return {base_ + index_ * Barrier::bytes}; }
   KREG_DEVICE Barrier empty() const { return {full().address + QuantizedConfig::max_stages * Barrier::bytes}; }
 
@@ -74,14 +82,10 @@ class QuantizedWgmma {
       prefetch_tensor_map(params.scales);
     }
     if (warp == Config.warps + 1 && elect_one()) prefetch_tensor_map(params.tokens);
-    if (warp == 0) {
-      const int lane = lane_index();
-      const RingPlace stage(params.common.shared, lane);
-      if (lane < Config.max_stages) {
-        stage.full().init(2);
-        stage.empty().init(params.common.turns.across.value());
-        inbox_filled(lane).init(1);
-      }
+    if (warp == 0 && elect_one()) RingPlace::init(params.common.turns.across.value());
+    if (warp == 1 && params.common.turns.clustered && elect_one()) {
+#pragma unroll
+      for (int consumer = 0; consumer < Config.warps; ++consumer) inbox_filled(consumer).init(1);
       publish_barriers();
     }
     __syncthreads();
@@ -96,7 +100,6 @@ class QuantizedWgmma {
   }
 
  private:
-  static_assert(Config.warps <= Config.max_stages);
   static constexpr OperandTile tokens{Config.type, true, Config.tokens, step_depth, token_line_bytes};
   static constexpr int panel_bytes = tokens.panel_bytes();
   using Accumulators = uint32_t[2][Config.tokens / 2];
@@ -213,37 +216,46 @@ class QuantizedWgmma {
     const int own_atom = opaque(2 * decoder.segment());
     // Unless groups straddle steps, a lane finds its group in the same row of every stage.
     int row = group_atoms.divide(own_atom).quotient;
-    if (params.stamps != nullptr && step < turn.steps) ring.when_full(), stamp(params, 2);  // KNOB
-#pragma unroll 1
-    for (; step < turn.steps; step += params.turns.ways) {
+    uint32_t address;
+    const auto begin_step = [&] {
       if (params.format.straddles_steps) [[unlikely]] {
         const int first = group_atoms.divide(settled(turn.first_step + step) * step_atoms).remainder;
         row = group_atoms.divide(first + own_atom).quotient;
       }
       const uint32_t stage = ring.when_full();
-      const uint32_t address = descriptor_address(stage);
       decoder.begin(stage, row);
+      address = descriptor_address(stage);
+    };
+    if (step >= turn.steps) return;
+    begin_step();
+    stamp(params, 2);  // KNOB
+#pragma unroll 1
+    do {
 #pragma unroll
-      for (int first = 0; first < step_atoms; first += Config.batch) {
-        Words weights[Config.batch][2];
+      for (int first = 0; first < step_atoms; first += Config.batch()) {
+        Words weights[Config.batch()][2];
 #pragma unroll
-        for (int i = 0; i < Config.batch; ++i) {
+        for (int i = 0; i < Config.batch(); ++i) {
           decoder.decode(first + i, weights[i]);
           weights[i][0] = settled(weights[i][0]), weights[i][1] = settled(weights[i][1]);
         }
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * Config.batch; ++i) {
+        for (int i = 0; i < 2 * Config.batch(); ++i) {
           wgmma_from_registers<Config.type>(accumulators[i % 2], weights[i / 2][i % 2],
                                             describe<tokens>(address, 0, first + i / 2));
         }
         wgmma_commit();
-        // Weights that stayed in flight past the loop's end would keep their registers throughout the kernel.
-        first + Config.batch < step_atoms ? wgmma_wait<1>() : wgmma_wait<0>();
+        if (first + Config.batch() < step_atoms) wgmma_wait<1>();
       }
-      if (elect_one()) ring.empty().arrive();
+      const Barrier done = ring.empty();
       ring.advance(params.turns.ways);
-    }
+      step += params.turns.ways;
+      if (step < turn.steps) begin_step();
+      // Weights that stayed in flight past the loop's end would keep their registers throughout the kernel.
+      wgmma_wait<0>();
+      if (elect_one()) done.arrive();
+    } while (step < turn.steps);
   }
 };
 
