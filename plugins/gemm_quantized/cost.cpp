@@ -7,7 +7,7 @@
 namespace kreg {
 namespace {
 
-constexpr const auto& cost = costs.quantized;
+thread_local const auto& cost = costs.quantized;
 
 constexpr double schedulers = 4;  // of an SM
 

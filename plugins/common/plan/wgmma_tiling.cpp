@@ -18,6 +18,7 @@ WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const OutputProblem& problem
 
 bool WgmmaTiling::can_launch(const Variant& variant) const {
   if (config_.ping_pong) return !variant.uses_workspace();
+  if (config_.epilogue == EpilogueKind::gating && variant.splits(SplitMode::parallel)) return false;
   return config_.epilogue == EpilogueKind::general || !variant.splits(SplitMode::serial);
 }
 
@@ -85,7 +86,7 @@ void WgmmaTiling::add_shared_tails(Variants& variants) const {
   if (tail.shape.shares > 0 && tail.steps < static_cast<double>(load_.steps)) variants.add(variant);
 }
 
-const WgmmaTiling::SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
+const SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
   if (!known_tail_ || known_tail_->first != variant.number()) known_tail_.emplace(variant.number(), best_tail(variant));
   return known_tail_->second;
 }

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "common/device/multiplier/mma_instruction.cuh"
+#include "conv/helpers/registers.cuh"
 #include "conv/params/narrow.hpp"
 
 namespace kreg {
 
-// `IsB` lines are dealt out so that a lane's sums are whole units of the output.
-template <NarrowConfig Config, bool IsB>
+template <NarrowConfig Config>
 class NarrowReader {
  public:
   static constexpr int lane_lines = 4;
@@ -20,10 +20,10 @@ class NarrowReader {
                uint64_t{static_cast<uint32_t>(first_line)} * matrix.line_bytes),
         last_line_(min(matrix.lines - first_line, Config.side) - 1) {}
 
+  // Lines are dealt out so that a lane's sums are whole units of the output.
   static KREG_DEVICE int line(int number) {
     constexpr int pairs = unit_elements / 2;
     const int quad = lane_index() / 4;
-    if (!IsB) return quad + number * 8;
     return number / pairs * 4 * unit_elements + quad / 2 * unit_elements + number % pairs * 2 + quad % 2;
   }
 
@@ -50,7 +50,7 @@ class NarrowReader {
 #pragma unroll
       for (int i = 0; i < lane_lines; ++i)
         units[i] = unit_if(depth < matrix_.depth, line_offset(i) + depth * element_bytes);
-    } else if (IsB && bits == 16 && matrix_.access == NarrowAccess::units_across) {
+    } else if (bits == 16 && matrix_.access == NarrowAccess::units_across) {
 #pragma unroll
       for (int i = 0; i < lane_lines; ++i) {
         const int across = first_depth + line(i);
@@ -77,23 +77,13 @@ class NarrowReader {
   static constexpr int bits = 8 * element_bytes;
   static constexpr int unit_elements = unit_bytes / element_bytes;
 
-  KREG_DEVICE Words unit_if(bool exists, uint32_t offset) const {
-    Words words{};
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5]; }"
-                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-                 : "r"(int{exists}), "l"(start_ + offset));
-    return words;
-  }
+  KREG_DEVICE Words unit_if(bool exists, uint32_t offset) const { return load_words_if<4>(exists, start_ + offset); }
 
-  // Each word of the warp is a matrix of 8 x 8.
   static KREG_DEVICE Units transposed(const Units& across) {
     Units along;
 #pragma unroll
-    for (int i = 0; i < lane_lines * lane_lines; ++i) {
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-                   : "=r"(along[i / lane_lines][i % lane_lines])
-                   : "r"(across[i % lane_lines][i / lane_lines]));
-    }
+    for (int i = 0; i < lane_lines * lane_lines; ++i)
+      along[i / lane_lines][i % lane_lines] = transposed_matrix(across[i % lane_lines][i / lane_lines]);
     return along;
   }
 
