@@ -19,8 +19,8 @@ doctest_main_dep = declare_dependency(
 unittest_args = ['-B', files('support/unittest_main.py')]
 
 foreach folder : ['core', 'harness', 'conformance', 'cases', 'properties', 'fuzz', 'reference', 'common', 'cli',
-                  'plugins', 'cpu', 'conv', 'dwconv', 'collectives', 'nccl', 'costs', 'figures', 'gen', 'build',
-                  'python', 'dropin']
+                  'plugins', 'cpu', 'conv', 'dwconv', 'quantized', 'collectives', 'nccl', 'costs', 'figures', 'gen',
+                  'build', 'python', 'dropin']
   subdir(folder)
 endforeach
 

@@ -25,7 +25,7 @@ bool finishes_apart(const Variant& split) { return split.apart || split.splits(S
 // that needs neither a cluster nor room for slices.
 void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, const QuantizedInputs& inputs,
                const OutputShape& shape, const kreg_device& device, const Steps& steps, Offers& offers) {
-  constexpr int best_few = 3;
+  const int best_few = knob("KQ_FEW", 3);
   const QuantizedTiling tiling(row.config, problem, inputs, device);
   std::vector<kreg_candidate> candidates;
   for (const Arrangement& arrangement : tiling.arrangements()) {

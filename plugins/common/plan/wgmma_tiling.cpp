@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
+#include "common/plan/clusters.hpp"
+
 namespace kreg {
-namespace {
-
-constexpr int max_cluster = 8;
-
-}  // namespace
 
 WgmmaTiling::WgmmaTiling(const WgmmaConfig& config, const OutputProblem& problem, const OutputShape& output,
                          const kreg_device& device, const Load& load)
@@ -91,12 +88,9 @@ const SharedTail& WgmmaTiling::shared_tail(const Variant& variant) const {
   return known_tail_->second;
 }
 
-// A cluster stays within one GPC, so larger ones leave more SMs idle. These are a typical H100's counts, since offers
-// cannot ask the driver: plan_within_clusters() does.
 int WgmmaTiling::resident_blocks(const Variant& variant) const {
-  constexpr std::array<int, max_cluster + 1> usable_of_132{0, 132, 132, 117, 120, 110, 102, 105, 120};
   const int cluster = variant.splits(SplitMode::cluster) ? variant.slices : 1;
-  return std::max(device_.processors * usable_of_132.at(cluster) / 132 * blocks_per_sm_, cluster);
+  return std::max(sms_for_clusters(device_, cluster) * blocks_per_sm_, cluster);
 }
 
 LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
