@@ -22,10 +22,14 @@ struct NarrowConfig {
   [[nodiscard]] constexpr int element_bytes() const { return kreg_type_bits(type) / 8; }
   [[nodiscard]] constexpr int step_depth() const { return step_bytes / element_bytes(); }
   [[nodiscard]] constexpr int staged_row_bytes() const { return side * element_bytes() + unit_bytes; }
+  [[nodiscard]] constexpr int staging_bytes() const { return side * staged_row_bytes(); }
+  // Where a later warp of a sliced tile leaves its sums, past the first one's staging.
+  [[nodiscard]] constexpr int letters_offset(int warp) const { return staging_bytes() + (warp - 1) * side * side * 4; }
 };
 
-// Whole units need aligned lines. Only elements of 16 bits can have them across the depth.
-enum class NarrowAccess { units_along, units_across, elements };
+// Loads of more than one element need aligned lines. Across the depth, they take units of 16-bit elements, or pairs of
+// 32-bit ones.
+enum class NarrowAccess { units_along, across, elements };
 
 // A line is a row of A or a column of B. The output counts as an A whose depth is its columns.
 struct NarrowMatrix {
@@ -41,6 +45,7 @@ struct NarrowParams {
   void* out;
   LeanOutput lean;
   bool by_planes;
+  bool sliced;  // the warps of a block share the steps of one tile, which a small layer would wait for in turn
 
   // Neighbouring warps take the same pixels.
   Divisor filter_tiles, pixel_tiles;
