@@ -71,7 +71,7 @@ class StepLoader {
       asm volatile(
           "{ .reg .pred wanted, absent; setp.ne.u32 wanted, %2, 0; setp.eq.u32 absent, %3, 0;"
           " @wanted cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(stage + place),
-          "l"(from.address), "r"(int{wanted}), "r"(int{from.exists}));
+          "l"(from.address), "r"(wanted ? 1 : 0), "r"(from.exists ? 1 : 0));
 #else
       held_[index] = load_once_if<uint4>(wanted && from.exists, reinterpret_cast<uintptr_t>(from.address));
 #endif
