@@ -60,8 +60,8 @@ std::vector<Arrangement> QuantizedTiling::arrangements() const {
     return all;
   }
   const auto rows = std::min<int64_t>(problem_.m, config_.tokens);
-  for (const int warps : {16, 8, 4}) {
-    for (int across = 1; across <= warps && warps <= config_.warps; across *= 2) {
+  for (int warps = config_.warps; warps > 1; warps /= 2) {
+    for (int across = 1; across <= warps; across *= 2) {
       if (across * QuantizedConfig::pass_rows * QuantizedConfig::token_passes >= rows) add_splits({{}, across, warps / across}, all);
     }
   }

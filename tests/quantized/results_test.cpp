@@ -1,4 +1,6 @@
 // What the conformance checks do not reach: single weights to the last bit, and every variant of the joins.
+#include <kreg/quantized.h>
+
 #include <cmath>
 
 #include "cases/trial.hpp"
@@ -16,12 +18,13 @@ void check_single_weights(harness::Rig& rig, const std::string& words, int first
   for_each_trial(rig, tiled + "m=256 k=256 n=32 scale_type=f32 group_size=32 " + words, [&](Trial& trial) {
     const bool has_zeros = trial.problem().group_offset == KREG_GROUP_OFFSET_ZERO;
     const double zero = has_zeros ? 11 : trial.problem().b_zero;
-    const auto code = [&](At at) { return static_cast<double>(first_code + (at[0] + at[1]) % codes); };
+    const auto code = [&](int64_t index) { return static_cast<double>(first_code + (index + index / codes) % codes); };
+    const int bits = kreg_type_bits(trial.problem().b_type);
     trial.set(KREG_OPERAND_A, [](At at) { return at[0] == at[1] ? 1 : 0; });
-    trial.set(KREG_OPERAND_B, code);
+    trial.set(KREG_OPERAND_B, [&](At at) { return code(at[0]); });
     trial.set(KREG_OPERAND_B_GROUP_SCALES, scale);
     if (has_zeros) trial.set(KREG_OPERAND_B_GROUP_OFFSETS, zero);
-    trial.expect_exactly([&](At at) { return scale * (code(at) - zero); });
+    trial.expect_exactly([&](At at) { return scale * (code(kreg_tiled_index(bits, 256, at[1], at[0])) - zero); });
   });
 }
 
