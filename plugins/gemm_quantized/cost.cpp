@@ -24,7 +24,8 @@ double decode_cycles(const QuantizedConfig& config, const Format& format) {
 
 double product_cycles(const QuantizedConfig& config, const kreg_device& device) {
   const double products = 2.0 * strip_columns * step_depth * config.tokens * schedulers;
-  return config.wgmma ? products / cost.wgmma_rate : products / peak_rate(config.type, true, device.arch) * cost.mma_slowdown;
+  return config.wgmma ? products / cost.wgmma_rate
+                      : products / peak_rate(config.type, true, device.arch) * cost.mma_slowdown;
 }
 
 // From a turn's last product to its last store.
@@ -46,7 +47,8 @@ double QuantizedTiling::estimated_us(const Geometry& geometry) const {
   const double rows = std::min<double>(all_rows / likely_tile_rows_, config_.tokens);
   const double token_bytes = 2 * rows * token_line_bytes;
   const double weight_bytes = geometry.shared.code_boxes * 2.0 * geometry.shared.half_bytes +
-                              arrangement.columns() * (geometry.shared.scales.element_bytes + geometry.shared.offsets.element_bytes) *
+                              arrangement.columns() *
+                                  (geometry.shared.scales.element_bytes + geometry.shared.offsets.element_bytes) *
                                   (static_cast<double>(step_atoms) / inputs_.format.group_atoms.value());
 
   // In a round, each of an SM's warps takes one step.
@@ -55,7 +57,8 @@ double QuantizedTiling::estimated_us(const Geometry& geometry) const {
   const double decode = decode_cycles(config_, inputs_.format), products = product_cycles(config_, device_);
   const double busy = blocks * arrangement.warps() / schedulers * overlapped(decode, products);
   const double gathered = config_.wgmma && problem_.a_rows > 0 ? rows * cost.gathered_row : 0;
-  const double arriving = blocks * arrangement.ways * ((weight_bytes + token_bytes) / cost.bytes_into_sm_per_cycle + gathered);
+  const double arriving =
+      blocks * arrangement.ways * ((weight_bytes + token_bytes) / cost.bytes_into_sm_per_cycle + gathered);
   const double depth = config_.wgmma ? geometry.shared.stages / arrangement.ways : geometry.shared.stages - 1;
   const double alone = std::max(decode * cost.lone_warp + products, cost.load_latency / depth);
   const double round = overlapped(overlapped(busy, arriving), alone);
@@ -67,9 +70,11 @@ double QuantizedTiling::estimated_us(const Geometry& geometry) const {
 
   const double all_steps = geometry.likely_turns * steps;
   const double l2_cycles = all_steps * (weight_bytes + token_bytes) / device_.processors / cost.l2_bytes_per_sm_cycle;
-  const double memory_us = all_steps * weight_bytes * likely_batches_ / likely_tile_rows_ / memory_bytes_per_us(device_) * cost.bus_slowdown;
+  const double memory_us =
+      all_steps * weight_bytes * likely_batches_ / likely_tile_rows_ / memory_bytes_per_us(device_) * cost.bus_slowdown;
   const double start = config_.wgmma ? cost.wgmma_start : cost.mma_start + arrangement.warps() * cost.warp_start;
-  return (start + end) / device_.clock_mhz + overlapped(overlapped(sm_cycles, l2_cycles) / device_.clock_mhz, memory_us);
+  return (start + end) / device_.clock_mhz +
+         overlapped(overlapped(sm_cycles, l2_cycles) / device_.clock_mhz, memory_us);
 }
 
 }  // namespace kreg

@@ -33,9 +33,9 @@ std::optional<Copy> repack(InputLines& input, int64_t step, int64_t unit, int al
     return {};
 
   const int64_t length = round_up(input.length, unit);
-  const Copy copy = plan_copy({input.type, align}, {strided_axis(length, step, input.length),
-                                                    strided_axis(input.lines, input.stride),
-                                                    strided_axis(input.batches, input.batch_stride)});
+  const Copy copy =
+      plan_copy({input.type, align}, {strided_axis(length, step, input.length), strided_axis(input.lines, input.stride),
+                                      strided_axis(input.batches, input.batch_stride)});
   input.length = input.stride = length;
   input.batch_stride = input.batches > 1 ? length * input.lines : 0;
   return copy;
@@ -50,7 +50,8 @@ QuantizedInputs::QuantizedInputs(const kreg_problem& problem, const kreg_device&
              .offset = problem.group_offset,
              .zero = 0,
              .group_atoms = Divisor(group_atoms(problem)),
-             .simple = problem.scale_type == problem.type && problem.group_offset == KREG_GROUP_OFFSET_NONE && group_atoms(problem) > 1,
+             .simple = problem.scale_type == problem.type && problem.group_offset == KREG_GROUP_OFFSET_NONE &&
+                       group_atoms(problem) > 1,
              .straddles_steps = group_atoms(problem) % step_atoms != 0 && step_atoms % group_atoms(problem) != 0} {
   const bool by_rows = problem.a_layout == KREG_LAYOUT_ROW;
   const int64_t rows = problem.a_rows > 0 ? problem.a_rows : problem.m;

@@ -43,25 +43,24 @@ bool helper_can_finish(const kreg_problem& problem) {
 QuantizedOutput finished_output(const kreg_problem& problem, const kreg_operands& operands) {
   const kreg_scalars& scalars = *operands.scalars;
   const bool by_rows = problem.out_layout == KREG_LAYOUT_ROW;
-  QuantizedOutput output{
-      .out = matrices_at(operands.out, by_rows, problem.ldo, problem.out_batch_stride),
-      .c = matrices_at(operands.c, by_rows, problem.ldc, problem.c_batch_stride),
-      .type = problem.out_type,
-      .columns = static_cast<int>(problem.n),
-      .alpha = static_cast<float>(scalars.alpha),
-      .beta = static_cast<float>(scalars.beta),
-      .bias_scale = static_cast<float>(scalars.bias_scale),
-      .out_scale = static_cast<float>(scalars.out_scale),
-      .slope = static_cast<float>(problem.slope),
-      .row_scale = problem.row_scale != 0 ? operands.row_scale : nullptr,
-      .col_scale = problem.col_scale != 0 ? operands.col_scale : nullptr,
-      .bias = problem.bias != KREG_TYPE_NONE ? operands.bias : nullptr,
-      .bias_type = problem.bias,
-      .vector_stride = problem.ragged == KREG_RAGGED_NONE ? 0 : static_cast<int>(problem.n),
-      .activation = problem.activation,
-      .gate = problem.gate,
-      .residual_last = problem.residual_last != 0,
-      .on_device = problem.device_scalars != 0 ? device_scalars(operands) : DeviceScalars{}};
+  QuantizedOutput output{.out = matrices_at(operands.out, by_rows, problem.ldo, problem.out_batch_stride),
+                         .c = matrices_at(operands.c, by_rows, problem.ldc, problem.c_batch_stride),
+                         .type = problem.out_type,
+                         .columns = static_cast<int>(problem.n),
+                         .alpha = static_cast<float>(scalars.alpha),
+                         .beta = static_cast<float>(scalars.beta),
+                         .bias_scale = static_cast<float>(scalars.bias_scale),
+                         .out_scale = static_cast<float>(scalars.out_scale),
+                         .slope = static_cast<float>(problem.slope),
+                         .row_scale = problem.row_scale != 0 ? operands.row_scale : nullptr,
+                         .col_scale = problem.col_scale != 0 ? operands.col_scale : nullptr,
+                         .bias = problem.bias != KREG_TYPE_NONE ? operands.bias : nullptr,
+                         .bias_type = problem.bias,
+                         .vector_stride = problem.ragged == KREG_RAGGED_NONE ? 0 : static_cast<int>(problem.n),
+                         .activation = problem.activation,
+                         .gate = problem.gate,
+                         .residual_last = problem.residual_last != 0,
+                         .on_device = problem.device_scalars != 0 ? device_scalars(operands) : DeviceScalars{}};
   output.paired = is_paired(output);
   output.path = path_of(output, problem.type);
   return output;

@@ -43,8 +43,9 @@ QuantizedTiling::QuantizedTiling(const QuantizedConfig& config, const kreg_probl
   // As if each row chose its expert at random. An expert's last tile is about half empty.
   const auto rows = static_cast<double>(problem.m);
   likely_batches_ *= 1 - std::pow(1 - 1 / likely_batches_, rows);
-  likely_tile_rows_ = std::clamp(rows / config.tokens + 0.6 * likely_batches_, std::min(likely_batches_, static_cast<double>(most_tile_rows_)),
-                                 static_cast<double>(most_tile_rows_));
+  likely_tile_rows_ =
+      std::clamp(rows / config.tokens + 0.6 * likely_batches_,
+                 std::min(likely_batches_, static_cast<double>(most_tile_rows_)), static_cast<double>(most_tile_rows_));
 }
 
 int64_t QuantizedTiling::tile_columns(const Arrangement& arrangement) const {
@@ -54,7 +55,8 @@ int64_t QuantizedTiling::tile_columns(const Arrangement& arrangement) const {
 std::vector<Arrangement> QuantizedTiling::arrangements() const {
   std::vector<Arrangement> all;
   if (config_.wgmma) {
-    for (int across = QuantizedConfig::warpgroup_warps; across <= config_.warps; across += QuantizedConfig::warpgroup_warps) {
+    for (int across = QuantizedConfig::warpgroup_warps; across <= config_.warps;
+         across += QuantizedConfig::warpgroup_warps) {
       if (config_.warps % across == 0) add_splits({{}, across, config_.warps / across}, all);
     }
     return all;
@@ -62,7 +64,8 @@ std::vector<Arrangement> QuantizedTiling::arrangements() const {
   const auto rows = std::min<int64_t>(problem_.m, config_.tokens);
   for (int warps = config_.warps; warps > 1; warps /= 2) {
     for (int across = 1; across <= warps; across *= 2) {
-      if (across * QuantizedConfig::pass_rows * QuantizedConfig::token_passes >= rows) add_splits({{}, across, warps / across}, all);
+      if (across * QuantizedConfig::pass_rows * QuantizedConfig::token_passes >= rows)
+        add_splits({{}, across, warps / across}, all);
     }
   }
   return all;
@@ -178,21 +181,20 @@ std::optional<Geometry> QuantizedTiling::geometry(const Arrangement& arrangement
   const auto steps = static_cast<int>(ceil_div(inputs_.depth, step_depth));
   const int half = arrangement.columns() / 2;
   const bool halves = problem_.gate == KREG_GATE_HALVES;
-  geometry.turns = {
-      .groups = {nullptr, static_cast<int>(problem_.batch), static_cast<int>(problem_.m)},
-      .slices = Divisor(slices),
-      .tile_columns = Divisor(columns),
-      .tile_rows = Divisor(std::lround(likely_tile_rows_ / likely_batches_)),
-      .short_slice_steps = steps / slices,
-      .long_slices = steps % slices,
-      .column_step = halves ? half : 2 * half,
-      .second_half = halves ? static_cast<int>(problem_.n / 2 / strip_columns * strip_columns) : half,
-      .straddles = straddles_,
-      .across = Divisor(arrangement.across),
-      .ways = arrangement.ways,
-      .clustered = arrangement.clustered(),
-      .way_octets = every(arrangement.ways),
-      .block_octets = every(arrangement.ways * geometry.launch.cluster)};
+  geometry.turns = {.groups = {nullptr, static_cast<int>(problem_.batch), static_cast<int>(problem_.m)},
+                    .slices = Divisor(slices),
+                    .tile_columns = Divisor(columns),
+                    .tile_rows = Divisor(std::lround(likely_tile_rows_ / likely_batches_)),
+                    .short_slice_steps = steps / slices,
+                    .long_slices = steps % slices,
+                    .column_step = halves ? half : 2 * half,
+                    .second_half = halves ? static_cast<int>(problem_.n / 2 / strip_columns * strip_columns) : half,
+                    .straddles = straddles_,
+                    .across = Divisor(arrangement.across),
+                    .ways = arrangement.ways,
+                    .clustered = arrangement.clustered(),
+                    .way_octets = every(arrangement.ways),
+                    .block_octets = every(arrangement.ways * geometry.launch.cluster)};
   return geometry;
 }
 

@@ -20,11 +20,13 @@ void for_each_choice(const std::vector<std::string>& problems, const char* arch,
 }
 
 void check_choice(const std::vector<std::string>& problems, const char* arch, const std::string& end_of_name) {
-  for_each_choice(problems, arch, [&](const auto& found) { CHECK(std::string(found.front().kernel).ends_with(end_of_name)); });
+  for_each_choice(problems, arch,
+                  [&](const auto& found) { CHECK(std::string(found.front().kernel).ends_with(end_of_name)); });
 }
 
 TEST_CASE("the tile follows the tokens") {
-  for (const char* arch : {"sm_75", "sm_80", "sm_86", "sm_90", "sm_120"}) check_choice({layers, "type=f16 m=1,16"}, arch, "_m16");
+  for (const char* arch : {"sm_75", "sm_80", "sm_86", "sm_90", "sm_120"})
+    check_choice({layers, "type=f16 m=1,16"}, arch, "_m16");
   check_choice({layers, "m=2048"}, "sm_90", "wgmma_bf16_m128");
   check_choice({layers, "m=2048"}, "sm_80", "_mma_bf16_m64");
 }
@@ -46,15 +48,17 @@ TEST_CASE("every card has room for the largest formats, with no workspace") {
     for (const char* format : {"b_type=s8 group_offset=min", "b_type=nf4"}) {
       const std::string words = "type=f16 b_zero=0 scale_type=f32 group_size=16 max_workspace=0 ";
       for_each_choice({layers, words + format}, arch, [&](const auto& found) {
-        for (const kreg_candidate& candidate : found) CHECK(candidate.shared_bytes <= Device::find(arch).shared_bytes_per_block);
+        for (const kreg_candidate& candidate : found)
+          CHECK(candidate.shared_bytes <= Device::find(arch).shared_bytes_per_block);
       });
     }
   }
 }
 
 TEST_CASE("a rare epilogue takes room for one copy of the sums") {
-  for_each_choice({layers, "m=2048 n=4096 out_type=e4m3"}, "sm_90",
-                  [](const auto& found) { CHECK(found.front().workspace_bytes == size_t{2048} * 4096 * sizeof(float)); });
+  for_each_choice({layers, "m=2048 n=4096 out_type=e4m3"}, "sm_90", [](const auto& found) {
+    CHECK(found.front().workspace_bytes == size_t{2048} * 4096 * sizeof(float));
+  });
 }
 
 }  // namespace

@@ -20,7 +20,9 @@ struct Pairs {
   static constexpr uint32_t minus_zero = twice(0x8000);
   static constexpr uint32_t minus_one = twice(is_f16 ? 0xbc00 : 0xbf80);
 
-  static constexpr uint32_t power_of_two(int exponent) { return is_f16 ? (15 + exponent) << 10 : (127 + exponent) << 7; }
+  static constexpr uint32_t power_of_two(int exponent) {
+    return is_f16 ? (15 + exponent) << 10 : (127 + exponent) << 7;
+  }
 
   static KREG_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
     if constexpr (is_f16) {
@@ -152,10 +154,12 @@ class GroupFactors {
 
   template <bool Simple>
   KREG_DEVICE Factors converted(uint32_t stage, int row) const {
-    Halves scales = floats_at<true, Simple>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
+    Halves scales =
+        floats_at<true, Simple>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
     Halves offsets{};
     const uint32_t first_offset = stage + first_offset_ + row * shared_.offsets.row_bytes;
-    const bool has_mins = !Simple && (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
+    const bool has_mins =
+        !Simple && (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
     constexpr uint32_t first_base = twice(nibble_bases[0]);
     const bool has_zeros = !Simple && Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
     if (has_mins) offsets = floats_at<false, false>(first_offset, shared_.offsets.half_bytes);
@@ -163,7 +167,8 @@ class GroupFactors {
     for (int half = 0; half < 2; ++half) {
       uint32_t &scale = scales[half], &offset = offsets[half];
       uint32_t zeros = twice(format_.zero);
-      if (has_zeros) zeros = __byte_perm(shared_at<uint16_t>(first_offset + half * shared_.offsets.half_bytes), 0, 0x4140);
+      if (has_zeros)
+        zeros = __byte_perm(shared_at<uint16_t>(first_offset + half * shared_.offsets.half_bytes), 0, 0x4140);
       if constexpr (is_f16) {
         constexpr uint32_t second_less_960 = 0x63800000;
         if (Kind == Decoding::u4_less_zero) offset = Math::minus(first_base | zeros, second_less_960);
@@ -200,7 +205,9 @@ class GroupFactors {
       return fmaf(power, 0.0F, power);
     };
 
-    const auto is = [&](kreg_type type) { return OfOwnType ? type == Type : (format_.scale_type_bit >> type & 1) != 0; };
+    const auto is = [&](kreg_type type) {
+      return OfOwnType ? type == Type : (format_.scale_type_bit >> type & 1) != 0;
+    };
     if (is(KREG_TYPE_BF16)) return by([&](uint32_t at) { return of_bf16(shared_at<uint32_t>(at)); });
     if (is(KREG_TYPE_F16)) return by([&](uint32_t at) { return of_f16(shared_at<uint32_t>(at)); });
     if (!AreScales || is(KREG_TYPE_F32)) {
@@ -211,7 +218,8 @@ class GroupFactors {
     }
     if (is(KREG_TYPE_E4M3))
       return by([&](uint32_t at) { return of_f16(fp8_pair_to_f16<KREG_TYPE_E4M3>(shared_at<uint16_t>(at), 0)); });
-    return by([&](uint32_t at) { return rounded(of_e8m0(shared_at<uint8_t>(at)), of_e8m0(shared_at<uint8_t>(at + 1))); });
+    return by(
+        [&](uint32_t at) { return rounded(of_e8m0(shared_at<uint8_t>(at)), of_e8m0(shared_at<uint8_t>(at + 1))); });
   }
 
   const Format& format_;
@@ -233,7 +241,7 @@ class Decoder {
         first_code_(opaque(shared_.codes + position * box_line_bytes + lane_index() * sizeof(Words))),
         table_(opaque(dynamic_shared_address() + shared_.table + lane_index() * sizeof(uint32_t))),
         zero_(Kind == Decoding::s8 ? twice(byte_base + 128 + params.format.zero)
- : bases + params.format.zero * (1 | 16 << 16)) {}
+                                   : bases + params.format.zero * (1 | 16 << 16)) {}
 
   static KREG_DEVICE int segment() { return GroupFactors<Type, Kind>::segment(); }
 
@@ -259,7 +267,8 @@ class Decoder {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const uint32_t word = codes_[atom / block_atoms][half][atom % block_atoms * boxes + (boxes == 2 ? i / 2 : 0)];
-        const uint32_t scale = Math::both(factors_[atom / 2][2 * half], i % 2), offset = Math::both(factors_[atom / 2][2 * half + 1], i % 2);
+        const uint32_t scale = Math::both(factors_[atom / 2][2 * half], i % 2),
+                       offset = Math::both(factors_[atom / 2][2 * half + 1], i % 2);
         const uint32_t value = values(word, i);
         if constexpr (Kind == Decoding::u4_less_zero) {
           weights[half][i] = Math::times(Math::minus(value, offset), scale);

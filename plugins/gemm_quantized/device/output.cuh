@@ -84,7 +84,8 @@ class Output {
   template <int N, class Visit>
   KREG_DEVICE void for_each_token(int first, uint32_t wanted, const Octet (&sums)[N], Visit visit) const {
     const int64_t stride = params_.out.row_stride;
-    uint16_t* line = static_cast<uint16_t*>(params_.out.data) + start_ + times(turn_.first_row + row_of(first, 0), stride);
+    uint16_t* line =
+        static_cast<uint16_t*>(params_.out.data) + start_ + times(turn_.first_row + row_of(first, 0), stride);
     const int rows_left = turn_.rows - row_of(first, 0);
 #pragma unroll
     for (int octet = 0; octet < N; ++octet, line += octet_tokens * stride) {
@@ -218,7 +219,7 @@ class Output {
   const Turn& turn_;
   float alpha_;
   int64_t start_;
-  int columns_[2];              // this thread's first in each half
+  int columns_[2];               // this thread's first in each half
   Quad factors_, addends_ = {};  // [half][side]
 };
 
