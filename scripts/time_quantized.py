@@ -32,34 +32,44 @@ FORMATS = {
     "e4m3, by channel": ("b_type=e4m3 b_zero=0 scale_type=f32 group_size=auto", FEW_TOKENS),
 }
 
+Result = dict[str, float]
+
 
 @dataclass(frozen=True)
 class Bench:
     program: str
     lock: Path
 
-    def mean_us(self, workload: Path, words: str, key: str = "us") -> float:
+    def __call__(self, workload: Path, words: str) -> list[Result]:
         options = ["--json", "--seconds=0.01", "--timeout=0", f"--lock={self.lock}"]
         command = [self.program, "bench", str(workload), *words.split(), *options]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        return statistics.geometric_mean(json.loads(line)[key] for line in output.splitlines())
+        return [json.loads(line) for line in output.splitlines()]
+
+
+def mean_us(results: list[Result], key: str = "us") -> float:
+    return statistics.geometric_mean(result[key] for result in results)
 
 
 def print_table(bench: Bench) -> None:
+    first = next(iter(FORMATS))
     with ThreadPoolExecutor(12) as pool:
-        peers = {m: pool.submit(bench.mean_us, LAYERS, f"m={m} {PLAIN} --vs=cublas", "peer_us") for m in TOKENS}
-        ours = {
-            (name, m): pool.submit(bench.mean_us, LAYERS, f"m={m} {words}")
+        runs = {
+            (name, m): pool.submit(bench, LAYERS, f"m={m} {words}" + (" --vs=cublas" if name == first else ""))
             for name, (words, tokens) in FORMATS.items()
             for m in tokens
         }
-        plain_experts, experts = (pool.submit(bench.mean_us, EXPERTS, words) for words in (PLAIN, ""))
+
+        def cell(name: str, m: int) -> str:
+            if (name, m) not in runs:
+                return ""
+            return f"{mean_us(runs[first, m].result(), 'peer_us') / mean_us(runs[name, m].result()):.2f}"
+
         print("| weights |", " | ".join(f"m = {m}" for m in TOKENS), "|")
         print("|---" * (1 + len(TOKENS)) + "|")
         for name in FORMATS:
-            ratios = (f"{peers[m].result() / ours[name, m].result():.2f}" if (name, m) in ours else "" for m in TOKENS)
-            print(f"| {name} |", " | ".join(ratios), "|", flush=True)
-        print(f"\nExperts in u4, for 32 tokens: {plain_experts.result() / experts.result():.2f}")
+            print(f"| {name} |", " | ".join(cell(name, m) for m in TOKENS), "|", flush=True)
+    print(f"\nExperts in u4, for 32 tokens: {mean_us(bench(EXPERTS, PLAIN)) / mean_us(bench(EXPERTS, '')):.2f}")
 
 
 def main() -> None:

@@ -16,6 +16,8 @@ double decode_cycles(const QuantizedConfig& config, const Format& format) {
   double cycles = config.wgmma ? cost.wgmma_step : cost.mma_step;
   if (format.decoding == Decoding::table) {
     cycles += cost.table_step;
+  } else if (format.decoding == Decoding::e2m1 || format.decoding == Decoding::e4m3) {
+    cycles += cost.float_step;
   } else if (format.decoding != Decoding::u4 || config.type == KREG_TYPE_F16) {
     cycles += cost.subtracting_step;
   }

@@ -13,6 +13,7 @@ Decoding decoding_of(const kreg_problem& problem) {
     case KREG_TYPE_U4: return problem.group_offset == KREG_GROUP_OFFSET_ZERO ? Decoding::u4_less_zero : Decoding::u4;
     case KREG_TYPE_S8: return Decoding::s8;
     case KREG_TYPE_E4M3: return Decoding::e4m3;
+    case KREG_TYPE_E2M1: return problem.type == KREG_TYPE_BF16 ? Decoding::e2m1 : Decoding::table;
     default: return Decoding::table;
   }
 }

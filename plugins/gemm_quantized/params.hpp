@@ -20,6 +20,7 @@ inline constexpr int step_depth = 2 * panel_depth;    // of a stage
 inline constexpr int panel_atoms = panel_depth / atom_depth;
 inline constexpr int step_atoms = step_depth / atom_depth;
 inline constexpr int token_line_bytes = 2 * panel_depth;
+inline constexpr int unit_bytes = 16;        // of one cp.async
 inline constexpr int box_line_bytes = 1024;  // the most codes that TMA takes from a strip at once
 inline constexpr int factor_bytes = 1024;    // of a warp's converted scales and offsets
 inline constexpr int octet_tokens = 8;
@@ -31,7 +32,6 @@ struct QuantizedConfig {
   bool wgmma;
   int tokens;
   int warps;  // that multiply. An mma.sync kernel may be launched with fewer
-  int trial = 0;
 
   static constexpr int warpgroup_warps = 4;
   static constexpr int max_stages = 12;
@@ -42,7 +42,7 @@ struct QuantizedConfig {
 
   [[nodiscard]] constexpr int octets() const { return tokens / octet_tokens; }
   // The atoms that are decoded before their wgmmas start together. Two such batches are in registers.
-  [[nodiscard]] constexpr int batch() const { return trial > 0 ? trial : tokens <= 32 ? 4 : 2; }
+  [[nodiscard]] constexpr int batch() const { return tokens <= 64 ? 4 : 2; }
   // Registers move only between whole warpgroups, so the two producers then come with two idle warps.
   [[nodiscard]] constexpr bool moves_registers() const { return wgmma && tokens >= 64; }
   [[nodiscard]] constexpr int producer_warps() const { return moves_registers() ? warpgroup_warps : wgmma ? 2 : 0; }
@@ -54,6 +54,7 @@ enum class Decoding : int32_t {
   u4_less_zero,  // with any zero, which is subtracted first
   s8,
   e4m3,
+  e2m1,  // only in bf16: f16 lacks the range for its shortcut
   table
 };
 
@@ -65,7 +66,7 @@ struct Exponents {
 
 constexpr Exponents exponents_of(kreg_type type, Decoding decoding) {
   if (decoding == Decoding::table) return {0, 0};
-  if (type == KREG_TYPE_BF16) return {decoding == Decoding::e4m3 ? 120 : 133, 96};
+  if (type == KREG_TYPE_BF16) return {decoding == Decoding::e4m3 ? 120 : decoding == Decoding::e2m1 ? 126 : 133, 96};
   return decoding <= Decoding::u4_less_zero ? Exponents{0, 0} : Exponents{8, 8};
 }
 
@@ -92,7 +93,8 @@ struct SharedLayout {
   int codes, half_bytes, code_boxes;  // [box][half][position][box_line_bytes]
   int group_rows;
   StagedGroups scales, offsets;
-  int scratch, inbox, letter_bytes;  // for the ways' sums, and for those that each other block of a cluster sends a warp
+  int scratch, inbox,
+      letter_bytes;  // for the ways' sums, and for those that each other block of a cluster sends a warp
 };
 
 struct Turns {
@@ -141,15 +143,24 @@ struct QuantizedOutput {
   DeviceScalars on_device;
 };
 
+// Strides count bytes.
+struct Lines {
+  const char* data;
+  int64_t batch_stride, stride;
+
+  [[nodiscard]] KREG_HOST_DEVICE const char* at(int batch, int line) const {
+    return data + times(batch, batch_stride) + times(line, stride);
+  }
+};
+
 // What both kinds of kernel are told.
 struct QuantizedParams {
   Turns turns;
   Format format;
   SharedLayout shared;
+  Lines tokens;
   const int32_t* row_index;
-  int last_row;    // of A
-  int prefetch;  // KNOB
-  unsigned* stamps;  // KNOB
+  int depth, last_row;  // of A
   QuantizedOutput output;
   float table[16];
 };
@@ -161,15 +172,9 @@ struct QuantizedWgmmaParams {
   QuantizedParams common;
 };
 
-// Strides count bytes.
-struct Lines {
-  const char* data;
-  int64_t batch_stride, stride;
-};
-
 struct QuantizedMmaParams {
-  Lines tokens, codes, scales, offsets;
-  int depth, last_strip, last_group;
+  Lines codes, scales, offsets;
+  int last_strip, last_group;
   QuantizedParams common;
 };
 

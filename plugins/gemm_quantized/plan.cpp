@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>  // KNOB
-#include "common/sdk/driver.hpp"  // KNOB
 
 #include "common/plan/candidate.hpp"
 #include "common/plan/clusters.hpp"
@@ -17,15 +15,13 @@
 namespace kreg {
 namespace {
 
-int knob(const char* name, int usual) { const char* text = getenv(name); return text ? atoi(text) : usual; }  // KNOB
-
 bool finishes_apart(const Variant& split) { return split.apart || split.splits(SplitMode::parallel); }
 
 // Every candidate costs planning time, so a kernel that is not pinned offers only its best few. Among them is the best
 // that needs neither a cluster nor room for slices.
 void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, const QuantizedInputs& inputs,
                const OutputShape& shape, const kreg_device& device, const Steps& steps, Offers& offers) {
-  const int best_few = knob("KQ_FEW", 3);
+  constexpr int best_few = 3;
   const QuantizedTiling tiling(row.config, problem, inputs, device);
   std::vector<kreg_candidate> candidates;
   for (const Arrangement& arrangement : tiling.arrangements()) {
@@ -33,7 +29,8 @@ void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, con
     if (!geometry) continue;
     WorkspaceLayout layout = steps.workspace;
     [[maybe_unused]] const OutputWorkspace partials(problem, shape, arrangement.split, 0, layout);
-    const double us = steps.us + tiling.estimated_us(*geometry) + output_stage_us(problem, shape, arrangement.split, device);
+    const double us =
+        steps.us + tiling.estimated_us(*geometry) + output_stage_us(problem, shape, arrangement.split, device);
     candidates.push_back(make_candidate(*row.kernel, device, arrangement.number(), geometry->launch, layout, us));
   }
   std::ranges::stable_sort(candidates, {}, &kreg_candidate::estimated_us);
@@ -47,6 +44,10 @@ void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, con
   }
 }
 
+Lines lines(const InputLines& input, const void* data) {
+  return {static_cast<const char*>(data), bytes_of(input.type, input.batch_stride), bytes_of(input.type, input.stride)};
+}
+
 using Multiply = std::function<void(const Run&, const QuantizedParams&)>;
 
 Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, const Geometry& geometry) {
@@ -55,8 +56,8 @@ Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, con
   const Box tokens{panel_depth, shared.token_rows, token_line_bytes};
   const Box codes{box_line_bytes / 4, across};
   const Box groups{across * strip_columns, shared.group_rows};
-  const int weight_bytes =
-      2 * (shared.code_boxes * shared.half_bytes + shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
+  const int weight_bytes = 2 * (shared.code_boxes * shared.half_bytes +
+                                shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
   return [=](const Run& run, const QuantizedParams& common) {
     const auto map = [](const InputLines& input, const Box& box, const void* data) {
       if (input.lines == 0) return TensorMap{};
@@ -78,15 +79,9 @@ Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, con
 
 Multiply mma_launcher(const Launch& launch, const QuantizedInputs& inputs) {
   return [=](const Run& run, const QuantizedParams& common) {
-    const auto lines = [](const InputLines& input, const void* data) {
-      return Lines{static_cast<const char*>(data), bytes_of(input.type, input.batch_stride),
-                   bytes_of(input.type, input.stride)};
-    };
-    launch(QuantizedMmaParams{.tokens = lines(inputs.tokens, run.operands.a),
-                              .codes = lines(inputs.codes, run.operands.b),
+    launch(QuantizedMmaParams{.codes = lines(inputs.codes, run.operands.b),
                               .scales = lines(inputs.scales, run.operands.b_group_scales),
                               .offsets = lines(inputs.offsets, run.operands.b_group_offsets),
-                              .depth = static_cast<int>(inputs.depth),
                               .last_strip = static_cast<int>(inputs.codes.lines - 1),
                               .last_group = static_cast<int>(inputs.scales.lines - 1),
                               .common = common},
@@ -107,19 +102,16 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   planned.turns = geometry.turns;
   planned.format = inputs.format;
   planned.shared = geometry.shared;
+  planned.depth = static_cast<int>(inputs.depth);
   planned.last_row = static_cast<int>(inputs.tokens.lines - 1);
-  planned.prefetch = knob("KQ_PREFETCH", 1);  // KNOB
-  std::shared_ptr<unsigned> dump;  // KNOB
-  if (knob("KQ_STAMPS", 0)) { CUdeviceptr d; KREG_DRIVER(cuMemAlloc, &d, 5120); planned.stamps = (unsigned*)d; // KNOB
-    dump.reset(planned.stamps, [=, name = row.kernel->info.name](unsigned*) { unsigned h[1280]; if (KREG_DRIVER_FUNCTION(cuMemcpyDtoH)(h, d, 5120)) return; // KNOB
-      for (int b : {4}) { unsigned t0 = h[b * 160]; for (int w : {0, 1, 8, 9}) { fprintf(stderr, "%s %ld m%ld n%ld k%ld b%d w%d:", name, arrangement.number(), problem.m, problem.n, problem.k, b, w); // KNOB
-        for (int i = 0; i < 8; ++i) { int t = h[(b * 20 + w) * 8 + i] - t0; fprintf(stderr, " %d", abs(t) < 2000000 ? t : -1); } fprintf(stderr, "\n"); } } }); } // KNOB
   for (int code = 0; code < 16; ++code) planned.table[code] = kreg_table_value(problem.b_type, code);
   const Exponents exponents = exponents_of(problem.type, inputs.format.decoding);
   const float shortfall = std::ldexp(1.0F, exponents.code - exponents.scale);
-  const auto multiply = [=, is_ragged = problem.ragged != KREG_RAGGED_NONE, gathers = problem.a_rows > 0 && inputs.depth > 0](
-                            const Run& run, const QuantizedOutput& output) {
+  const auto multiply = [=, is_ragged = problem.ragged != KREG_RAGGED_NONE,
+                         gathers = problem.a_rows > 0 && inputs.depth > 0](const Run& run,
+                                                                           const QuantizedOutput& output) {
     QuantizedParams params = planned;
+    params.tokens = lines(inputs.tokens, run.operands.a);
     if (is_ragged) params.turns.groups.ends = run.operands.ends;
     if (gathers) params.row_index = run.operands.row_index;
     params.format.zero = run.operands.scalars->b_zero;
@@ -127,12 +119,12 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
       params.format.decoding = Decoding::u4_less_zero;
     params.output = output;
     params.output.alpha *= shortfall;
-    (void)dump;  // KNOB
     launcher(run, params);
   };
 
   const Variant& split = arrangement.split;
-  if (!finishes_apart(split)) return steps.end_with([=](const Run& run) { multiply(run, finished_output(problem, run.operands)); });
+  if (!finishes_apart(split))
+    return steps.end_with([=](const Run& run) { multiply(run, finished_output(problem, run.operands)); });
   const OutputShape shape = Product(problem).output;
   OutputStage stage(problem, device, shape, {}, split, {problem, shape, split, 0, steps.workspace});
   return steps.end_with(std::move(stage).around([=](const Run& run, const EpilogueParams& epilogue) {

@@ -100,8 +100,7 @@ void QuantizedTiling::add_splits(Arrangement arrangement, std::vector<Arrangemen
 // Of the stage alone. An mma.sync kernel copies a line of scales for each segment, which its warps need not share.
 SharedLayout QuantizedTiling::stage_layout(const Arrangement& arrangement) const {
   SharedLayout shared{};
-  const bool gathers_boxes = config_.wgmma && problem_.a_rows > 0;
-  shared.token_rows = gathers_boxes ? 1 : static_cast<int>(std::min<int64_t>(problem_.m, config_.tokens));
+  shared.token_rows = static_cast<int>(std::min<int64_t>(problem_.m, config_.tokens));
   const bool whole_panels = config_.wgmma || config_.octets() > 2;
   shared.panel_bytes = (whole_panels ? config_.tokens : shared.token_rows) * token_line_bytes;
   shared.codes = 2 * shared.panel_bytes;

@@ -64,12 +64,14 @@ KREG_DEVICE void fill_table(const QuantizedParams& params, int threads) {
 }
 
 // Calls `body` with the decoding as a constant.
-template <class Body>
+template <kreg_type Type, class Body>
 KREG_DEVICE void with_decoding(Decoding decoding, Body body) {
   if (decoding == Decoding::u4) [[likely]] {
     body(std::integral_constant<Decoding, Decoding::u4>{});
   } else if (decoding == Decoding::u4_less_zero) {
     body(std::integral_constant<Decoding, Decoding::u4_less_zero>{});
+  } else if (Type == KREG_TYPE_BF16 && decoding == Decoding::e2m1) {
+    if constexpr (Type == KREG_TYPE_BF16) body(std::integral_constant<Decoding, Decoding::e2m1>{});
   } else if (decoding == Decoding::table) {
     body(std::integral_constant<Decoding, Decoding::table>{});
   } else if (decoding == Decoding::s8) {
@@ -313,6 +315,10 @@ class Decoder {
       constexpr int shift = is_f16 ? 7 : 4;
       constexpr uint32_t carrier = twice(0x8000 - (0x80 << shift)), fields = twice(0x8000 | 0x7f << shift);
       return (__byte_perm(word, 0, 0x4240 + side * 0x101) * (1 << shift) + carrier) & fields;
+    } else if constexpr (Kind == Decoding::e2m1) {
+      // One multiplication puts the magnitude into the wider fields, and a second copy's sign on top.
+      const uint32_t codes = word >> i / 2 * 8 & twice(0xf << 4 * side);
+      return codes * ((1U << 6 | 1U << 12) >> 4 * side) & twice(0x81c0);
     } else {
       // dp4a weighs two high nibbles by 8 and 128, which makes the 128 bytes of an entry for each of the 256 pairs.
       const uint32_t high_nibbles = (side == 0 ? word << 4 : word) & 0xf0f0f0f0;

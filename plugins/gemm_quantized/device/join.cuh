@@ -35,13 +35,10 @@ class Join {
 
   KREG_DEVICE void finish() {
     uint32_t own = live_;
-    stamp(params_, 4);  // KNOB
     if (turns_.ways > 1) own = add_ways();
-    stamp(params_, 5);  // KNOB
     if constexpr (Config.wgmma) {
       if (turns_.clustered) own = add_slices();
     }
-    stamp(params_, 6);  // KNOB
     if (own == 0) return;
 
     // A few at a time keep the code short, and its branches rare.
@@ -70,7 +67,8 @@ class Join {
     for (int i = 0; i < 4; ++i) sums_[half][octet * 4 + i] += more[i];
   }
 
-  // Calls `visit` with each of these octets, each half, and an address. Unless they are `Packed`, the others take room too.
+  // Calls `visit` with each of these octets, each half, and an address. Unless they are `Packed`, the others take room
+  // too.
   template <bool Packed, class Visit>
   static KREG_DEVICE void for_each_quad(uint32_t octets, uint32_t address, Visit visit) {
 #pragma unroll
@@ -96,12 +94,20 @@ class Join {
                          [&](int octet, int half, uint32_t address) { shared_at<Quad>(address) = quad(octet, half); });
     meet_warps(1, across * turns_.ways);
     if (own == 0) return 0;
-    constexpr int unrolled = Config.octets() == 2 && !Config.wgmma ? 5 : 1;
+    // Two warpgroups are at most two ways. With more, the innermost loop must be theirs, so that its loads overlap.
+    const int others = Config.wgmma ? 1 : turns_.ways - 1;
+    static_assert(!Config.wgmma || Config.warps == 2 * Config.warpgroup_warps);
+    constexpr int unrolled = Config.octets() == 2 ? 4 : 1;
+#pragma unroll
+    for (int octet = 0; octet < Config.octets(); ++octet) {
+      if ((own >> octet & 1) == 0) continue;
 #pragma unroll unrolled
-    for (int other = 0; other < turns_.ways - 1; ++other) {
-      const int way = other < seat_.way ? other : other + 1;
-      for_each_quad<false>(own, scratch + (way * across + seat_.position) * warp_bytes,
-                           [&](int octet, int half, uint32_t address) { add(octet, half, address); });
+      for (int other = 0; other < others; ++other) {
+        const int warp = (other < seat_.way ? other : other + 1) * across + seat_.position;
+#pragma unroll
+        for (int half = 0; half < 2; ++half)
+          add(octet, half, scratch + warp * warp_bytes + octet * octet_bytes + half * octet_bytes / 2);
+      }
     }
     return own;
   }

@@ -21,7 +21,8 @@ class StepLoader {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       strips[half] = min(turn.columns[half] / strip_columns + seat.position, params.last_strip);
-      codes_[half] = settled(line_of(params.codes, turn.batch, strips[half]) + times(step * shared_.code_boxes, box_line_bytes) + lane * unit_bytes);
+      codes_[half] = settled(params.codes.at(turn.batch, strips[half]) +
+                             times(step * shared_.code_boxes, box_line_bytes) + lane * unit_bytes);
     }
     code_place_ = opaque(shared_.codes + seat.position * box_line_bytes + lane * unit_bytes);
 
@@ -30,15 +31,16 @@ class StepLoader {
     const int segment = lane / 4 % 4;
     const auto units_of = [&](const Lines& lines, const StagedGroups& staged) {
       const int within = (seat.position * staged.element_bytes + lane % 4) * unit_bytes;
-      const int place = staged.start + lane / 16 * staged.half_bytes + row_of(shared_, segment) * staged.row_bytes + within;
-      return Units{settled(line_of(lines, turn.batch, 0) + times(column, staged.element_bytes) + lane % 4 * unit_bytes),
+      const int place =
+          staged.start + lane / 16 * staged.half_bytes + row_of(shared_, segment) * staged.row_bytes + within;
+      return Units{settled(lines.at(turn.batch, 0) + times(column, staged.element_bytes) + lane % 4 * unit_bytes),
                    opaque(lane % 4 < staged.element_bytes ? place : nowhere)};
     };
     scales_ = units_of(params.scales, shared_.scales);
     offsets_ = units_of(params.offsets, shared_.offsets);
     atom_ = step * step_atoms + 2 * segment;
 
-    depth_left_ = params.depth - step * step_depth - lane % 8 * (unit_bytes / 2);
+    depth_left_ = params.common.depth - step * step_depth - lane % 8 * (unit_bytes / 2);
     const int first_row = seat.position * pass_rows + lane / 8;
     token_place_ = opaque(swizzled<token_line_bytes>(first_row * token_line_bytes + lane % 8 * unit_bytes));
     rows_left_ = opaque(turn.rows - first_row);
@@ -47,7 +49,8 @@ class StepLoader {
     for (int pass = 0; pass < passes; ++pass) {
       if (pass > 0 && !has_more_rows_) break;
       const int row = source_row(params.common, turn.first_row + min(first_row + rows_before(pass), turn.rows - 1));
-      tokens_[pass] = settled(line_of(params.tokens, turn.batch, row) + times(step, 2 * token_line_bytes) + lane % 8 * unit_bytes);
+      tokens_[pass] =
+          settled(params.common.tokens.at(turn.batch, row) + times(step, 2 * token_line_bytes) + lane % 8 * unit_bytes);
     }
   }
 
@@ -57,8 +60,10 @@ class StepLoader {
     constexpr int line_bytes = 64;
     const int lane = lane_index();
     const int strip = (lane < warp_size / 2 ? turn.columns[0] : turn.columns[1]) / strip_columns + seat.position;
-    const int64_t byte = times((turn.first_step + seat.way) * params.common.shared.code_boxes, box_line_bytes) + lane % 16 * line_bytes;
-    if (strip <= params.last_strip && byte < params.codes.stride) prefetch_to_l2(line_of(params.codes, turn.batch, strip) + byte);
+    const int64_t byte =
+        times((turn.first_step + seat.way) * params.common.shared.code_boxes, box_line_bytes) + lane % 16 * line_bytes;
+    if (strip <= params.last_strip && byte < params.codes.stride)
+      prefetch_to_l2(params.codes.at(turn.batch, strip) + byte);
   }
 
   // Where a stage has a segment's first group.
@@ -96,7 +101,6 @@ class StepLoader {
   }
 
  private:
-  static constexpr int unit_bytes = 16;
   static constexpr int passes = QuantizedConfig::token_passes;
   static constexpr int pass_rows = QuantizedConfig::pass_rows;
   static constexpr uint32_t nowhere = UINT32_MAX;
@@ -107,16 +111,12 @@ class StepLoader {
     uint32_t place;
   };
 
-  static KREG_DEVICE const char* line_of(const Lines& lines, int batch, int line) {
-    return lines.data + times(batch, lines.batch_stride) + times(line, lines.stride);
-  }
-
   KREG_DEVICE int rows_before(int pass) const { return pass * pass_rows * params_.common.turns.across.value(); }
 
   // Calls `visit` with each unit's index, whether this thread copies it, its place and its source.
   template <int Boxes, class Visit>
   KREG_DEVICE void for_each_unit(Visit visit) const {
-    const bool has_second_panel = (atom_ / step_atoms * 2 + 1) * panel_depth < params_.depth;
+    const bool has_second_panel = (atom_ / step_atoms * 2 + 1) * panel_depth < params_.common.depth;
 #pragma unroll
     for (int i = 0; i < 4 * Boxes; ++i) {
       const int half = i % 2, block = i / 2;
@@ -126,7 +126,8 @@ class StepLoader {
 
     const Format& format = params_.common.format;
     const int first_group = format.group_atoms.divide(atom_).quotient;
-    const auto visit_groups = [&](int index, const Units& units, const Lines& lines, const StagedGroups& staged, int odd) {
+    const auto visit_groups = [&](int index, const Units& units, const Lines& lines, const StagedGroups& staged,
+                                  int odd) {
       const uint32_t group = min(first_group + odd, params_.last_group);
       visit(index + odd, units.place != nowhere, units.place + odd * staged.row_bytes,
             {units.from + uint64_t{group} * static_cast<uint32_t>(lines.stride), true});
@@ -176,15 +177,10 @@ class QuantizedMma {
 
   static KREG_DEVICE void run(const Params& params) {
     const QuantizedParams& common = params.common;
-    stamp(common, 0);  // KNOB
     const Seat seat(common.turns, warp_index());
     Turn turn;
     if (!TurnCursor<Config.tokens>(common.turns).find(blockIdx.x, turn)) return;
-    if (common.prefetch) StepLoader::prefetch(params, turn, seat);
-    if (common.format.decoding == Decoding::table) {
-      fill_table<Config.type>(common, blockDim.x);
-      __syncthreads();
-    }
+    StepLoader::prefetch(params, turn, seat);
     Output<Config.type>::prefetch(common.output, turn, seat.position);
 
     // The mainloop has no registers to spare for it.
@@ -192,11 +188,10 @@ class QuantizedMma {
     if (lane_index() == 0) kept = turn;
     StepLoader loader(params, turn, seat);
     Sums sums = {};
-    with_decoding(common.format.decoding, [&](auto kind) { multiply<kind()>(common, turn, seat, loader, sums); });
-    stamp(common, 3);  // KNOB
+    with_decoding<Config.type>(common.format.decoding,
+                               [&](auto kind) { multiply<kind()>(common, turn, seat, loader, sums); });
     __syncwarp();
     Join<Config>(common, Turn(kept), Seat(common.turns, warp_index()), sums).finish();
-    stamp(common, 7);  // KNOB
   }
 
  private:
@@ -207,18 +202,18 @@ class QuantizedMma {
                                    StepLoader& loader, Sums& sums) {
     const SharedLayout& shared = params.shared;
     const int across = params.turns.across.value(), ways = params.turns.ways;
-    const uint32_t first = dynamic_shared_address() + shared.first_stage + seat.way * shared.stages * shared.stage_bytes;
+    const uint32_t first =
+        dynamic_shared_address() + shared.first_stage + seat.way * shared.stages * shared.stage_bytes;
     const uint32_t last = first + (shared.stages - 1) * shared.stage_bytes;
     const int lane = lane_index();
     const int row = min(lane % 8 + lane / 16 * 8, shared.token_rows - 1);
     const uint32_t tokens = opaque(swizzled<token_line_bytes>(row * token_line_bytes + lane / 8 % 2 * 16));
     Decoder<Config.type, Kind> decoder(params, seat.warp, seat.position);
     const int group_row = opaque(StepLoader::row_of(shared, decoder.segment()));
-    stamp(params, 1);  // KNOB
     wait_for_prior_grid();
-    stamp(params, 2);  // KNOB
 
-    // Each round copies into the stage that the round before multiplied. The first few only copy.
+    // Each round copies into the stage that the round before multiplied. The first few, which all warps have, only
+    // copy.
     const int lead = (shared.stages - 1) * ways;
     uint32_t filled = first;
 #pragma unroll 1
@@ -232,6 +227,10 @@ class QuantizedMma {
       const bool copies = step + lead < turn.steps;
       if (copies) loader.start_next<decoder.boxes>(filled);
       commit_copies();
+      if (Kind == Decoding::table && step == seat.way - ways) {
+        fill_table<Config.type>(params, blockDim.x);
+        __syncthreads();
+      }
       if (step >= 0) {
         decoder.begin(stage, group_row);
         multiply_step(decoder, stage + tokens, shared.panel_bytes, sums);

@@ -44,7 +44,8 @@ class TurnCursor {
     }
     GroupTile place{0, tile - group.first_tile_row * turns_.tile_columns.value()};
     if (group.range.size() > Tokens) [[unlikely]] {  // few tokens take so little time that this would count
-      place = group_tile(settled(place.column), ceil_div(static_cast<uint32_t>(group.range.size()), Tokens), turns_.tile_columns);
+      place = group_tile(settled(place.column), ceil_div(static_cast<uint32_t>(group.range.size()), Tokens),
+                         turns_.tile_columns);
     }
     const int first_row = group.range.begin + place.row * Tokens;
     const int column = (place.column >> turns_.straddles) * turns_.column_step;
@@ -63,7 +64,6 @@ class TurnCursor {
   GroupCursor<Tokens> groups_;
 };
 
-KREG_DEVICE void stamp(const QuantizedParams& p, int i) { if (p.stamps != nullptr && lane_index() == 0 && blockIdx.x % 16 == 0 && blockIdx.x < 128) p.stamps[(blockIdx.x / 16 * 20 + threadIdx.x / 32) * 8 + i] = clock(); }  // KNOB
 // The row of A that gives one of the output's.
 KREG_DEVICE int source_row(const QuantizedParams& params, int row) {
   return params.row_index == nullptr ? row : min(max(params.row_index[row], 0), params.last_row);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/device/multiplier/wgmma_instruction.cuh"
+#include "common/device/stages/copies.cuh"
 #include "gemm_quantized/device/decode.cuh"
 #include "gemm_quantized/device/join.cuh"
 
@@ -10,12 +11,12 @@ namespace kreg {
 
 #define KREG_REGS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KREG_BIND_8 KREG_BIND_4(0), KREG_BIND_4(4)
-#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                         \
-  if constexpr (N == (count)) {                                                                          \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," \
-                 operands ", 1, 1, 1, 0;"                                                                \
-                 : KREG_BIND_##count                                                                     \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                  \
+#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                                    \
+  if constexpr (N == (count)) {                                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," operands   \
+                                                                                                    ", 1, 1, 1, 0;" \
+                 : KREG_BIND_##count                                                                                \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                             \
   }
 #define KREG_WGMMA_OF(types)                                            \
   KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12")    \
@@ -43,7 +44,8 @@ class RingPlace {
   static KREG_DEVICE void init(int consumers) {
 #pragma unroll
     for (int index = 0; index < 2 * QuantizedConfig::max_stages; ++index)
-      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(index < QuantizedConfig::max_stages ? 2 : consumers);
+      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(index < QuantizedConfig::max_stages ? 2
+                                                                                                          : consumers);
     publish_barriers();
   }
 
@@ -75,7 +77,6 @@ class QuantizedWgmma {
   static constexpr int min_blocks = 1;
 
   static KREG_DEVICE void run(const Params& params) {
-    stamp(params.common, 0);  // KNOB
     const int warp = warp_index();
     if (warp == Config.warps && elect_one()) {
       prefetch_tensor_map(params.codes);
@@ -100,8 +101,8 @@ class QuantizedWgmma {
   }
 
  private:
-  static constexpr OperandTile tokens{Config.type, true, Config.tokens, step_depth, token_line_bytes};
-  static constexpr int panel_bytes = tokens.panel_bytes();
+  static constexpr OperandTile token_tile{Config.type, true, Config.tokens, step_depth, token_line_bytes};
+  static constexpr int panel_bytes = token_tile.panel_bytes();
   using Accumulators = uint32_t[2][Config.tokens / 2];
 
   // ---- The producers ----
@@ -111,12 +112,17 @@ class QuantizedWgmma {
     RingPlace ring(params.common.shared, 0);
     Turn turn;
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
-      stamp(params.common, 1);  // KNOB
       wait_for_prior_grid();
-      stamp(params.common, 2);  // KNOB
-      brings_weights ? load_weights(params, turn, ring) : load_tokens(params, turn, ring);
-      stamp(params.common, 3);  // KNOB
+      if (brings_weights) {
+        load_weights(params, turn, ring);
+      } else if (params.common.row_index == nullptr) {
+        load_tokens(params, turn, ring);
+      } else {
+        gather_tokens(params.common, turn, ring);
+      }
     }
+    commit_copies();
+    wait_for_copies<0>();
   }
 
   static KREG_DEVICE void load_weights(const Params& params, const Turn& turn, RingPlace& ring) {
@@ -129,7 +135,8 @@ class QuantizedWgmma {
       if (!elect_one()) continue;
       const auto load = [&](uint32_t place, const TensorMap& map, int element, int line) {
         const BoxOrigin origin{element, line, turn.batch};
-        read_once ? stream_box(stage + place, map, origin, ring.full()) : load_box(stage + place, map, origin, ring.full());
+        read_once ? stream_box(stage + place, map, origin, ring.full())
+                  : load_box(stage + place, map, origin, ring.full());
       };
       ring.full().arrive_expecting(params.weight_bytes);
       const int group = format.group_atoms.divide(step * step_atoms).quotient;
@@ -148,33 +155,51 @@ class QuantizedWgmma {
     }
   }
 
-  // Gathered rows each come as a box of their own.
   static KREG_DEVICE void load_tokens(const Params& params, const Turn& turn, RingPlace& ring) {
-    constexpr int passes = ceil_div(Config.tokens, warp_size);
-    const SharedLayout& shared = params.common.shared;
-    const bool gathers = params.common.row_index != nullptr;
-    const int boxes = gathers ? turn.rows : 1;
-    int rows[passes];
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass)
-      rows[pass] = source_row(params.common, turn.first_row + min(pass * warp_size + lane_index(), boxes - 1));
-
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();
-      if (elect_one()) ring.full().arrive_expecting(boxes * shared.token_rows * 2 * token_line_bytes);
-#pragma unroll 1
-      for (int part = 0; part < 2; ++part) {
+      if (!elect_one()) continue;
+      ring.full().arrive_expecting(2 * params.common.shared.token_rows * token_line_bytes);
 #pragma unroll
-        for (int pass = 0; pass < passes; ++pass) {
-          const int box = pass * warp_size + lane_index();
-          if (box >= boxes) break;
-          const BoxOrigin origin{step * step_depth + part * panel_depth, rows[pass],
-                                 turn.batch * params.token_batch_step};
-          load_box(stage + part * panel_bytes + box * token_line_bytes, params.tokens, origin, ring.full());
+      for (int panel = 0; panel < 2; ++panel) {
+        const BoxOrigin origin{step * step_depth + panel * panel_depth, turn.first_row,
+                               turn.batch * params.token_batch_step};
+        load_box(stage + panel * panel_bytes, params.tokens, origin, ring.full());
+      }
+    }
+  }
+
+  // By cp.async, two rows at a time. TMA would take a box for each row, and fall behind.
+  static KREG_DEVICE void gather_tokens(const QuantizedParams& params, const Turn& turn, RingPlace& ring) {
+    constexpr int passes = ceil_div(Config.tokens, warp_size);
+    const int lane = lane_index(), unit = lane % 16;
+    int sources[passes];
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass)
+      sources[pass] = source_row(params, turn.first_row + min(pass * warp_size + lane, turn.rows - 1));
+
+#pragma unroll 1
+    for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
+      const uint32_t panel = ring.when_empty() + unit / 8 * panel_bytes;
+      const int depth = step * step_depth + unit * (unit_bytes / 2);
+#pragma unroll
+      for (int pass = 0; pass < passes; ++pass) {
+        // Four copies overlap. Past the last row, they repeat it.
+#pragma unroll 1
+        for (int first = pass * warp_size; first < min(turn.rows, (pass + 1) * warp_size); first += octet_tokens) {
+#pragma unroll
+          for (int pair = 0; pair < octet_tokens; pair += 2) {
+            const int row = first + pair + lane / 16;
+            const char* line = params.tokens.at(0, __shfl_sync(all_lanes, sources[pass], row));
+            copy_async<unit_bytes>(panel + swizzled<token_line_bytes>(row * token_line_bytes + unit % 8 * unit_bytes),
+                                   {line + 2 * depth, depth < params.depth});
+          }
         }
       }
+      ring.full().expect_copies();
       __syncwarp();
+      if (elect_one()) ring.full().arrive();
     }
   }
 
@@ -192,19 +217,16 @@ class QuantizedWgmma {
     Turn turn;
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
       Output<Config.type>::prefetch(params.output, turn, seat.position);
-      stamp(params, 1);  // KNOB
       Accumulators accumulators = {};
-      with_decoding(params.format.decoding,
-                    [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
+      with_decoding<Config.type>(params.format.decoding,
+                                 [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
       step -= turn.steps;
-      stamp(params, 3);  // KNOB
 
       typename Join<Config>::Sums sums;
 #pragma unroll
       for (int i = 0; i < Config.tokens; ++i) sums[i % 2][i / 2] = arrived<float>(accumulators[i % 2][i / 2]);
       wait_for_prior_grid();
       Join<Config>(params, turn, seat, sums).finish();
-      stamp(params, 7);  // KNOB
     }
   }
 
@@ -223,12 +245,12 @@ class QuantizedWgmma {
         row = group_atoms.divide(first + own_atom).quotient;
       }
       const uint32_t stage = ring.when_full();
+      if (params.row_index != nullptr) publish_to_async_proxy();  // what cp.async wrote, to wgmma
       decoder.begin(stage, row);
       address = descriptor_address(stage);
     };
     if (step >= turn.steps) return;
     begin_step();
-    stamp(params, 2);  // KNOB
 #pragma unroll 1
     do {
 #pragma unroll
@@ -243,7 +265,7 @@ class QuantizedWgmma {
 #pragma unroll
         for (int i = 0; i < 2 * Config.batch(); ++i) {
           wgmma_from_registers<Config.type>(accumulators[i % 2], weights[i / 2][i % 2],
-                                            describe<tokens>(address, 0, first + i / 2));
+                                            describe<token_tile>(address, 0, first + i / 2));
         }
         wgmma_commit();
         if (first + Config.batch() < step_atoms) wgmma_wait<1>();
