@@ -34,7 +34,8 @@ double product_cycles(const QuantizedConfig& config, const kreg_device& device) 
 double end_cycles(const Arrangement& arrangement, double octets) {
   const double tile_octets = octets * arrangement.across;
   const double slices = arrangement.split.slices;
-  double cycles = cost.turn_end + tile_octets * cost.stored_octet / (arrangement.clustered() ? slices : 1);
+  const double stored = arrangement.finishes_apart() ? cost.partial_octet : cost.stored_octet;
+  double cycles = cost.turn_end + tile_octets * stored / (arrangement.clustered() ? slices : 1);
   if (arrangement.ways > 1) cycles += cost.ways_join + tile_octets * (arrangement.ways - 1) * cost.added_octet;
   if (arrangement.clustered()) cycles += cost.cluster_join + tile_octets * (1 - 1 / slices) * cost.sent_octet;
   return cycles;
@@ -57,7 +58,7 @@ double QuantizedTiling::estimated_us(const Geometry& geometry) const {
   const double turns = std::ceil(geometry.likely_turns / device_.processors);
   const double blocks = std::min<double>(turns, geometry.blocks_per_sm);
   const double decode = decode_cycles(config_, inputs_.format), products = product_cycles(config_, device_);
-  const double busy = blocks * arrangement.warps() / schedulers * overlapped(decode, products);
+  const double busy = blocks * arrangement.warps() / schedulers * std::hypot(decode, products);
   const double gathered = config_.wgmma && problem_.a_rows > 0 ? rows * cost.gathered_row : 0;
   const double arriving =
       blocks * arrangement.ways * ((weight_bytes + token_bytes) / cost.bytes_into_sm_per_cycle + gathered);
@@ -71,7 +72,8 @@ double QuantizedTiling::estimated_us(const Geometry& geometry) const {
   const double sm_cycles = waves * std::ceil(steps / arrangement.ways) * round + (waves - 1) * between_turns;
 
   const double all_steps = geometry.likely_turns * steps;
-  const double l2_cycles = all_steps * (weight_bytes + token_bytes) / device_.processors / cost.l2_bytes_per_sm_cycle;
+  const double l2_cycles =
+      all_steps * (weight_bytes + token_bytes * cost.shared_tokens) / device_.processors / cost.l2_bytes_per_sm_cycle;
   const double memory_us =
       all_steps * weight_bytes * likely_batches_ / likely_tile_rows_ / memory_bytes_per_us(device_) * cost.bus_slowdown;
   const double start = config_.wgmma ? cost.wgmma_start : cost.mma_start + arrangement.warps() * cost.warp_start;

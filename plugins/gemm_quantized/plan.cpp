@@ -15,8 +15,6 @@
 namespace kreg {
 namespace {
 
-bool finishes_apart(const Variant& split) { return split.apart || split.splits(SplitMode::parallel); }
-
 // Every candidate costs planning time, so a kernel that is not pinned offers only its best few. Among them is the best
 // that needs neither a cluster nor room for slices.
 void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, const QuantizedInputs& inputs,
@@ -123,7 +121,7 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   };
 
   const Variant& split = arrangement.split;
-  if (!finishes_apart(split))
+  if (!arrangement.finishes_apart())
     return steps.end_with([=](const Run& run) { multiply(run, finished_output(problem, run.operands)); });
   const OutputShape shape = Product(problem).output;
   OutputStage stage(problem, device, shape, {}, split, {problem, shape, split, 0, steps.workspace});

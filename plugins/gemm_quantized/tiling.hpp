@@ -23,6 +23,7 @@ struct Arrangement {
 
   [[nodiscard]] constexpr int warps() const { return across * ways; }
   [[nodiscard]] constexpr int columns() const { return 2 * across * strip_columns; }
+  [[nodiscard]] constexpr bool finishes_apart() const { return split.apart || split.splits(SplitMode::parallel); }
   [[nodiscard]] constexpr bool clustered() const { return split.splits(SplitMode::cluster); }
 };
 
