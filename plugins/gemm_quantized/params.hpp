@@ -1,7 +1,7 @@
 // The kernels' config and parameters.
 //
 // A kernel computes the transposed product. The weights are the tensor cores' first operand, which may come from
-// registers, and the rows of A, called tokens, are the second, which may be as narrow as 8. A tile has two halves of
+// registers, and the rows of A, called tokens, are the second, which may be narrow. A tile has two halves of
 // columns, and each warp has one strip of each: with gate=halves, a gate and its partner thus meet in one thread. Warps
 // stand side by side, `across` the tile, in one or more `ways` that take turns along the depth.
 #pragma once
@@ -34,6 +34,7 @@ struct QuantizedConfig {
   int warps;  // that multiply. An mma.sync kernel may be launched with fewer
 
   static constexpr int warpgroup_warps = 4;
+  static constexpr int producers = 2;  // warps of a wgmma kernel
   static constexpr int max_stages = 12;
   static constexpr int async_stages = 4;  // the most of an mma.sync kernel
   // An mma.sync warp copies its share of a panel in at most so many passes, of so many rows.
@@ -41,11 +42,13 @@ struct QuantizedConfig {
   static constexpr int head_bytes = 1024;  // of shared memory, for barriers and the like
 
   [[nodiscard]] constexpr int octets() const { return tokens / octet_tokens; }
-  // The atoms that are decoded before their wgmmas start together. Two such batches are in registers.
-  [[nodiscard]] constexpr int batch() const { return tokens <= 64 ? 4 : 2; }
+  // The atoms that are decoded before their wgmmas start together. Two such bursts are in registers.
+  [[nodiscard]] constexpr int burst() const { return tokens <= 64 ? 4 : 2; }
   // Registers move only between whole warpgroups, so the two producers then come with two idle warps.
   [[nodiscard]] constexpr bool moves_registers() const { return wgmma && tokens >= 64; }
-  [[nodiscard]] constexpr int producer_warps() const { return moves_registers() ? warpgroup_warps : wgmma ? 2 : 0; }
+  [[nodiscard]] constexpr int producer_warps() const {
+    return moves_registers() ? warpgroup_warps : wgmma ? producers : 0;
+  }
 };
 
 // Each has a mainloop of its own in every kernel.
@@ -93,8 +96,8 @@ struct SharedLayout {
   int codes, half_bytes, code_boxes;  // [box][half][position][box_line_bytes]
   int group_rows;
   StagedGroups scales, offsets;
-  int scratch, inbox,
-      letter_bytes;  // for the ways' sums, and for those that each other block of a cluster sends a warp
+  int scratch;              // for the ways' sums
+  int inbox, letter_bytes;  // for those that each other block of a cluster sends to each warp
 };
 
 struct Turns {

@@ -1,5 +1,5 @@
 // Hopper's kernel. Its blocks stay resident. One warp brings the weights into a ring of stages by TMA, and another the
-// tokens. Each warpgroup decodes the next atom's weights into registers while wgmma multiplies the last.
+// tokens. Each warpgroup decodes the next atoms' weights into registers while wgmma multiplies the last ones.
 #pragma once
 
 #include "common/device/multiplier/wgmma_instruction.cuh"
@@ -11,18 +11,17 @@ namespace kreg {
 
 #define KREG_REGS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KREG_BIND_8 KREG_BIND_4(0), KREG_BIND_4(4)
-#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                                    \
-  if constexpr (N == (count)) {                                                                                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," operands   \
-                                                                                                    ", 1, 1, 1, 0;" \
-                 : KREG_BIND_##count                                                                                \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                             \
+#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                                  \
+  if constexpr (N == (count)) {                                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," operands \
+                 : KREG_BIND_##count                                                                              \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                           \
   }
-#define KREG_WGMMA_OF(types)                                            \
-  KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12")    \
-  KREG_WGMMA_FROM_REGISTERS(types, 16, 32, "{%16, %17, %18, %19}, %20") \
-  KREG_WGMMA_FROM_REGISTERS(types, 32, 64, "{%32, %33, %34, %35}, %36") \
-  KREG_WGMMA_FROM_REGISTERS(types, 64, 128, "{%64, %65, %66, %67}, %68")
+#define KREG_WGMMA_OF(types)                                                         \
+  KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12, 1, 1, 1, 0;")    \
+  KREG_WGMMA_FROM_REGISTERS(types, 16, 32, "{%16, %17, %18, %19}, %20, 1, 1, 1, 0;") \
+  KREG_WGMMA_FROM_REGISTERS(types, 32, 64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;") \
+  KREG_WGMMA_FROM_REGISTERS(types, 64, 128, "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;")
 
 // Starts d += a * b, for 2 * N tokens.
 template <kreg_type Type, int N>
@@ -42,10 +41,12 @@ class RingPlace {
 
   // By one thread. Lanes that each took a stage would do so one after the other, and with a fence each.
   static KREG_DEVICE void init(int consumers) {
+    constexpr int producers = QuantizedConfig::producers;
 #pragma unroll
-    for (int index = 0; index < 2 * QuantizedConfig::max_stages; ++index)
-      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(index < QuantizedConfig::max_stages ? 2
-                                                                                                          : consumers);
+    for (int index = 0; index < 2 * QuantizedConfig::max_stages; ++index) {
+      const int arrivals = index < QuantizedConfig::max_stages ? producers : consumers;
+      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(arrivals);
+    }
     publish_barriers();
   }
 
@@ -93,7 +94,7 @@ class QuantizedWgmma {
 
     if (warp >= Config.warps) {
       if constexpr (Config.moves_registers()) shrink_registers<40>();
-      if (warp < Config.warps + 2) produce(params, warp == Config.warps);
+      if (warp < Config.warps + Config.producers) produce(params, warp == Config.warps);
     } else {
       if constexpr (Config.moves_registers()) grow_registers<232>();
       consume(params.common, warp);
@@ -254,21 +255,21 @@ class QuantizedWgmma {
 #pragma unroll 1
     do {
 #pragma unroll
-      for (int first = 0; first < step_atoms; first += Config.batch()) {
-        Words weights[Config.batch()][2];
+      for (int first = 0; first < step_atoms; first += Config.burst()) {
+        Words weights[Config.burst()][2];
 #pragma unroll
-        for (int i = 0; i < Config.batch(); ++i) {
+        for (int i = 0; i < Config.burst(); ++i) {
           decoder.decode(first + i, weights[i]);
           weights[i][0] = settled(weights[i][0]), weights[i][1] = settled(weights[i][1]);
         }
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * Config.batch(); ++i) {
+        for (int i = 0; i < 2 * Config.burst(); ++i) {
           wgmma_from_registers<Config.type>(accumulators[i % 2], weights[i / 2][i % 2],
                                             describe<token_tile>(address, 0, first + i / 2));
         }
         wgmma_commit();
-        if (first + Config.batch() < step_atoms) wgmma_wait<1>();
+        if (first + Config.burst() < step_atoms) wgmma_wait<1>();
       }
       const Barrier done = ring.empty();
       ring.advance(params.turns.ways);
