@@ -1,8 +1,9 @@
 // Hopper's kernel. Its blocks stay resident. One warp brings the weights into a ring of stages by TMA, and another the
-// tokens. Each warpgroup decodes the next atom's weights into registers while wgmma multiplies the last.
+// tokens. Each warpgroup decodes the next atoms' weights into registers while wgmma multiplies the last ones.
 #pragma once
 
 #include "common/device/multiplier/wgmma_instruction.cuh"
+#include "common/device/stages/copies.cuh"
 #include "gemm_quantized/device/decode.cuh"
 #include "gemm_quantized/device/join.cuh"
 
@@ -10,18 +11,17 @@ namespace kreg {
 
 #define KREG_REGS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KREG_BIND_8 KREG_BIND_4(0), KREG_BIND_4(4)
-#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                         \
-  if constexpr (N == (count)) {                                                                          \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," \
-                 operands ", 1, 1, 1, 0;"                                                                \
-                 : KREG_BIND_##count                                                                     \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                  \
+#define KREG_WGMMA_FROM_REGISTERS(types, count, width, operands)                                                  \
+  if constexpr (N == (count)) {                                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." types " {" KREG_REGS_##count "}," operands \
+                 : KREG_BIND_##count                                                                              \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                           \
   }
-#define KREG_WGMMA_OF(types)                                            \
-  KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12")    \
-  KREG_WGMMA_FROM_REGISTERS(types, 16, 32, "{%16, %17, %18, %19}, %20") \
-  KREG_WGMMA_FROM_REGISTERS(types, 32, 64, "{%32, %33, %34, %35}, %36") \
-  KREG_WGMMA_FROM_REGISTERS(types, 64, 128, "{%64, %65, %66, %67}, %68")
+#define KREG_WGMMA_OF(types)                                                         \
+  KREG_WGMMA_FROM_REGISTERS(types, 8, 16, "{%8, %9, %10, %11}, %12, 1, 1, 1, 0;")    \
+  KREG_WGMMA_FROM_REGISTERS(types, 16, 32, "{%16, %17, %18, %19}, %20, 1, 1, 1, 0;") \
+  KREG_WGMMA_FROM_REGISTERS(types, 32, 64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;") \
+  KREG_WGMMA_FROM_REGISTERS(types, 64, 128, "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;")
 
 // Starts d += a * b, for 2 * N tokens.
 template <kreg_type Type, int N>
@@ -33,16 +33,22 @@ KREG_DEVICE void wgmma_from_registers(uint32_t (&d)[N], const Words& a, uint64_t
   }
 }
 
-KREG_DEVICE void prefetch_box(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
-               "r"(at.z), "r"(at.w));
-}
-
 // A place in a ring whose size depends on the weights' format. The ways divide that size, so each stage belongs to one.
 class RingPlace {
  public:
   KREG_DEVICE RingPlace(const SharedLayout& shared, int first)
       : shared_(shared), base_(uniform(dynamic_shared_address())), index_(first) {}
+
+  // By one thread. Lanes that each took a stage would do so one after the other, and with a fence each.
+  static KREG_DEVICE void init(int consumers) {
+    constexpr int producers = QuantizedConfig::producers;
+#pragma unroll
+    for (int index = 0; index < 2 * QuantizedConfig::max_stages; ++index) {
+      const int arrivals = index < QuantizedConfig::max_stages ? producers : consumers;
+      Barrier{dynamic_shared_address() + index * Barrier::bytes}.init(arrivals);
+    }
+    publish_barriers();
+  }
 
   KREG_DEVICE Barrier full() const { return {base_ + index_ * Barrier::bytes}; }
   KREG_DEVICE Barrier empty() const { return {full().address + QuantizedConfig::max_stages * Barrier::bytes}; }
@@ -78,21 +84,17 @@ class QuantizedWgmma {
       prefetch_tensor_map(params.scales);
     }
     if (warp == Config.warps + 1 && elect_one()) prefetch_tensor_map(params.tokens);
-    if (warp == 0) {
-      const int lane = lane_index();
-      const RingPlace stage(params.common.shared, lane);
-      if (lane < Config.max_stages) {
-        stage.full().init(2);
-        stage.empty().init(params.common.turns.across.value());
-        inbox_filled(lane).init(1);
-      }
+    if (warp == 0 && elect_one()) RingPlace::init(params.common.turns.across.value());
+    if (warp == 1 && params.common.turns.clustered && elect_one()) {
+#pragma unroll
+      for (int consumer = 0; consumer < Config.warps; ++consumer) inbox_filled(consumer).init(1);
       publish_barriers();
     }
     __syncthreads();
 
     if (warp >= Config.warps) {
       if constexpr (Config.moves_registers()) shrink_registers<40>();
-      if (warp < Config.warps + 2) produce(params, warp == Config.warps);
+      if (warp < Config.warps + Config.producers) produce(params, warp == Config.warps);
     } else {
       if constexpr (Config.moves_registers()) grow_registers<232>();
       consume(params.common, warp);
@@ -100,9 +102,8 @@ class QuantizedWgmma {
   }
 
  private:
-  static_assert(Config.warps <= Config.max_stages);
-  static constexpr OperandTile panel{Config.type, true, Config.tokens, chunk_depth, token_line_bytes};
-  static constexpr int panel_bytes = panel.bytes();
+  static constexpr OperandTile token_tile{Config.type, true, Config.tokens, step_depth, token_line_bytes};
+  static constexpr int panel_bytes = token_tile.panel_bytes();
   using Accumulators = uint32_t[2][Config.tokens / 2];
 
   // ---- The producers ----
@@ -112,85 +113,94 @@ class QuantizedWgmma {
     RingPlace ring(params.common.shared, 0);
     Turn turn;
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
+      wait_for_prior_grid();
       if (brings_weights) {
-        if (number == blockIdx.x && elect_one()) prefetch_weights(params, turn);
-        wait_for_prior_grid();
         load_weights(params, turn, ring);
-      } else {
-        wait_for_prior_grid();
+      } else if (params.common.row_index == nullptr) {
         load_tokens(params, turn, ring);
+      } else {
+        gather_tokens(params.common, turn, ring);
       }
     }
-  }
-
-  // Calls `visit` with each box's map, its origin, and its place in the stage.
-  template <class Visit>
-  static KREG_DEVICE void for_each_box(const Params& params, const Turn& turn, int step, Visit visit) {
-    const SharedLayout& shared = params.common.shared;
-    const Format& format = params.common.format;
-    const int group = format.group_atoms.divide(step * shared.chunks * chunk_atoms).quotient;
-    const int word = step * (shared.strip_bytes >> 2);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int column = turn.columns[half];
-      visit(params.codes, BoxOrigin{word, column / strip_columns, turn.batch},
-            shared.codes + half * shared.half_bytes);
-      const BoxOrigin origin{column, group, turn.batch};
-      visit(params.scales, origin, shared.scales.start + half * shared.scales.half_bytes);
-      if (format.has_offsets) visit(params.offsets, origin, shared.offsets.start + half * shared.offsets.half_bytes);
-    }
-  }
-
-  // Safe while the previous kernel still runs: L2 is where its writes land too.
-  static KREG_DEVICE void prefetch_weights(const Params& params, const Turn& turn) {
-#pragma unroll 1
-    for (int step = 0; step < min(turn.steps, params.common.prefetched); ++step) {
-      for_each_box(params, turn, turn.first_step + step,
-                   [](const TensorMap& map, BoxOrigin origin, int /*offset*/) { prefetch_box(map, origin); });
-    }
+    commit_copies();
+    wait_for_copies<0>();
   }
 
   static KREG_DEVICE void load_weights(const Params& params, const Turn& turn, RingPlace& ring) {
+    const SharedLayout& shared = params.common.shared;
+    const Format& format = params.common.format;
     const bool read_once = params.common.turns.tile_rows.value() == 1;
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();
       if (!elect_one()) continue;
+      const auto load = [&](uint32_t place, const TensorMap& map, int element, int line) {
+        const BoxOrigin origin{element, line, turn.batch};
+        read_once ? stream_box(stage + place, map, origin, ring.full())
+                  : load_box(stage + place, map, origin, ring.full());
+      };
       ring.full().arrive_expecting(params.weight_bytes);
-      for_each_box(params, turn, step, [&](const TensorMap& map, BoxOrigin origin, int offset) {
-        if (read_once) return stream_box(stage + offset, map, origin, ring.full());
-        load_box(stage + offset, map, origin, ring.full());
-      });
+      const int group = format.group_atoms.divide(step * step_atoms).quotient;
+      constexpr int line_words = box_line_bytes / sizeof(uint32_t);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int column = turn.columns[half];
+        const int word = step * shared.code_boxes * line_words;
+        load(shared.codes + half * shared.half_bytes, params.codes, word, column / strip_columns);
+        if (shared.code_boxes == 2)
+          load(shared.codes + (2 + half) * shared.half_bytes, params.codes, word + line_words, column / strip_columns);
+        load(shared.scales.start + half * shared.scales.half_bytes, params.scales, column, group);
+        if (format.offset != KREG_GROUP_OFFSET_NONE)
+          load(shared.offsets.start + half * shared.offsets.half_bytes, params.offsets, column, group);
+      }
     }
   }
 
-  // Gathered rows each come as a box of their own.
   static KREG_DEVICE void load_tokens(const Params& params, const Turn& turn, RingPlace& ring) {
-    constexpr int passes = ceil_div(Config.tokens, warp_size);
-    const SharedLayout& shared = params.common.shared;
-    const bool gathers = params.common.row_index != nullptr;
-    const int boxes = gathers ? turn.rows : 1;
-    int rows[passes];
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass)
-      rows[pass] = source_row(params.common, turn.first_row + min(pass * warp_size + lane_index(), boxes - 1));
-
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();
-      if (elect_one()) ring.full().arrive_expecting(boxes * shared.token_rows * shared.chunks * token_line_bytes);
-#pragma unroll 1
-      for (int chunk = 0; chunk < shared.chunks; ++chunk) {
+      if (!elect_one()) continue;
+      ring.full().arrive_expecting(2 * params.common.shared.token_rows * token_line_bytes);
 #pragma unroll
-        for (int pass = 0; pass < passes; ++pass) {
-          const int box = pass * warp_size + lane_index();
-          if (box >= boxes) break;
-          const BoxOrigin origin{(step * shared.chunks + chunk) * chunk_depth, rows[pass],
-                                 turn.batch * params.token_batch_step};
-          load_box(stage + chunk * panel_bytes + box * token_line_bytes, params.tokens, origin, ring.full());
+      for (int panel = 0; panel < 2; ++panel) {
+        const BoxOrigin origin{step * step_depth + panel * panel_depth, turn.first_row,
+                               turn.batch * params.token_batch_step};
+        load_box(stage + panel * panel_bytes, params.tokens, origin, ring.full());
+      }
+    }
+  }
+
+  // By cp.async, two rows at a time. TMA would take a box for each row, and fall behind.
+  static KREG_DEVICE void gather_tokens(const QuantizedParams& params, const Turn& turn, RingPlace& ring) {
+    constexpr int passes = ceil_div(Config.tokens, warp_size);
+    const int lane = lane_index(), unit = lane % 16;
+    int sources[passes];
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass)
+      sources[pass] = source_row(params, turn.first_row + min(pass * warp_size + lane, turn.rows - 1));
+
+#pragma unroll 1
+    for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
+      const uint32_t panel = ring.when_empty() + unit / 8 * panel_bytes;
+      const int depth = step * step_depth + unit * (unit_bytes / 2);
+#pragma unroll
+      for (int pass = 0; pass < passes; ++pass) {
+        // Four copies overlap. Past the last row, they repeat it.
+#pragma unroll 1
+        for (int first = pass * warp_size; first < min(turn.rows, (pass + 1) * warp_size); first += octet_tokens) {
+#pragma unroll
+          for (int pair = 0; pair < octet_tokens; pair += 2) {
+            const int row = first + pair + lane / 16;
+            const char* line = params.tokens.at(0, __shfl_sync(all_lanes, sources[pass], row));
+            copy_async<unit_bytes>(panel + swizzled<token_line_bytes>(row * token_line_bytes + unit % 8 * unit_bytes),
+                                   {line + 2 * depth, depth < params.depth});
+          }
         }
       }
+      ring.full().expect_copies();
       __syncwarp();
+      if (elect_one()) ring.full().arrive();
     }
   }
 
@@ -209,8 +219,8 @@ class QuantizedWgmma {
     for (uint32_t number = blockIdx.x; cursor.find(number, turn); number += gridDim.x) {
       Output<Config.type>::prefetch(params.output, turn, seat.position);
       Accumulators accumulators = {};
-      with_decoding(params.format.decoding,
-                    [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
+      with_decoding<Config.type>(params.format.decoding,
+                                 [&](auto kind) { multiply<kind()>(params, turn, seat, step, ring, accumulators); });
       step -= turn.steps;
 
       typename Join<Config>::Sums sums;
@@ -224,51 +234,51 @@ class QuantizedWgmma {
   template <Decoding Kind>
   static KREG_DEVICE void multiply(const QuantizedParams& params, const Turn& turn, const Seat& seat, int& step,
                                    RingPlace& ring, Accumulators& accumulators) {
-    // With many tokens, the tensor cores must not run dry between two chunks. That takes many more registers, since
-    // ptxas keeps those that are in flight apart for every decoding.
-    constexpr bool overlaps_chunks = Config.overlaps;
-    const SharedLayout& shared = params.shared;
+    Decoder<Config.type, Kind> decoder(params, seat.warp, seat.position);
     const Divisor& group_atoms = params.format.group_atoms;
-    Decoder<Config.type, Kind> decoder(params, seat.position);
-    const int quad = opaque(lane_index() % chunk_atoms);
-    const int stage_atoms = shared.chunks * chunk_atoms;
-    uint32_t held = 0;  // the barrier of a stage that wgmma may still read
-    const auto release = [&] {
-      if (held != 0 && elect_one()) Barrier{held}.arrive();
-      held = 0;
-    };
-#pragma unroll 1
-    for (; step < turn.steps; step += params.turns.ways) {
-      const int atom_in_group = group_atoms.divide((turn.first_step + step) * stage_atoms).remainder + quad;
-      const uint32_t stage = ring.when_full();
-      const uint32_t tokens = descriptor_address(stage);
-      int chunk = 0;
-#pragma unroll 1
-      do {
-        decoder.load_codes(stage, chunk);
-        if (chunk == 0 || shared.group_rows > 1)
-          decoder.load_groups(stage, group_atoms.divide(atom_in_group + chunk * chunk_atoms).quotient);
-#pragma unroll
-        for (int atom = 0; atom < chunk_atoms; ++atom) {
-          const Words weights[] = {settled(decoder.weights(0, atom)), settled(decoder.weights(1, atom))};
-          const uint64_t descriptor = describe<panel>(tokens + chunk * (panel_bytes >> 4), 0, atom);
-          wgmma_fence();
-#pragma unroll
-          for (int half = 0; half < 2; ++half)
-            wgmma_from_registers<Config.type>(accumulators[half], weights[half], descriptor);
-          wgmma_commit();
-          overlaps_chunks || atom < chunk_atoms - 1 ? wgmma_wait<Config.pending>() : wgmma_wait<0>();
-          if (overlaps_chunks && atom == Config.pending) release();
-        }
-      } while (++chunk < shared.chunks);
-      if constexpr (overlaps_chunks) {
-        held = ring.empty().address;
-      } else if (elect_one()) {
-        ring.empty().arrive();
+    const int own_atom = opaque(2 * decoder.segment());
+    // Unless groups straddle steps, a lane finds its group in the same row of every stage.
+    int row = group_atoms.divide(own_atom).quotient;
+    uint32_t address;
+    const auto begin_step = [&] {
+      if (params.format.straddles_steps) [[unlikely]] {
+        const int first = group_atoms.divide(settled(turn.first_step + step) * step_atoms).remainder;
+        row = group_atoms.divide(first + own_atom).quotient;
       }
+      const uint32_t stage = ring.when_full();
+      if (params.row_index != nullptr) publish_to_async_proxy();  // what cp.async wrote, to wgmma
+      decoder.begin(stage, row);
+      address = descriptor_address(stage);
+    };
+    if (step >= turn.steps) return;
+    begin_step();
+#pragma unroll 1
+    do {
+#pragma unroll
+      for (int first = 0; first < step_atoms; first += Config.burst()) {
+        Words weights[Config.burst()][2];
+#pragma unroll
+        for (int i = 0; i < Config.burst(); ++i) {
+          decoder.decode(first + i, weights[i]);
+          weights[i][0] = settled(weights[i][0]), weights[i][1] = settled(weights[i][1]);
+        }
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 2 * Config.burst(); ++i) {
+          wgmma_from_registers<Config.type>(accumulators[i % 2], weights[i / 2][i % 2],
+                                            describe<token_tile>(address, 0, first + i / 2));
+        }
+        wgmma_commit();
+        if (first + Config.burst() < step_atoms) wgmma_wait<1>();
+      }
+      const Barrier done = ring.empty();
       ring.advance(params.turns.ways);
-    }
-    if constexpr (overlaps_chunks) wgmma_wait<0>(), release();
+      step += params.turns.ways;
+      if (step < turn.steps) begin_step();
+      // Weights that stayed in flight past the loop's end would keep their registers throughout the kernel.
+      wgmma_wait<0>();
+      if (elect_one()) done.arrive();
+    } while (step < turn.steps);
   }
 };
 
