@@ -204,7 +204,7 @@ class GroupedLayout {
 
   // Of L1, to load or store one pixel of each of 16 windows, which lie `step` pixels apart.
   [[nodiscard]] double access_cycles(const BundledTensor& tensor, int64_t step) const {
-    if (tensor.in_quads) return cost.quads;
+    if (tensor.in_quads) return step > 1 ? cost.strided_quads : cost.quads;
     const auto span = static_cast<double>(std::min<int64_t>(tensor.pixel_strides[0] * step, 16));
     return cost.elements + cost.elements_per_byte * span;
   }

@@ -55,7 +55,8 @@ class NarrowLayout {
     tiles_ = batches * params_.pixel_tiles.value() * params_.filter_tiles.value();
     params_.tiles = static_cast<int>(tiles_);
     bytes_ = static_cast<double>(problem.n * in.pixels()) * config.element_bytes() *
-             static_cast<double>(in.channels + out.channels * (problem.beta == 0 ? 1 : 2));
+             (static_cast<double>(in.channels) * (1 + cost.reread * (params_.filter_tiles.value() - 1)) +
+              static_cast<double>(out.channels * (problem.beta == 0 ? 1 : 2)));
   }
 
   [[nodiscard]] bool fits(const kreg_device& device) const {
@@ -82,8 +83,8 @@ class NarrowLayout {
     const double blocks = std::ceil(static_cast<double>(launch_shape().blocks) / device.processors);
     const double busy = blocks * (params_.sliced ? work + cost.join : Config::warps * work);
     const double cycles = overlapped(busy, std::max(blocks / Config::blocks_per_sm, 1.0) * alone);
-    return cost.launch +
-           overlapped(cycles / device.clock_mhz, cost.bus_slowdown * bytes_ / memory_bytes_per_us(device));
+    return cost.launch + overlapped(cycles / device.clock_mhz, (cost.bus_slowdown + cost.bus_per_step * steps()) *
+                                                                   bytes_ / memory_bytes_per_us(device));
   }
 
  private:
@@ -112,10 +113,13 @@ class NarrowLayout {
   [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }
 
   [[nodiscard]] double load_cycles(const NarrowMatrix& matrix) const {
-    if (matrix.access == NarrowAccess::elements) return cost.element_load * config_.step_depth();
-    if (matrix.access == NarrowAccess::across)
-      return config_.element_bytes() == 2 ? cost.transposition : cost.pair_loads;
-    return 0;
+    const bool along = matrix.access == NarrowAccess::units_along;
+    const bool straddles = std::max(matrix.line_bytes, matrix.depth_bytes) % Config::step_bytes != 0;
+    const double across = config_.element_bytes() == 2 ? cost.transposition : cost.pair_loads;
+    return (matrix.access == NarrowAccess::elements ? cost.element_load * config_.step_depth()
+            : along                                 ? 0
+                                                    : across) +
+           (straddles ? cost.straddle : 0);
   }
 
   const Config& config_;

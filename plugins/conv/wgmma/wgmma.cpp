@@ -71,20 +71,35 @@ struct WgmmaEngine {
     return filters.depth % depth_grain == 0 ? 0 : 1 / static_cast<double>(ceil_div(filters.depth, tile.depth));
   }
 
+  static void add_planes_costs(const Config& config, const OutputProblem& problem, const OutputShape& output,
+                               Tiling::Load& load) {
+    constexpr int64_t sector_bytes = 32;
+    if (output.out.column_stride == 1) return;
+    if (problem.beta != 0) {
+      const bool apart = config.epilogue != EpilogueKind::general;
+      load.tile_cycles +=
+          (apart ? costs.ragged.planes_apart : costs.ragged.planes_residual) * config.tile.m * config.tile.n;
+    }
+    if (bytes_of(problem.out_type, output.out.column_stride) % sector_bytes != 0)
+      load.operand_bytes += costs.ragged.planes_waste * output_bytes(problem, output);
+  }
+
+  static double output_bytes(const OutputProblem& problem, const OutputShape& output) {
+    return static_cast<double>(bytes_of(problem.out_type, output.rows * output.columns * output.batches()));
+  }
+
   static void add_ragged_costs(const Config& config, const OutputProblem& problem, const OutputShape& output,
                                Tiling::Load& load) {
     constexpr int64_t cache_line_bytes = 128;
-    if (output.out.column_stride != 1 && problem.beta != 0 && config.epilogue != EpilogueKind::general)
-      load.tile_cycles += costs.ragged.planes_apart * config.tile.m * config.tile.n;
     if (output.transposed || output.out.column_stride != 1 ||
         bytes_of(problem.out_type, output.out.row_strides[0]) % cache_line_bytes == 0) {
       return;
     }
     const double cycles = costs.ragged.row * config.tile.m + (config.b_k_major ? 0 : costs.ragged.filter);
-    load.tile_cycles += cycles * (config.ping_pong ? costs.ragged.ping_pong : 1);
-    load.operand_bytes +=
-        costs.ragged.bus_waste *
-        static_cast<double>(bytes_of(problem.out_type, output.rows * output.columns * output.batches()));
+    load.tile_cycles += cycles * (!config.ping_pong  ? 1
+                                  : config.b_k_major ? costs.ragged.ping_pong
+                                                     : costs.ragged.ping_pong_dgrad);
+    load.operand_bytes += costs.ragged.bus_waste * output_bytes(problem, output);
   }
 
   static WgmmaTiling tiling(const Config& config, const OutputProblem& problem, const Lowering& lowering,
@@ -98,6 +113,7 @@ struct WgmmaEngine {
       load.a_lines = window_lines(config.a(), lowering, grain);
       load.b_lines = matrix_lines(config.b(), lowering.matrices, grain);
       load.tile_cycles = cost.gather_tile;
+      add_planes_costs(config, problem, part.output, load);
       add_ragged_costs(config, problem, part.output, load);
       load.clipped_b_share = clipped_share(config.b(), lowering.matrices, grain);
     } else {
@@ -105,6 +121,7 @@ struct WgmmaEngine {
       load.tile_cycles = cost.wgrad_tile;
       load.a_lines = matrix_lines(config.a(), lowering.matrices, config.tile.k);
       load.b_lines = window_lines(config.b(), lowering, config.b().unit_elements());
+      if (part.taps == 1) load.b_lines.extra_cycles = cost.pointwise_wgrad_line;
       if (part.output.columns >= 2 * lowering.images.channels) load.b_lines.l2_share = cost.l2_share_of_taps;
     }
     return {config, problem, part.output, device, load};
