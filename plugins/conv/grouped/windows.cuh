@@ -36,7 +36,7 @@ class GroupedGather {
         const GroupedPhase& phase = params.phases[number];
         const Taps taps{std::exchange(first_tap, phase.end), phase.end};
         Values values = sum(params, in, taps, windows);
-        if (has_nan(values)) [[unlikely]]
+        if (__any_sync(all_lanes, has_nan(values))) [[unlikely]]
           mend(params, in, taps, windows, values);
         finish(params, out, terms, phase.way, windows, values);
       }
@@ -158,6 +158,7 @@ class GroupedGather {
       for (int i = 1; i < lane_values; ++i) values[i - 1] = values[i];
       values[lane_values - 1] = value;
     }
+    __syncwarp();
   }
 
   static KREG_DEVICE float exact_sum(const Params& params, const Access& in, Taps taps, Pixel corner, int channel) {
@@ -180,7 +181,8 @@ class GroupedGather {
   }
 
   static KREG_DEVICE float widened(uint32_t element) {
-    return to_float < Config.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : Config.type > (element);
+    constexpr kreg_type stored = Config.type == KREG_TYPE_TF32 ? KREG_TYPE_F32 : Config.type;
+    return to_float<stored>(element);
   }
 
   static KREG_DEVICE void finish(const Params& params, const Access& out, const ColumnTerms<lane_channels>& terms,
