@@ -74,7 +74,7 @@ Tensor canvas_of(const Box& box, bool channels_last) {
 double adding_cycles(const Product& product, const ProductConfig& config) {
   constexpr double per_row = 12;  // it may wait for the last one's stores
   constexpr double per_run = 3;
-  constexpr double per_vector = 2.5;
+  constexpr double per_vector = 5;  // by way of the strip
   constexpr double per_scalar = 1.2;
   const int64_t run = product.result.columns.digits[0].extent;
   const double adding = adds_by_vectors(product.result.columns)
