@@ -38,7 +38,9 @@ def fit(program: Path, times: list[Path], costs: list[Cost], free: list[Cost]) -
         path = Path(folder) / "costs.toml"
         path.write_text(costs_text(program, read_toml(times[0]).table("measured_on").items, starts))
         only = ",".join(cost.key for cost in free)
-        subprocess.run([program, "calibrate", "--from", *times, "--only", only, "--costs", path, "-o", path], check=True)
+        subprocess.run(
+            [program, "calibrate", "--from", *times, "--only", only, "--costs", path, "-o", path], check=True
+        )
         fitted: dict[str, float] = read_toml(path).items["device"][0]["costs"]
     return fitted
 

@@ -26,6 +26,15 @@ MOST_OPERATIONS = 2e11
 FEWEST_ELEMENTS = 1 << 17
 MOST_ELEMENTS = 1 << 25
 EIGHT_BIT_TYPES = ("s8", "e4m3")
+QUANTIZED_FORMATS: tuple[Problem, ...] = (
+    *[{"b_type": "u4", "b_zero": 8, "scale_type": "bf16", "group_size": 128}] * 4,
+    {"b_type": "u4", "group_offset": "zero", "scale_type": "f16", "group_size": 128},
+    {"b_type": "u4", "group_offset": "min", "scale_type": "f32", "group_size": 32},
+    {"b_type": "e2m1", "scale_type": "e8m0", "group_size": 32},
+    {"b_type": "nf4", "scale_type": "f32", "group_size": 64},
+    {"b_type": "s8", "scale_type": "bf16", "group_size": 128},
+    {"b_type": "e4m3", "scale_type": "f32"},
+)
 
 
 def log_uniform(dice: random.Random, low: int, high: int, multiple: int = 1) -> int:
@@ -90,31 +99,30 @@ def typed(dice: random.Random) -> Problem | None:
     return problem and problem | dice.choice(types) | dice.choice([{}, {}, {}, {"m": 1}])
 
 
-def projection(dice: random.Random, most_rows: int, batch: int = 1) -> Problem | None:
-    """The sizes of a language model's layer."""
-    m, n, k = log_uniform(dice, 1, most_rows), log_uniform(dice, 512, 16384, 128), log_uniform(dice, 512, 16384, 128)
-    if 2 * m * n * k > MOST_OPERATIONS or max(batch * n * k // 2, m * n, m * k) > MOST_ELEMENTS:
-        return None
-    return {"op": "gemm", "type": "bf16", "m": m, "n": n, "k": k, "batch": batch, "b_layout": "col"}
-
-
 def quantized(dice: random.Random) -> Problem | None:
-    problem = projection(dice, 1024)
-    codes: list[Problem] = [{"b_type": "u4", "b_zero": 8}, {"b_type": "u4", "group_offset": "zero"}, {"b_type": "s8"}]
-    groups: Problem = {"b_layout": "tiled", "scale_type": "bf16", "group_size": dice.choice([32, 128, 128])}
-    return problem and problem | groups | dice.choice(codes)
+    """A language model's layer with quantised weights, or its experts."""
+    n, k = log_uniform(dice, 1024, 32768, 256), log_uniform(dice, 768, 16384, 256)
+    m, batch = log_uniform(dice, 1, dice.choice([64, 2048])), dice.choice([1, 1, 1, log_uniform(dice, 8, 64)])
+    if not 1 << 21 <= batch * n * k <= 1 << 28 or 2 * m * n * k > MOST_OPERATIONS / 2:
+        return None
+    shape: Problem = {"op": "gemm", "type": dice.choice(["bf16", "bf16", "f16"]), "m": m, "n": n, "k": k}
+    if batch > 1:
+        shape |= {"ragged": "m", "batch": batch, "m": 4 * m, "a_rows": dice.choice([0, m])}
+    return shape | {"b_layout": "tiled"} | dice.choice(QUANTIZED_FORMATS)
 
 
 def special(dice: random.Random) -> Problem | None:
-    """A grouped, a gated or a block-scaled product."""
+    """A language model's grouped, gated or block-scaled product."""
     kinds: list[Problem] = [
-        {"ragged": "m"},
+        {"ragged": "m", "batch": log_uniform(dice, 4, 64)},
         {"gate": "halves", "activation": "silu"},
         {"type": "e4m3", "out_type": "bf16", "scale_type": "f32", "group_columns": 128},
     ]
     kind = dice.choice(kinds)
-    problem = projection(dice, 8192, log_uniform(dice, 4, 64) if "ragged" in kind else 1)
-    return problem and problem | kind
+    m, n, k = log_uniform(dice, 1, 8192), log_uniform(dice, 512, 16384, 128), log_uniform(dice, 512, 16384, 128)
+    if 2 * m * n * k > MOST_OPERATIONS or max(kind.get("batch", 1) * n * k // 2, m * n, m * k) > MOST_ELEMENTS:
+        return None
+    return {"op": "gemm", "type": "bf16", "m": m, "n": n, "k": k, "b_layout": "col"} | kind
 
 
 def narrow(dice: random.Random) -> Problem | None:

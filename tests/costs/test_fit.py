@@ -31,7 +31,9 @@ class Fitting(CommandTest):
         wrong = {cost.key: cost.value * math.exp(dice.gauss(0, 0.7)) for cost in costs}
         path = self.workload.with_name("costs.toml")
         path.write_text(costs_text(PROGRAM, read_toml(times).table("measured_on").items, wrong))
-        (row,) = (row for row in self.rows(f"calibrate --from {times} --costs {path} -o {path}") if row.get("op") == "all")
+        (row,) = (
+            row for row in self.rows(f"calibrate --from {times} --costs {path} -o {path}") if row.get("op") == "all"
+        )
         self.assertGreater(row["before"], 1.08)
         self.assertLess(row["after"], 1.04)
         mended = read_toml(path).table_list("device")[0].table("costs").items

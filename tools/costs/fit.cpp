@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <future>
@@ -19,17 +20,23 @@ namespace {
 using Vector = std::vector<double>;
 using Matrix = std::vector<Vector>;
 
-double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
-const size_t most_rounds = knob("ROUNDS", 16), most_tries = 6;
-const double least_gain = knob("GAIN", 0.003);  // of the loss, for another round
-const double pull = knob("PULL", 0.005);  // weighs a cost's squared log change against one problem's squared log error
-const double longest_step = 1;            // of one cost's logarithm in a round
-const double probe_step = knob("PROBE", 1e-2);      // for derivatives
-const double steepest = 2;                          // a steeper slope is a jump between two formulas
-const double contention_power = knob("POWER", 10);  // a candidate twice as slow as the best weighs a sixteenth
-const double shared_weight =
-    knob("SHARED", 0.1);  // an error that moves all of a problem's candidates alike changes no choice
-const double outlier_error = knob("OUTLIER", 0.05);  // larger log errors count less than their square
+// What the loss counts.
+struct Stage {
+  double contention;     // a candidate weighs the best's time over its own, to this power
+  double shared_weight;  // of an error that moves all of a problem's candidates alike, and so changes no choice
+  double outlier_error;  // larger log errors count less than their square
+  double regret_weight;
+  double pull;  // of a cost's squared log change in this stage, against one problem's squared log error
+};
+// The first gets the estimates right, from however far. The second moves them a little, to get the choices right.
+constexpr std::array<Stage, 2> stages{{{4, 0.3, 0.2, 0, 0.005}, {10, 0.1, 0.05, 0.3, 0.05}}};
+
+constexpr size_t most_rounds = 10, most_tries = 6;
+constexpr double least_gain = 0.01;  // of the loss, for another round
+constexpr double longest_step = 1;   // of one cost's logarithm in a round
+constexpr double probe_step = 0.01;  // for derivatives
+constexpr double steepest = 2;       // a steeper slope of a log estimate is a jump between two formulas
+constexpr double doubt = 0.025;      // an estimate that is this much higher is chosen a third as often
 
 double dot(const Vector& a, const Vector& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
@@ -50,7 +57,8 @@ Vector solve(Matrix a, Vector b) {
 // One problem's errors, weighted for the costs at the start of a round.
 class Errors {
  public:
-  Errors(const Models& models, const Sample& sample) : models_(models), sample_(sample) {}
+  Errors(const Models& models, const Sample& sample)
+      : models_(models), sample_(sample), fastest_(std::ranges::min_element(sample.timings, {}, &Timing::us)->us) {}
 
   // A problem depends on few of the costs, and neighbours in the list belong to one model. So halves are tried whole.
   void find_costs(const Values& values, std::span<const size_t> suspects) {
@@ -67,7 +75,8 @@ class Errors {
     find_costs(values, suspects.subspan(suspects.size() / 2));
   }
 
-  void linearise(Values values) {
+  void linearise(Values values, const Stage& stage) {
+    stage_ = stage;
     weigh(values);
     residuals_ = residuals_at(values);
     slopes_.clear();
@@ -75,9 +84,9 @@ class Errors {
       const double value = std::exchange(values[cost], values[cost] * std::exp(probe_step));
       Vector& slope = slopes_.emplace_back(residuals_at(values));
       values[cost] = value;
-      for (size_t i = 0; i < slope.size(); ++i) {
-        slope[i] = (slope[i] - residuals_[i]) / probe_step;
-        if (std::abs(slope[i]) > steepest * std::sqrt(weights_[i])) slope[i] = 0;
+      for (size_t i = 0; i < slope.size(); ++i) slope[i] = (slope[i] - residuals_[i]) / probe_step;
+      for (size_t i = 0; i < weights_.size(); ++i) {
+        if (std::abs(slope[i]) > steepest * std::sqrt(weights_[i]) + probe_step) std::ranges::fill(slope, 0);
       }
     }
   }
@@ -99,33 +108,52 @@ class Errors {
     estimates_.assign(sample_.timings.size(), INFINITY);
     weights_.assign(estimates_.size(), 0);
     models_.estimate(values, sample_, estimates_);
-    const double fastest = std::ranges::min_element(sample_.timings, {}, &Timing::us)->us;
     const double lowest = std::ranges::min(estimates_);
     double total = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (!std::isnormal(estimates_[i])) continue;
       total += weights_[i] =
-          std::pow(std::max(fastest / sample_.timings[i].us, lowest / estimates_[i]), contention_power);
+          std::pow(std::max(fastest_ / sample_.timings[i].us, lowest / estimates_[i]), stage_.contention);
     }
     for (double& weight : weights_) weight = weight > 0 ? weight / total : 0;
   }
 
   // A candidate that these costs no longer offer keeps its estimate.
   [[nodiscard]] Vector residuals_at(const Values& values) const {
-    Vector errors = estimates_;
-    models_.estimate(values, sample_, errors);
-    for (size_t i = 0; i < errors.size(); ++i) {
-      errors[i] = weights_[i] > 0 ? std::log(errors[i] / sample_.timings[i].us) : 0;
-    }
-    const double forgiven = (1 - shared_weight) * dot(errors, weights_);
-    for (size_t i = 0; i < errors.size(); ++i) {
-      errors[i] = std::sqrt(weights_[i]) * outlier_error * std::asinh((errors[i] - forgiven) / outlier_error);
+    Vector us = estimates_;
+    models_.estimate(values, sample_, us);
+    Vector residuals = errors_of(us);
+    add_regrets(us, residuals);
+    return residuals;
+  }
+
+  [[nodiscard]] Vector errors_of(const Vector& us) const {
+    Vector errors(us.size());
+    for (size_t i = 0; i < us.size(); ++i) errors[i] = weights_[i] > 0 ? std::log(us[i] / sample_.timings[i].us) : 0;
+    const double forgiven = (1 - stage_.shared_weight) * dot(errors, weights_);
+    for (size_t i = 0; i < us.size(); ++i) {
+      errors[i] =
+          std::sqrt(weights_[i]) * stage_.outlier_error * std::asinh((errors[i] - forgiven) / stage_.outlier_error);
     }
     return errors;
   }
 
+  // Their squares add up to the mean regret of a choice that is a little random, and so is smooth in the costs.
+  void add_regrets(const Vector& us, Vector& residuals) const {
+    const double lowest = std::ranges::min(us);
+    Vector odds(us.size());
+    for (size_t i = 0; i < us.size(); ++i) odds[i] = weights_[i] > 0 ? std::pow(lowest / us[i], 1 / doubt) : 0;
+    const double total = std::accumulate(odds.begin(), odds.end(), 0.0);
+    for (size_t i = 0; i < us.size(); ++i) {
+      const double regret = std::log(sample_.timings[i].us / fastest_);
+      residuals.push_back(odds[i] > 0 ? std::sqrt(stage_.regret_weight * regret * odds[i] / total) : 0);
+    }
+  }
+
   const Models& models_;
   const Sample& sample_;
+  double fastest_;
+  Stage stage_{};
   std::vector<size_t> costs_;  // those that it depends on
   Vector estimates_, weights_, residuals_;
   Matrix slopes_;  // of the residuals, for each of the costs
@@ -139,11 +167,7 @@ class Fit {
     for (size_t cost = 0; cost < starts_.size(); ++cost) {
       const std::string& name = models.names()[cost];
       const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; };
-      if (name.ends_with(".shortlist")) {
-        starts_[cost] = 1e6;  // or a timed variant would drop out of sight whenever a cost moves it down the list
-      } else if (std::ranges::any_of(globs, matches)) {
-        free.push_back(cost);
-      }
+      if (std::ranges::any_of(globs, matches)) free.push_back(cost);
     }
     for (const Sample& sample : samples) {
       if (!sample.is_held_out()) errors_.emplace_back(models, sample);
@@ -151,30 +175,36 @@ class Fit {
     on_all_cores([&](Errors& errors) { errors.find_costs(starts_, free); });
   }
 
-  [[nodiscard]] const Vector& changes() const { return changes_; }
+  [[nodiscard]] Values values() const { return values_at(changes_); }
+
+  void begin(const Stage& stage) {
+    stage_ = stage;
+    starts_ = values();
+    std::ranges::fill(changes_, 0);
+    damping_ = 10 * stage.pull;
+  }
 
   // Returns the share of the loss that the round removed.
   double improve() {
-    const Values values = values_at(changes_);
-    on_all_cores([&](Errors& errors) { errors.linearise(values); });
+    const Values present = values();
+    on_all_cores([&](Errors& errors) { errors.linearise(present, stage_); });
     Matrix normal(changes_.size(), Vector(changes_.size()));
     Vector descent(changes_.size());
     for (const Errors& errors : errors_) errors.add_to(normal, descent);
-    for (size_t i = 0; i < descent.size(); ++i) descent[i] -= pull * changes_[i];
+    for (size_t i = 0; i < descent.size(); ++i) descent[i] -= stage_.pull * changes_[i];
 
     const double before = loss(changes_);
     for (size_t tries = 0; tries < most_tries; ++tries, damping_ *= 4) {
       Matrix damped = normal;
-      for (size_t i = 0; i < damped.size(); ++i) damped[i][i] += pull + damping_;
+      for (size_t i = 0; i < damped.size(); ++i) damped[i][i] += stage_.pull + damping_;
       Vector tried = solve(damped, descent);
       for (size_t i = 0; i < tried.size(); ++i)
         tried[i] = changes_[i] + std::clamp(tried[i], -longest_step, longest_step);
       const Values moved = values_at(tried);
       on_all_cores([&](Errors& errors) { errors.try_values(moved); });
       if (const double after = loss(tried); after < before) {
-        if (getenv("TRACE")) fprintf(stderr, "%g -> %g damping %g\n", before, after, damping_);
         changes_ = tried;
-        damping_ /= 4;
+        damping_ = std::max(damping_ / 4, stage_.pull / 10);
         return 1 - after / before;
       }
     }
@@ -201,7 +231,7 @@ class Fit {
   }
 
   [[nodiscard]] double loss(const Vector& changes) const {
-    double sum = pull * dot(changes, changes);
+    double sum = stage_.pull * dot(changes, changes);
     for (const Errors& errors : errors_) sum += errors.loss();
     return sum;
   }
@@ -209,22 +239,29 @@ class Fit {
   Values starts_;
   Vector changes_;  // the logarithms of the factors on them
   std::vector<Errors> errors_;
-  double damping_ = 0.1;
+  Stage stage_{};
+  double damping_ = 0;
 };
 
 }  // namespace
 
 Values fit(const Models& models, const std::vector<std::string>& globs, const std::vector<Sample>& samples,
            const Progress& progress) {
-  progress(0, most_rounds);
   Fit state(models, globs, samples);
-  for (size_t round = 1; state.improve() >= least_gain && round < most_rounds; ++round) progress(round, most_rounds);
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    state.begin(stages.at(stage));
+    for (size_t round = 0; round < most_rounds; ++round) {
+      progress(stage * most_rounds + round, stages.size() * most_rounds);
+      if (state.improve() < least_gain) break;
+    }
+  }
 
-  Values values = models.values();
+  const Values starts = models.values();
+  Values values = state.values();
   for (size_t i = 0; i < values.size(); ++i) {
-    if (state.changes()[i] == 0) continue;
-    const double value = std::clamp(values[i] * std::exp(state.changes()[i]), 1e-9, 1e9);
-    values[i] = core::parse_number<double>(core::formatted("{:.4g}", value)).value_or(value);
+    if (values[i] == starts[i]) continue;
+    const std::string digits = core::formatted("{:.4g}", std::clamp(values[i], 1e-9, 1e9));
+    values[i] = core::parse_number<double>(digits).value_or(starts[i]);
   }
   return values;
 }

@@ -10,6 +10,9 @@ Models::Models(const Registry& registry, const kreg_device& device) {
   check(kreg_costs_open(registry.handle(), &device, &costs));
   costs_.reset(costs);
   while (const char* name = kreg_costs_name(costs, names_.size())) names_.emplace_back(name);
+  for (size_t i = 0; i < names_.size(); ++i) {
+    if (names_[i].ends_with(".shortlist")) shortlists_.push_back(i);
+  }
 }
 
 Values Models::values() const {
@@ -17,7 +20,9 @@ Values Models::values() const {
   return {first, first + names_.size()};
 }
 
-void Models::estimate(const Values& values, const Sample& sample, std::span<double> us) const {
+void Models::estimate(Values values, const Sample& sample, std::span<double> us) const {
+  // Otherwise a timed variant would drop out of sight whenever a cost moves it down the list.
+  for (const size_t shortlist : shortlists_) values[shortlist] = 1e6;
   auto note = [&](const kreg_candidate& candidate) {
     for (size_t i = 0; i < us.size(); ++i) {
       const Timing& timing = sample.timings[i];

@@ -22,7 +22,7 @@ class Models {
   [[nodiscard]] std::string origin() const { return kreg_costs_origin(costs_.get()); }
 
   // Writes an estimate for each timing, but leaves those of candidates that are not offered.
-  void estimate(const Values& values, const Sample& sample, std::span<double> us) const;
+  void estimate(Values values, const Sample& sample, std::span<double> us) const;
   // The time of the timed candidate with the lowest estimate, over that of the fastest. NaN if none is offered.
   [[nodiscard]] double regret(const Values& values, const Sample& sample) const;
 
@@ -32,6 +32,7 @@ class Models {
  private:
   std::unique_ptr<kreg_costs, detail::Closer<kreg_costs_close>> costs_;
   std::vector<std::string> names_;
+  std::vector<size_t> shortlists_;  // the costs that say how many of a kernel's variants are offered
 };
 
 }  // namespace kreg::fitting
