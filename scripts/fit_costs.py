@@ -41,8 +41,8 @@ def fit(program: Path, times: list[Path], costs: list[Cost], free: list[Cost]) -
         subprocess.run(
             [program, "calibrate", "--from", *times, "--only", only, "--costs", path, "-o", path], check=True
         )
-        fitted: dict[str, float] = read_toml(path).items["device"][0]["costs"]
-    return fitted
+        fitted = read_toml(path).table_list("device")[0].table("costs").items
+    return {key: float(str(value)) for key, value in fitted.items()}
 
 
 def write_value(folder: Path, cost: Cost, value: float) -> None:

@@ -302,11 +302,14 @@ EVERYDAY_KINDS: dict[str, tuple[Kind, ...]] = {
 PLAIN_KINDS = (gemm, conv)
 WIDE_KINDS = (gemm, conv, layer, depthwise, layer, gemm, conv, typed, layer, narrow)
 # What costs are fitted to. The everyday kinds among them come with their options.
-MIXED_KINDS = tuple(
-    kind
-    for everyday in itertools.zip_longest(*EVERYDAY_KINDS.values(), fillvalue=depthwise)
-    for kind in (*PLAIN_KINDS, *everyday, layer)
-) + (typed, narrow, quantized, special, quantized, special)
+MIXED_KINDS = (
+    *(
+        kind
+        for everyday in itertools.zip_longest(*EVERYDAY_KINDS.values(), fillvalue=depthwise)
+        for kind in (*PLAIN_KINDS, *everyday, layer)
+    ),
+    *(typed, narrow, quantized, special, quantized, special),
+)
 
 
 def draw(kind: Kind, dice: random.Random) -> Problem:
