@@ -69,7 +69,11 @@ struct WgmmaConfig {
   static constexpr int reserved_bytes_per_block = 1024;
 
   [[nodiscard]] constexpr OperandTile a() const { return {a_type, a_k_major, tile.m, tile.k, line_bytes}; }
-  [[nodiscard]] constexpr OperandTile b() const { return {b_type, b_k_major, tile.n, tile.k, line_bytes}; }
+  // Lines that run along n are halved where the tile would otherwise end within one.
+  [[nodiscard]] constexpr OperandTile b() const {
+    const bool ends_within = !b_k_major && bytes_of(b_type, tile.n) % line_bytes != 0;
+    return {b_type, b_k_major, tile.n, tile.k, ends_within ? line_bytes / 2 : line_bytes};
+  }
 
   [[nodiscard]] constexpr int atom_depth() const { return atom_depth_bytes * 8 / kreg_type_bits(a_type); }
   [[nodiscard]] constexpr int atom_steps() const { return tile.k / atom_depth(); }
