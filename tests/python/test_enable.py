@@ -137,6 +137,23 @@ def test_transforms_and_autocast_work_as_before(device):
         assert_near(results(), expected)
 
 
+def test_a_large_bias_gradient_runs_on_kreg(device, monkeypatch):
+    monkeypatch.setattr("kreg.torch._eager._SUMMING_KEYS", (device.upper(),))
+    x = torch.randint(-3, 4, (1100, 72), device=device).bfloat16()
+    x[5, 0], x[7, 1] = torch.inf, torch.nan
+    bias = torch.zeros_like(x[0], requires_grad=True)
+
+    def sums():
+        others = x.sum(1), x.t().sum(0), x[:9].sum(0), x.sum(0, dtype=torch.float32), x.sum(), x.sum(None, True)
+        return x.sum(0), *torch.autograd.grad(x + bias, bias, x), *others
+
+    expected = sums()
+    with kreg.torch.enable(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        results = sums()
+    assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
+    assert sum(event.name.startswith("kreg::") for event in profile.events()) == 2
+
+
 def test_enable_nests_and_is_undone():
     with kreg.torch.enable():
         with pytest.raises(KeyError), kreg.torch.enable():

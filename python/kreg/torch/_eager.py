@@ -7,6 +7,7 @@ other operations cost nothing more.
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,9 @@ from kreg.torch._precision import FLOAT_TYPES
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 _GROUPED_ROW_BYTES = 16
+_SUM = "sum.dim_IntList"
+_SUMMING_KEYS = ("CUDA",)  # PyTorch's own sum is quick on a CPU
+_LEAST_SUMMED_ROWS, _LEAST_SUMMED_COLUMNS = 1024, 64
 
 
 def _require_alike(a: Tensor, b: Tensor, third: Tensor | None = None) -> None:
@@ -113,9 +117,12 @@ _KERNELS: dict[str, Callable[..., object]] = {
 _DTYPES = {"_grouped_mm": _grouped.GROUPED_TYPES, "_scaled_mm": _scaled.SCALED_TYPES}
 
 
+def _pytorchs_kernel(name: str, key: str) -> tuple[Any, torch.DispatchKeySet]:
+    return torch.library.get_kernel(f"aten::{name}", key), torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+
+
 def _with_fallback(name: str, key: str) -> Callable[..., object]:
-    ours, theirs = _KERNELS[name], torch.library.get_kernel(f"aten::{name}", key)
-    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+    ours, (theirs, keys) = _KERNELS[name], _pytorchs_kernel(name, key)
 
     def kernel(*arguments: Any, **keywords: Any) -> object:
         try:
@@ -127,6 +134,27 @@ def _with_fallback(name: str, key: str) -> Callable[..., object]:
             return theirs.call_boxed(keys, *arguments, **keywords)
 
     return kernel
+
+
+def _with_bias_gradients(key: str) -> Callable[..., object]:
+    """`sum`, but the long columns of a matrix are summed by a product with ones, which is several times faster."""
+    theirs, keys = _pytorchs_kernel(_SUM, key)
+
+    def kernel(x: Tensor, axes: list[int] | None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> object:
+        if axes == [0] and dtype in (None, x.dtype) and _has_long_columns(x):
+            with suppress(*REFUSALS):
+                return _aten.product(x.new_ones((1, len(x)) if keepdim else len(x)), x, None, ())
+        return theirs.call_boxed(keys, x, axes, keepdim, dtype=dtype)
+
+    return kernel
+
+
+def _has_long_columns(x: Tensor) -> bool:
+    is_narrow = type(x) in _PLAIN_TYPES and x.dtype in (torch.float16, torch.bfloat16)
+    if not is_narrow or x.ndim != 2 or not x.is_contiguous():
+        return False
+    rows, columns = x.shape
+    return bool(rows >= _LEAST_SUMMED_ROWS and columns >= _LEAST_SUMMED_COLUMNS and columns % 8 == 0)
 
 
 class _Switch:
@@ -159,6 +187,8 @@ class _Switch:
             for key in ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",):
                 for name in _KERNELS:
                     library.impl(name, _with_fallback(name, key), key)
+                if key in _SUMMING_KEYS:
+                    library.impl(_SUM, _with_bias_gradients(key), key)
         return library
 
 
