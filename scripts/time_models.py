@@ -14,7 +14,7 @@ import fnmatch
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,6 +43,8 @@ class Hidden(nn.Module):
         super().__init__()
         self.masked = masked
         self.model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings))
+        for buffer in self.buffers():  # rounded later, rotary frequencies would drown every other error
+            buffer.copy_(buffer.bfloat16() if buffer.is_floating_point() else buffer)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.model(tokens, attention_mask=tokens > PADDING if self.masked else None).last_hidden_state
@@ -195,7 +197,7 @@ def prepare(case: Case, pairs: list[str]) -> list[Side]:
     return [Side(name, case, model, x, expected) for pair in pairs for name in PAIRS[pair]]
 
 
-def time_in_turns(sides: list[Side], turns: int) -> list[float]:
+def time_in_turns(sides: Sequence[Side], turns: int) -> list[float]:
     replays = {side: max(1, round(TURN_MS / side.milliseconds(1))) for side in sides}
     times: dict[Side, list[float]] = {side: [] for side in sides}
     for turn in range(turns):
@@ -204,9 +206,9 @@ def time_in_turns(sides: list[Side], turns: int) -> list[float]:
     return [statistics.median(times[side]) for side in sides]
 
 
-def row(case: Case, sides: list[Side], times: list[float]) -> str:
+def row(case: Case, sides: list[Side], times: list[list[float]]) -> str:
     cells = [case.title]
-    for theirs, ours in zip(times[::2], times[1::2], strict=True):
+    for theirs, ours in times:
         cells += [f"{theirs:.3g}", f"{ours:.3g} ({theirs / ours:.2f})"]
     cells.append(", ".join(f"{side.error:.1e}" for side in sides))
     return f"| {' | '.join(cells)} |"
@@ -228,7 +230,9 @@ def measure(case: Case, options: argparse.Namespace) -> None:
     with device_lock(options.lock, alone=False):  # Inductor and cuDNN time kernels, which would disturb others
         sides = prepare(case, options.pairs)
     with device_lock(options.lock, alone=True):
-        print(row(case, sides, time_in_turns(sides, options.turns)), flush=True)
+        # A pair at a time: a GPU at its power limit is slowed by what ran just before.
+        pairs = zip(sides[::2], sides[1::2], strict=True)
+        print(row(case, sides, [time_in_turns(pair, options.turns) for pair in pairs]), flush=True)
         for side in sides if options.profile else ():
             print_profile(side)
 
@@ -236,7 +240,7 @@ def measure(case: Case, options: argparse.Namespace) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("globs", nargs="*", default=list(CASES)[:MAIN_CASES], help=", ".join(CASES))
-    parser.add_argument("--turns", type=int, default=9, help="of each side (default: %(default)s)")
+    parser.add_argument("--turns", type=int, default=8, help="of each side (default: %(default)s)")
     parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=list(PAIRS), help="of sides (default: both)")
     parser.add_argument("--profile", action="store_true", help="list each side's longest kernels on standard error")
     parser.add_argument("--lock", type=Path, help="take turns on the device with the processes that name this file")
