@@ -83,7 +83,9 @@ def define_with_fallback(
             try:
                 with because(refusal):
                     return on_pytorch(*arguments).contiguous()
-            except RuntimeError as error:
+            except torch.cuda.OutOfMemoryError:
+                raise
+            except RuntimeError as error:  # PyTorch takes less, so kreg's reason is the cause
                 raise refusal from error
 
     return define(signature, run, fake)
