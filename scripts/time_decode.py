@@ -115,7 +115,8 @@ def make_blocks(options: argparse.Namespace) -> list[list[Block]]:
     plain = Block()
     quantised = copy.deepcopy(plain)
     for name in kreg.torch.quantize(quantised, options.type, group=options.group).converted:
-        plain.get_submodule(name).weight.copy_(quantised.get_submodule(name).dequantize())
+        layer = quantised.get_submodule(name)
+        plain.get_submodule(name).weight.copy_(layer(torch.eye(layer.in_features)).t())  # quicker than `dequantize`
     return [[copy.deepcopy(block) for _ in range(options.layers)] for block in (plain, quantised)]
 
 
