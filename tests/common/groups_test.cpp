@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "common/device/epilogue/params.hpp"
 #include "common/plan/row_window.hpp"
 
 namespace kreg {

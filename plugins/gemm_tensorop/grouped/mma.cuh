@@ -144,9 +144,10 @@ class GroupedMma {
     const GroupWork work = scheduler.work(blockIdx.x);
     const TileSources<Config> sources{params.inputs, work};
     const WarpShare share = warp_share<Config>();
-    const GroupPlace place = Scheduler::place(work, {.batch = work.batch,
-                                                     .row = work.tile_row * Config.tile.m + share.row,
-                                                     .column = work.tile_column * Config.tile.n + share.column});
+    const GroupPlace place =
+        Scheduler::place(work, WarpPlace{.batch = work.batch,
+                                         .row = work.tile_row * Config.tile.m + share.row,
+                                         .column = work.tile_column * Config.tile.n + share.column});
     Tile tile{};
     PortableLoop<Config, Math, PickingLoader<Config>> loop(sources, work);
     loop.fill();

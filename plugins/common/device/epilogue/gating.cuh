@@ -12,6 +12,8 @@
 
 namespace kreg {
 
+using GroupPlace = InGroup<WarpPlace>;
+
 template <class Tile, StoreConfig Config, bool AlwaysGates = false>
 class GatingEpilogue {
  public:

@@ -214,7 +214,7 @@ class WgmmaMainloop {
       const bool joins = !Config.ping_pong && params.epilogue.split.joins;
       bool leaves_at_once = false;
       if constexpr (has_shortcut) leaves_at_once = uniform(settled(int{!joins && epilogue.is_direct()})) != 0;
-      typename Scheduler::Place place;
+      decltype(place_of(scheduler.work(turn), warp, first_row)) place;
       typename Finisher::Prepared prepared;
       const auto resume = [&] { epilogue.resume(); };
       const auto locate = [&] {
@@ -270,11 +270,11 @@ class WgmmaMainloop {
   }
 
   static KREG_DEVICE auto place_of(const auto& work, int warp, int first_row) {
-    return Scheduler::place(work, {.batch = work.batch,
-                                   .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
-                                   .column = work.tile_column * Config.tile.n,
-                                   .slice = work.slice,
-                                   .number = work.tile_number * Config.tile_warps() + warp});
+    return Scheduler::place(work, WarpPlace{.batch = work.batch,
+                                            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
+                                            .column = work.tile_column * Config.tile.n,
+                                            .slice = work.slice,
+                                            .number = work.tile_number * Config.tile_warps() + warp});
   }
 
   // Returns whether this warp is left with whole sums to finish.

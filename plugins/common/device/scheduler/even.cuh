@@ -2,18 +2,16 @@
 //
 //   struct Scheduler {
 //     using Params = ...;                     // a Schedule, perhaps with more
-//     using Place = ...;                      // a WarpPlace, perhaps with more
 //     static constexpr bool by_warps;         // all lanes must make each call
 //     static constexpr bool has_empty_turns;  // of no steps, whose sums are zeros
 //     explicit Scheduler(const Params&);
 //     bool reach(uint32_t turn);              // whether that turn exists; never an earlier one than before
 //     auto work(uint32_t turn) const;         // a Work, perhaps with more, for the turn that was last reached
 //     static bool has_row(work, int row);     // false only if the output lacks that row of the tile, and all after it
-//     static Place place(work, WarpPlace);    // from where the warp's tile would lie if all tiles were evenly spaced
+//     static auto place(work, WarpPlace);     // a WarpPlace, perhaps with more, from that among evenly spaced tiles
 //   };
 #pragma once
 
-#include "common/device/epilogue/thread_map.hpp"
 #include "common/device/scheduler/schedule.hpp"
 
 namespace kreg {
@@ -22,7 +20,6 @@ template <bool MayShareTail>
 class EvenScheduler {
  public:
   using Params = Schedule;
-  using Place = WarpPlace;
   static constexpr bool by_warps = false;
   static constexpr bool has_empty_turns = false;
 
@@ -36,7 +33,7 @@ class EvenScheduler {
   }
 
   static KREG_DEVICE bool has_row(const Work& /*work*/, int /*row*/) { return true; }
-  static KREG_DEVICE Place place(const Work& /*work*/, const WarpPlace& even) { return even; }
+  static KREG_DEVICE auto place(const Work& /*work*/, const auto& even) { return even; }
 
  private:
   const Schedule& schedule_;

@@ -96,7 +96,6 @@ template <Tile Shape, bool MayShareTail>
 class OneGroupScheduler : public EvenScheduler<MayShareTail> {
  public:
   using Params = GroupSchedule;
-  using Place = GroupPlace;
 
   KREG_DEVICE explicit OneGroupScheduler(const Params& schedule)
       : EvenScheduler<MayShareTail>(schedule), schedule_(schedule) {}
@@ -109,7 +108,8 @@ class OneGroupScheduler : public EvenScheduler<MayShareTail> {
     return work.tile_row * Shape.m + row < work.rows.size();
   }
 
-  static KREG_DEVICE Place place(const GroupWork& work, WarpPlace even) {
+  template <class Place>
+  static KREG_DEVICE InGroup<Place> place(const GroupWork& work, Place even) {
     even.row += work.rows.begin;
     return {even, work.rows.end};
   }

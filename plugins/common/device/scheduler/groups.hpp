@@ -1,7 +1,6 @@
 // A grouped product: its batches each have a range of the rows or of the depth, which only the device knows.
 #pragma once
 
-#include "common/device/epilogue/thread_map.hpp"
 #include "common/device/scheduler/schedule.hpp"
 
 namespace kreg {
@@ -34,7 +33,9 @@ struct GroupWork : Work {
   Multicast multicast;
 };
 
-struct GroupPlace : WarpPlace {
+// The place of a warp's tile, whose rows end with its group's.
+template <class Place>
+struct InGroup : Place {
   int end_row;
 };
 
