@@ -146,12 +146,13 @@ class WgmmaMainloop {
       if (is_empty && step == 0) {
         const Stage stage = ring.await_free();
         if (leads()) stage.full.arrive_expecting(0);
-        ring.skip(Config.producers);
-        step = Config.producers;
+        step = ring.stride();
+        ring.skip(step);
       } else if (step < work.steps) {
         const Loader loader(params.loader, work, multicast);
 #pragma unroll 1
-        for (; step < work.steps; step += Config.producers) {
+        for (int stride = 0; step < work.steps; step += stride) {
+          stride = ring.stride();
           const auto located = settled(loader.locate(work.first_step + step));
           const int bytes = loader.bytes(located);
           // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
@@ -167,10 +168,10 @@ class WgmmaMainloop {
             loader.copy(stage, located);
             __syncwarp();
             if (leads()) stage.full.arrive_expecting(bytes);
-            ring.skip(Config.producers);
+            ring.skip(stride);
           } else {
             if (leads()) stage.full.arrive_expecting(bytes);
-            ring.skip(Config.producers);
+            ring.skip(stride);
             wait_once();
             if (leads()) loader.load(stage, located);
           }

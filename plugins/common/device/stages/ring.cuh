@@ -46,7 +46,17 @@ class Ring {
     if (next_ >= Config.stages) next_ -= Config.stages, parity_ ^= 1;
   }
 
-  // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
+  // From this producer's stage to its next. Ping-pong's warpgroups release out of order, so there it keeps to the same
+  // stages, even where the producers do not divide them evenly.
+  KREG_DEVICE int stride() const {
+    if constexpr (Config.ping_pong && Config.stages % Config.producers != 0) {
+      if (next_ + Config.producers >= Config.stages) return Config.stages - next_ + next_ % Config.producers;
+    }
+    return Config.producers;
+  }
+
+  // A parity is enough to wait by, since the stage's use before last is over. Either this producer has waited for that
+  // itself, or stages are released in order and its last one was free.
   KREG_DEVICE Stage await_free() const {
     const Stage stage = next_stage();
     empty(next_).wait(parity_ ^ 1);
@@ -58,9 +68,10 @@ class Ring {
   KREG_DEVICE void outlive_partner(int beyond) {
     if (!paired_) return;
 #pragma unroll 1
-    for (; beyond < Config.stages; beyond += Config.producers) {
+    while (beyond < Config.stages) {
       empty(next_).wait(parity_ ^ 1);
-      skip(Config.producers);
+      beyond += stride();
+      skip(stride());
     }
   }
 
