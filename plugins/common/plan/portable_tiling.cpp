@@ -32,8 +32,7 @@ double rate_of(const PortableConfig& config, int arch) {
   return peak_rate(config.a_type, !config.gathered(), arch);
 }
 
-// The products of a step, over their time at the peak rate. Most cards were never timed, and on many the tensor cores
-// are so slow that all tiles would tie. So a tile also pays for its traffic, and for a shallow pipeline.
+// The products of a step, over their time at the peak rate.
 double multiply_slowdown(const PortableConfig& config, int64_t blocks, int arch) {
   if (config.sum_bytes() == 8) return cost.f64_multiply_slowdown;
   if (config.gathered()) return cost.multiply_slowdown;
@@ -43,8 +42,7 @@ double multiply_slowdown(const PortableConfig& config, int64_t blocks, int arch)
   };
   const double traffic = loads_per_product(config.a(), config.tile.n) + loads_per_product(config.b(), config.tile.m);
   const bool lone_warps = blocks * config.threads() <= int64_t{schedulers} * warp_size;
-  return cost.mma_slowdown * (lone_warps ? cost.lone_warp_slowdown : 1) *
-         (1 + cost.traffic_penalty * traffic + cost.shallow_penalty / config.stages_on(arch));
+  return mma_slowdown(traffic, config.stages_on(arch)) * (lone_warps ? cost.lone_warp_slowdown : 1);
 }
 
 // For each sum of a warp.
@@ -65,6 +63,10 @@ double peak_rate(kreg_type type, bool by_mma, int arch) {
   if (is_integer(type)) return rates.half_sums_mma * 16 / kreg_type_bits(type);
   const bool converts = is_fp8(type) && (arch < 89 || arch == 90);
   return rates.f16_mma * (converts ? cost.converted_fp8_rate : 16.0 / kreg_type_bits(part_type(type)));
+}
+
+double mma_slowdown(double loads_per_product, int stages) {
+  return cost.mma_slowdown * (1 + cost.traffic_penalty * loads_per_product + cost.shallow_penalty / stages);
 }
 
 PortableTiling::PortableTiling(const PortableConfig& config, const OutputProblem& problem, const OutputShape& output,

@@ -10,6 +10,10 @@ namespace kreg {
 // Real multiply-adds of one SM in one cycle, of floats or by mma.sync.
 double peak_rate(kreg_type type, bool by_mma, int arch);
 
+// The time of mma.sync's products, over that at the peak rate. Most cards were never timed, and on many the tensor
+// cores are so slow that all kernels would tie. So one also pays for its traffic, and for a shallow pipeline.
+double mma_slowdown(double loads_per_product, int stages);
+
 class PortableTiling final : public Tiling {
  public:
   // Keeps references to all but `load`.

@@ -74,7 +74,7 @@ class NarrowLayout {
   [[nodiscard]] double estimated_us(const kreg_device& device) const {
     constexpr int products = Config::side / 16 * (Config::side / 8) * (Config::step_bytes / 32);
     const double step = overlapped(cost.step + load_cycles(params_.a) + load_cycles(params_.b),
-                                   mma_cycles(config_.type, device, products));
+                                   mma_cycles(config_.type, device, products) * mma_slowdown(2.0 / Config::side, 1));
     const double finish = config_.element_bytes() * (stores_units() ? cost.unit_store : cost.element_store);
     const double work = cost.tile + steps() * step + finish;
     const double own_steps = params_.sliced ? ceil_div(steps(), Config::warps) : steps();
