@@ -146,12 +146,13 @@ class WgmmaMainloop {
       if (is_empty && step == 0) {
         const Stage stage = ring.await_free();
         if (leads()) stage.full.arrive_expecting(0);
-        ring.skip(Config.producers);
-        step = Config.producers;
+        step = ring.stride();
+        ring.skip(step);
       } else if (step < work.steps) {
         const Loader loader(params.loader, work, multicast);
 #pragma unroll 1
-        for (; step < work.steps; step += Config.producers) {
+        for (int stride = 0; step < work.steps; step += stride) {
+          stride = ring.stride();
           const auto located = settled(loader.locate(work.first_step + step));
           const int bytes = loader.bytes(located);
           // Ahead of the loops, ptxas would put this before the arithmetic that it is meant to overlap.
@@ -167,10 +168,10 @@ class WgmmaMainloop {
             loader.copy(stage, located);
             __syncwarp();
             if (leads()) stage.full.arrive_expecting(bytes);
-            ring.skip(Config.producers);
+            ring.skip(stride);
           } else {
             if (leads()) stage.full.arrive_expecting(bytes);
-            ring.skip(Config.producers);
+            ring.skip(stride);
             wait_once();
             if (leads()) loader.load(stage, located);
           }
@@ -214,7 +215,7 @@ class WgmmaMainloop {
       const bool joins = !Config.ping_pong && params.epilogue.split.joins;
       bool leaves_at_once = false;
       if constexpr (has_shortcut) leaves_at_once = uniform(settled(int{!joins && epilogue.is_direct()})) != 0;
-      typename Scheduler::Place place;
+      decltype(place_of(scheduler.work(turn), warp, first_row)) place;
       typename Finisher::Prepared prepared;
       const auto resume = [&] { epilogue.resume(); };
       const auto locate = [&] {
@@ -270,11 +271,11 @@ class WgmmaMainloop {
   }
 
   static KREG_DEVICE auto place_of(const auto& work, int warp, int first_row) {
-    return Scheduler::place(work, {.batch = work.batch,
-                                   .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
-                                   .column = work.tile_column * Config.tile.n,
-                                   .slice = work.slice,
-                                   .number = work.tile_number * Config.tile_warps() + warp});
+    return Scheduler::place(work, WarpPlace{.batch = work.batch,
+                                            .row = work.tile_row * Config.tile.m + first_row + warp % 4 * strip_rows,
+                                            .column = work.tile_column * Config.tile.n,
+                                            .slice = work.slice,
+                                            .number = work.tile_number * Config.tile_warps() + warp});
   }
 
   // Returns whether this warp is left with whole sums to finish.
