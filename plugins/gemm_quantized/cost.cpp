@@ -21,7 +21,7 @@ double decode_cycles(const QuantizedConfig& config, const Format& format) {
   } else if (format.decoding != Decoding::u4 || config.type == KREG_TYPE_F16) {
     cycles += cost.subtracting_step;
   }
-  return cycles + (format.simple ? 0 : cost.converting_step);
+  return cycles + (format.shortcut < shortcuts ? 0 : cost.converting_step);
 }
 
 double product_cycles(const QuantizedConfig& config, const kreg_device& device) {

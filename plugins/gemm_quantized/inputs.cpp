@@ -24,6 +24,15 @@ int64_t group_atoms(const kreg_problem& problem) {
   return (single ? round_up(problem.k + 1, step_depth) : problem.group_size) / atom_depth;
 }
 
+int shortcut_of(const kreg_problem& problem) {
+  const bool usual_groups = (group_atoms(problem) == 1) == (problem.scale_type == KREG_TYPE_E4M3);
+  if (!usual_groups || problem.group_offset == KREG_GROUP_OFFSET_MIN) return shortcuts;
+  int shortcut = 0;
+  while (shortcut < shortcuts && usual_scale_type(problem.type, decoding_of(problem), shortcut) != problem.scale_type)
+    ++shortcut;
+  return shortcut;
+}
+
 // Gives the copy that an input needs, if any, and then describes that copy instead. `step` lies between a line's
 // elements, and `unit` counts those that must stay together.
 std::optional<Copy> repack(InputLines& input, int64_t step, int64_t unit, int align) {
@@ -51,8 +60,7 @@ QuantizedInputs::QuantizedInputs(const kreg_problem& problem, const kreg_device&
              .offset = problem.group_offset,
              .zero = 0,
              .group_atoms = Divisor(group_atoms(problem)),
-             .simple = problem.scale_type == problem.type && problem.group_offset == KREG_GROUP_OFFSET_NONE &&
-                       group_atoms(problem) > 1,
+             .shortcut = shortcut_of(problem),
              .straddles_steps = group_atoms(problem) % step_atoms != 0 && step_atoms % group_atoms(problem) != 0} {
   const bool by_rows = problem.a_layout == KREG_LAYOUT_ROW;
   const int64_t rows = problem.a_rows > 0 ? problem.a_rows : problem.m;

@@ -73,13 +73,25 @@ constexpr Exponents exponents_of(kreg_type type, Decoding decoding) {
   return decoding <= Decoding::u4_less_zero ? Exponents{0, 0} : Exponents{8, 8};
 }
 
+// The two usual types of scale for each decoding are converted by straight code, if there are no minimums. Those of
+// e4m3 then come in groups of 16, and the others in larger ones.
+inline constexpr int shortcuts = 2;
+
+constexpr kreg_type usual_scale_type(kreg_type type, Decoding decoding, int shortcut) {
+  const bool first = shortcut == 0;
+  if (decoding == Decoding::e4m3) return first ? KREG_TYPE_F32 : type;
+  if (decoding == Decoding::e2m1) return first ? KREG_TYPE_E8M0 : KREG_TYPE_E4M3;
+  if (decoding == Decoding::table) return first ? KREG_TYPE_F32 : KREG_TYPE_E8M0;
+  return first == (type == KREG_TYPE_F16) ? KREG_TYPE_F16 : KREG_TYPE_BF16;
+}
+
 struct Format {
   Decoding decoding;
   uint32_t scale_type_bit;  // tests of bits stay branches, where those of a number would become a slow table of jumps
   kreg_group_offset offset;
   int zero;
   Divisor group_atoms;
-  bool simple;           // scales of the kernel's type, no offsets, and groups of at least 32
+  int shortcut;          // or `shortcuts`, for none
   bool straddles_steps;  // neither a group's depth nor a step's divides the other
 };
 

@@ -35,6 +35,14 @@ struct Pairs {
   static KREG_DEVICE uint32_t times(uint32_t a, uint32_t b) { return fma(a, b, minus_zero); }
   static KREG_DEVICE uint32_t minus(uint32_t a, uint32_t b) { return fma(b, minus_one, a); }
 
+  // Of the low byte of each half, and too small by the difference of the biases. The magnitude moves into the wider
+  // fields, while a carry takes the sign on to the top.
+  static KREG_DEVICE uint32_t from_e4m3(uint32_t bytes) {
+    constexpr int shift = is_f16 ? 7 : 4;
+    constexpr uint32_t carrier = twice(0x8000 - (0x80 << shift)), fields = twice(0x8000 | 0x7f << shift);
+    return (bytes * (1 << shift) + carrier) & fields;
+  }
+
   // One of the two, in both places. It becomes a modifier of the instruction that reads it.
   static KREG_DEVICE uint32_t both(uint32_t pair, int side) {
     if (side == 0) {
@@ -107,12 +115,14 @@ class GroupFactors {
   // `row` has the group of that segment's first atom.
   KREG_DEVICE void convert(uint32_t stage, int row) const {
     __syncwarp();
-    if (format_.simple) [[likely]] {
-      store(written_, converted<true>(stage, row));
+    if (format_.shortcut == 0) [[likely]] {
+      convert_usual<usual_scale_type(Type, Kind, 0)>(stage, row);
+    } else if (format_.shortcut == 1) {
+      convert_usual<usual_scale_type(Type, Kind, 1)>(stage, row);
     } else {
 #pragma unroll 1
       for (int odd = has_odd_groups() ? 1 : 0; odd >= 0; --odd)
-        store(written_ + odd * odd_atoms, converted<false>(stage, row + odd));
+        store(written_ + odd * odd_atoms, converted<any_type>(stage, row + odd));
     }
     __syncwarp();
   }
@@ -138,6 +148,7 @@ class GroupFactors {
   using Halves = Vector<uint32_t, 2>;
   static constexpr bool is_f16 = Math::is_f16;
   static constexpr Exponents exponents = exponents_of(Type, Kind);
+  static constexpr kreg_type any_type = KREG_TYPE_NONE;
   static constexpr int odd_atoms = factor_bytes / 2;
   static constexpr int segment_bytes = 8 * sizeof(Factors);
 
@@ -154,23 +165,29 @@ class GroupFactors {
     return opaque(staged.start + (position * strip_columns + lane_index() % 8 * 2) * staged.element_bytes);
   }
 
-  template <bool Simple>
+  template <kreg_type Scale>
+  KREG_DEVICE void convert_usual(uint32_t stage, int row) const {
+    const Factors even = converted<Scale>(stage, row);
+    if constexpr (Scale == KREG_TYPE_E4M3) store(written_ + odd_atoms, converted<Scale>(stage, row + 1));
+    store(written_, even);
+  }
+
+  template <kreg_type Scale>
   KREG_DEVICE Factors converted(uint32_t stage, int row) const {
     Halves scales =
-        floats_at<true, Simple>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
+        floats_at<true, Scale>(stage + first_scale_ + row * shared_.scales.row_bytes, shared_.scales.half_bytes);
     Halves offsets{};
     const uint32_t first_offset = stage + first_offset_ + row * shared_.offsets.row_bytes;
     const bool has_mins =
-        !Simple && (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
+        Scale == any_type && (Kind == Decoding::u4 || Kind == Decoding::s8) && format_.offset == KREG_GROUP_OFFSET_MIN;
     constexpr uint32_t first_base = twice(nibble_bases[0]);
-    const bool has_zeros = !Simple && Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
-    if (has_mins) offsets = floats_at<false, false>(first_offset, shared_.offsets.half_bytes);
+    const bool has_zeros = Kind == Decoding::u4_less_zero && format_.offset == KREG_GROUP_OFFSET_ZERO;
+    if (has_mins) offsets = floats_at<false, any_type>(first_offset, shared_.offsets.half_bytes);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint32_t &scale = scales[half], &offset = offsets[half];
       uint32_t zeros = twice(format_.zero);
-      if (has_zeros)
-        zeros = __byte_perm(shared_at<uint16_t>(first_offset + half * shared_.offsets.half_bytes), 0, 0x4140);
+      if (has_zeros) zeros = two_bytes_at(first_offset + half * shared_.offsets.half_bytes);
       if constexpr (is_f16) {
         constexpr uint32_t second_less_960 = 0x63800000;
         if (Kind == Decoding::u4_less_zero) offset = Math::minus(first_base | zeros, second_less_960);
@@ -187,7 +204,7 @@ class GroupFactors {
   }
 
   // Scales or minimums, in the kernel's type.
-  template <bool AreScales, bool OfOwnType>
+  template <bool AreScales, kreg_type Scale>
   KREG_DEVICE Halves floats_at(uint32_t first, int half_bytes) const {
     constexpr float factor = AreScales && is_f16 ? 1 << exponents.scale % 32 : 1;
     const auto by = [&](auto load) { return Halves{{load(first), load(first + half_bytes)}}; };
@@ -201,14 +218,14 @@ class GroupFactors {
     const auto of_bf16 = [&](uint32_t pair) {
       return is_f16 ? rounded(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)) : pair;
     };
-    // 0 is subnormal, and 255 is NaN.
-    const auto of_e8m0 = [](uint32_t exponent) {
-      const float power = __uint_as_float(max(exponent << 23, 1U << 22));
-      return fmaf(power, 0.0F, power);
+    const auto of_e4m3 = [](uint32_t bytes) {
+      constexpr int shortfall = exponents_of(Type, Decoding::e4m3).code;
+      const uint32_t pair = Math::times(Math::from_e4m3(bytes), twice(Math::power_of_two(shortfall)));
+      return factor == 1 ? pair : Math::times(pair, pair_from_floats<Type>(factor, factor));
     };
 
     const auto is = [&](kreg_type type) {
-      return OfOwnType ? type == Type : (format_.scale_type_bit >> type & 1) != 0;
+      return Scale != any_type ? type == Scale : (format_.scale_type_bit >> type & 1) != 0;
     };
     if (is(KREG_TYPE_BF16)) return by([&](uint32_t at) { return of_bf16(shared_at<uint32_t>(at)); });
     if (is(KREG_TYPE_F16)) return by([&](uint32_t at) { return of_f16(shared_at<uint32_t>(at)); });
@@ -218,10 +235,13 @@ class GroupFactors {
         return rounded(pair.x, pair.y);
       });
     }
-    if (is(KREG_TYPE_E4M3))
-      return by([&](uint32_t at) { return of_f16(fp8_pair_to_f16<KREG_TYPE_E4M3>(shared_at<uint16_t>(at), 0)); });
-    return by(
-        [&](uint32_t at) { return rounded(of_e8m0(shared_at<uint8_t>(at)), of_e8m0(shared_at<uint8_t>(at + 1))); });
+    if (is(KREG_TYPE_E4M3)) return by([&](uint32_t at) { return of_e4m3(two_bytes_at(at)); });
+    return by([&](uint32_t at) { return of_bf16(two_bytes_at(at) << 7); });  // an e8m0 is a bf16's exponent
+  }
+
+  // Each in the low byte of its half.
+  static KREG_DEVICE uint32_t two_bytes_at(uint32_t address) {
+    return __byte_perm(shared_at<uint16_t>(address), 0, 0x4140);
   }
 
   const Format& format_;
@@ -311,10 +331,7 @@ class Decoder {
     } else if constexpr (Kind == Decoding::s8) {
       return masked_xor(word >> side * 8, twice(0xff), twice(byte_base | 0x80));
     } else if constexpr (Kind == Decoding::e4m3) {
-      // The magnitude moves into the wider fields, while a carry takes the sign on to the top.
-      constexpr int shift = is_f16 ? 7 : 4;
-      constexpr uint32_t carrier = twice(0x8000 - (0x80 << shift)), fields = twice(0x8000 | 0x7f << shift);
-      return (__byte_perm(word, 0, 0x4240 + side * 0x101) * (1 << shift) + carrier) & fields;
+      return Math::from_e4m3(__byte_perm(word, 0, 0x4240 + side * 0x101));
     } else if constexpr (Kind == Decoding::e2m1) {
       // One multiplication puts the magnitude into the wider fields, and a second copy's sign on top.
       const uint32_t codes = word >> i / 2 * 8 & twice(0xf << 4 * side);
