@@ -90,9 +90,12 @@ class MatrixReader {
 template <PortableConfig Config>
 struct MatrixPairLoader {
   using Params = MatrixPair;
+  static constexpr int most_addresses = 12;  // that fit beside a tile's sums, in every layout
+  static constexpr bool address_per_pass =
+      Config.has_address_per_pass(compiled_arch) && Config.a().passes() + Config.b().passes() <= most_addresses;
 
-  MatrixReader<Config.a(), Config.has_address_per_pass(compiled_arch)> a;
-  MatrixReader<Config.b(), Config.has_address_per_pass(compiled_arch)> b;
+  MatrixReader<Config.a(), address_per_pass> a;
+  MatrixReader<Config.b(), address_per_pass> b;
 
   KREG_DEVICE MatrixPairLoader(const Params& params, const Work& work)
       : a(params.a, work, work.tile_row), b(params.b, work, work.tile_column) {}

@@ -22,13 +22,18 @@ class Pipeline {
     constexpr PortableConfig config = Config;
     const uint32_t turn = take_turn(params);
     const Work work = work_of(params, turn);
-    const int warp = warp_index() % config.finishing_warps();
-    const WarpShare share = warp_share<Config>();
+    int warp = warp_index() % config.finishing_warps();
+    WarpShare share = warp_share<Config>();
     Loop loop(params.loader, work);
     wait_for_prior_grid();
     loop.fill();
 
     Tile tile = sum(loop, Math(share), work.steps);
+    // Where copies wait in registers, none is left to keep these through the loop.
+    if constexpr (compiled_arch < config.first_async_arch) {
+      warp = warp_index() % config.finishing_warps();
+      share = warp_share<Config>();
+    }
     if constexpr (config.gathered() && std::is_same_v<Sum, float>) move_to_new_registers(tile);
     if constexpr (config.warps.k > 1) {
       const int slice = warp_index() / config.finishing_warps();
