@@ -174,10 +174,15 @@ class GroupedGather {
 #pragma unroll 1
       for (int term = first; term < min(first + depth, in.channels()); ++term) {
         const uint32_t weight = staged_weight(params.taps[tap].number, slot_of(channel), term);
-        sum = fmaf(widened(Access::rounded(in.element(pixel, term))), widened(shared_at<Element>(weight)), sum);
+        sum = fmaf(factor(Access::rounded(in.element(pixel, term))), factor(shared_at<Element>(weight)), sum);
       }
     }
     return sum;
+  }
+
+  // As the instruction reads it. Before sm_90, rounding to tf32 leaves low bits for that to ignore.
+  static KREG_DEVICE float factor(uint32_t element) {
+    return widened(Config.type == KREG_TYPE_TF32 ? element & 0xffffe000 : element);
   }
 
   static KREG_DEVICE float widened(uint32_t element) {

@@ -137,7 +137,7 @@ class Patch {
     const auto element = [](uint32_t unit, int index) {
       const uint32_t word = shared_at<Vector<Unsigned<bits>, unit_elements>>(unit)[index];
       if constexpr (bits == 16) return to_float<Config.type>(word);
-      return __uint_as_float(operand(word));
+      return __uint_as_float(from_float<KREG_TYPE_TF32>(__uint_as_float(word)));
     };
     const int panel = cell.column / Config.panel_columns;
     const int within = cell.column % Config.panel_columns;
