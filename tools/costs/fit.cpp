@@ -26,14 +26,14 @@ struct Stage {
   double shared_weight;  // of an error that moves all of a problem's candidates alike, and so changes no choice
   double outlier_error;  // larger log errors count less than their square
   double regret_weight;
-  double pull;  // of a cost's squared log change in this stage, against one problem's squared log error
+  double pull;          // of a cost's squared log change in this stage, against one problem's squared log error
+  double longest_step;  // of one cost's logarithm in a round
 };
 // The first gets the estimates right, from however far. The second moves them a little, to get the choices right.
-constexpr std::array<Stage, 2> stages{{{4, 0.3, 0.2, 0, 0.005}, {10, 0.1, 0.05, 0.3, 0.05}}};
+constexpr std::array<Stage, 2> stages{{{4, 0.3, 0.2, 0, 0.005, 1}, {10, 0.1, 0.05, 0.3, 0.05, 0.1}}};
 
 constexpr size_t most_rounds = 10, most_tries = 6;
 constexpr double least_gain = 0.01;  // of the loss, for another round
-constexpr double longest_step = 1;   // of one cost's logarithm in a round
 constexpr double probe_step = 0.01;  // for derivatives
 constexpr double steepest = 2;       // a steeper slope of a log estimate is a jump between two formulas
 constexpr double doubt = 0.025;      // an estimate that is this much higher is chosen a third as often
@@ -199,7 +199,7 @@ class Fit {
       for (size_t i = 0; i < damped.size(); ++i) damped[i][i] += stage_.pull + damping_;
       Vector tried = solve(damped, descent);
       for (size_t i = 0; i < tried.size(); ++i)
-        tried[i] = changes_[i] + std::clamp(tried[i], -longest_step, longest_step);
+        tried[i] = changes_[i] + std::clamp(tried[i], -stage_.longest_step, stage_.longest_step);
       const Values moved = values_at(tried);
       on_all_cores([&](Errors& errors) { errors.try_values(moved); });
       if (const double after = loss(tried); after < before) {
