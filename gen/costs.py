@@ -56,7 +56,7 @@ class Cost:
     value: float
     guess: float  # where the fit of the built-in values starts
     fixed: bool  # a constant of the code, which nothing fits
-    datasheet: bool  # only `kreg calibrate` fits it
+    held: bool  # only `kreg calibrate` fits it
 
     @property
     def key(self) -> str:
@@ -72,16 +72,14 @@ def _positive(entry: Table, key: str) -> float:
 
 def _cost(model: Table, name: str) -> Cost:
     entry = model.table(name)
-    entry.allow_only({"value", "guess", "unit", "meaning", "fixed", "datasheet"})
+    entry.allow_only({"value", "guess", "unit", "meaning", "fixed", "held"})
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise entry.error("a name has only lower-case letters, digits and underscores")
     for text in ("unit", "meaning"):
         entry.get(text, str)
     value = _positive(entry, "value")
     guess = _positive(entry, "guess") if "guess" in entry.items else value
-    return Cost(
-        model.path.stem, name, value, guess, entry.get("fixed", bool, False), entry.get("datasheet", bool, False)
-    )
+    return Cost(model.path.stem, name, value, guess, entry.get("fixed", bool, False), entry.get("held", bool, False))
 
 
 def read_costs(paths: Iterable[Path]) -> list[Cost]:

@@ -59,7 +59,7 @@ def write_value(folder: Path, cost: Cost, value: float) -> None:
 def refit(options: argparse.Namespace) -> bool:
     """Whether the files now hold the fitted values."""
     costs = read_costs(sorted(options.costs.glob("*.toml")))
-    free = [cost for cost in costs if not cost.fixed and not cost.datasheet and fnmatch.fnmatch(cost.key, options.only)]
+    free = [cost for cost in costs if not cost.fixed and not cost.held and fnmatch.fnmatch(cost.key, options.only)]
     if not free:
         raise GenError(f"{options.costs}: holds no cost to fit that matches {options.only}")
     fitted = fit(options.program, options.times, costs, free)
