@@ -5,7 +5,8 @@
 It needs a GPU with 32 GB. A step finds the next token of each sequence, over a full cache of keys and values.
 Each side is compiled and captured in a CUDA graph, and the sides are replayed in turn. The weights are random, and the
 bf16 sides have the dequantised ones. As in most engines, query, key and value are one layer, and so are gate and up.
-The embedding and the output layer stay in bf16. Inductor's time over each side's stands in brackets.
+One quantised side keeps its output layer in bf16, as most checkpoints do. The other has every linear layer quantised,
+as `kreg.torch.quantize` leaves a model. Inductor's time over each side's stands in brackets.
 """
 
 import argparse
@@ -56,11 +57,10 @@ def run_block(
 
 
 class Step:
-    """What the sides share: the two ends of the model, and the inputs of one step."""
+    """What the sides share: the embedding, and the inputs of one step."""
 
     def __init__(self, sequences: int, options: argparse.Namespace) -> None:
         self.embedding = nn.Embedding(VOCABULARY, WIDTH)
-        self.head = nn.Sequential(nn.RMSNorm(WIDTH, 1e-5), nn.Linear(WIDTH, VOCABULARY, bias=False))
         self.tokens = torch.randint(VOCABULARY, (sequences,))
         shape = (sequences, KEY_HEADS, options.context, HEAD_WIDTH)
         self.caches = [(torch.randn(shape), torch.randn(shape)) for _ in range(options.layers)]
@@ -71,8 +71,8 @@ class Step:
 class Side:
     """All blocks share one compiled function, and each has weights of its own in memory."""
 
-    def __init__(self, blocks: list[Block], backend: str, step: Step) -> None:
-        self.blocks, self.step = blocks, step
+    def __init__(self, blocks: list[nn.Module], head: nn.Module, backend: str, step: Step) -> None:
+        self.blocks, self.head, self.step = blocks, head, step
         self.run_block = torch.compile(run_block, backend=backend, fullgraph=True, dynamic=False)
         self.graph = torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
@@ -88,7 +88,7 @@ class Side:
         cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
         for block, cache in zip(self.blocks, step.caches, strict=True):
             x = self.run_block(block, x, *cache, step.position, cos, sin)
-        logits = step.head(x)
+        logits = self.head(x)
         return logits, logits.argmax(-1)
 
     def milliseconds(self) -> float:
@@ -101,23 +101,14 @@ class Side:
         end.synchronize()
         return float(start.elapsed_time(end) / REPLAYS)
 
-    def print_profile(self) -> None:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            self.graph.replay()
-            torch.cuda.synchronize()
-        print(
-            profile.key_averages().table("device_time_total", row_limit=15, max_name_column_width=70), file=sys.stderr
-        )
 
-
-def make_blocks(options: argparse.Namespace) -> list[list[Block]]:
-    """In bf16, and quantised."""
-    plain = Block()
+def twins(plain: nn.Module, options: argparse.Namespace) -> tuple[nn.Module, nn.Module]:
+    """The module in bf16 and quantised, with the same weights."""
     quantised = copy.deepcopy(plain)
     for name in kreg.torch.quantize(quantised, options.type, group=options.group).converted:
         layer = quantised.get_submodule(name)
         plain.get_submodule(name).weight.copy_(layer(torch.eye(layer.in_features)).t())  # quicker than `dequantize`
-    return [[copy.deepcopy(block) for _ in range(options.layers)] for block in (plain, quantised)]
+    return plain, quantised
 
 
 def row(sequences: int, sides: list[Side], turns: int) -> str:
@@ -137,27 +128,28 @@ def main() -> int:
     parser.add_argument("--type", default="u4", help="of the codes (default: %(default)s)")
     parser.add_argument("--group", type=int, default=128, help="inputs that share a scale (default: %(default)s)")
     parser.add_argument("--turns", type=int, default=9, help="of each side (default: %(default)s)")
-    parser.add_argument("--profile", action="store_true", help="list the quantised side's kernels on standard error")
     parser.add_argument("--lock", type=Path, help="time only while no other process that names this file does")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     torch.set_default_dtype(torch.bfloat16)
-    torch._dynamo.config.recompile_limit = 3 * len(options.sequences)
+    torch._dynamo.config.recompile_limit = 4 * len(options.sequences)
 
-    print(f"| sequences | bf16 on Inductor, ms | bf16 on kreg, ms | {options.type} on kreg, ms | logits off by |")
-    print("|---" * 5 + "|", flush=True)
+    titles = ["bf16 on Inductor", "bf16 on kreg", f"{options.type} but the output layer", f"all {options.type}"]
+    print(f"| sequences | {' | '.join(f'{title}, ms' for title in titles)} | logits off the first's by |")
+    print("|---" * (len(titles) + 2) + "|", flush=True)
     with torch.device("cuda"):
-        plain, quantised = make_blocks(options)
+        plain, quantised = ([copy.deepcopy(each) for _ in range(options.layers)] for each in twins(Block(), options))
+        head = nn.Sequential(nn.RMSNorm(WIDTH, 1e-5), nn.Linear(WIDTH, VOCABULARY, bias=False))
+        head, quantised_head = twins(head, options)
     for sequences in options.sequences:
         with torch.device("cuda"):
             step = Step(sequences, options)
-        sides = [Side(plain, "inductor", step), Side(plain, "kreg", step), Side(quantised, "kreg", step)]
+        sides = [Side(plain, head, backend, step) for backend in ("inductor", "kreg")]
+        sides += [Side(quantised, each, "kreg", step) for each in (head, quantised_head)]
         with device_lock(options.lock, alone=True):
             print(row(sequences, sides, options.turns), flush=True)
-            if options.profile:
-                sides[-1].print_profile()
     return 0
 
 
