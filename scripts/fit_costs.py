@@ -38,9 +38,11 @@ def fit(program: Path, times: list[Path], costs: list[Cost], free: list[Cost]) -
         path = Path(folder) / "costs.toml"
         path.write_text(costs_text(program, read_toml(times[0]).table("measured_on").items, starts))
         only = ",".join(cost.key for cost in free)
-        subprocess.run([program, "calibrate", "--from", *times, "--only", only, "--costs", path, "-o", path], check=True)
-        fitted: dict[str, float] = read_toml(path).items["device"][0]["costs"]
-    return fitted
+        subprocess.run(
+            [program, "calibrate", "--from", *times, "--only", only, "--costs", path, "-o", path], check=True
+        )
+        fitted = read_toml(path).table_list("device")[0].table("costs").items
+    return {key: float(str(value)) for key, value in fitted.items()}
 
 
 def write_value(folder: Path, cost: Cost, value: float) -> None:

@@ -1,7 +1,8 @@
 #include "gemm_quantized/plan.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
+#include <cmath>
 
 #include "common/plan/candidate.hpp"
 #include "common/plan/clusters.hpp"
@@ -13,10 +14,6 @@
 
 namespace kreg {
 namespace {
-
-int knob(const char* name, int usual) { const char* text = getenv(name); return text ? atoi(text) : usual; }  // KNOB
-
-bool finishes_apart(const Variant& split) { return split.apart || split.splits(SplitMode::parallel); }
 
 // Every candidate costs planning time, so a kernel that is not pinned offers only its best few. Among them is the best
 // that needs neither a cluster nor room for slices.
@@ -30,7 +27,8 @@ void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, con
     if (!geometry) continue;
     WorkspaceLayout layout = steps.workspace;
     [[maybe_unused]] const OutputWorkspace partials(problem, shape, arrangement.split, 0, layout);
-    const double us = steps.us + tiling.estimated_us(*geometry) + output_stage_us(problem, shape, arrangement.split, device);
+    const double us =
+        steps.us + tiling.estimated_us(*geometry) + output_stage_us(problem, shape, arrangement.split, device);
     candidates.push_back(make_candidate(*row.kernel, device, arrangement.number(), geometry->launch, layout, us));
   }
   std::ranges::stable_sort(candidates, {}, &kreg_candidate::estimated_us);
@@ -44,16 +42,20 @@ void offer_row(const Row<QuantizedConfig>& row, const kreg_problem& problem, con
   }
 }
 
+Lines lines(const InputLines& input, const void* data) {
+  return {static_cast<const char*>(data), bytes_of(input.type, input.batch_stride), bytes_of(input.type, input.stride)};
+}
+
 using Multiply = std::function<void(const Run&, const QuantizedParams&)>;
 
 Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, const Geometry& geometry) {
   const SharedLayout& shared = geometry.shared;
   const int across = geometry.arrangement.across;
-  const Box tokens{chunk_depth, shared.token_rows, token_line_bytes};
-  const Box codes{shared.strip_bytes / 4, across};
+  const Box tokens{panel_depth, shared.token_rows, token_line_bytes};
+  const Box codes{box_line_bytes / 4, across};
   const Box groups{across * strip_columns, shared.group_rows};
-  const int weight_bytes =
-      2 * (shared.half_bytes + shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
+  const int weight_bytes = 2 * (shared.code_boxes * shared.half_bytes +
+                                shared.group_rows * (shared.scales.row_bytes + shared.offsets.row_bytes));
   return [=](const Run& run, const QuantizedParams& common) {
     const auto map = [](const InputLines& input, const Box& box, const void* data) {
       if (input.lines == 0) return TensorMap{};
@@ -75,15 +77,9 @@ Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, con
 
 Multiply mma_launcher(const Launch& launch, const QuantizedInputs& inputs) {
   return [=](const Run& run, const QuantizedParams& common) {
-    const auto lines = [](const InputLines& input, const void* data) {
-      return Lines{static_cast<const char*>(data), bytes_of(input.type, input.batch_stride),
-                   bytes_of(input.type, input.stride)};
-    };
-    launch(QuantizedMmaParams{.tokens = lines(inputs.tokens, run.operands.a),
-                              .codes = lines(inputs.codes, run.operands.b),
+    launch(QuantizedMmaParams{.codes = lines(inputs.codes, run.operands.b),
                               .scales = lines(inputs.scales, run.operands.b_group_scales),
                               .offsets = lines(inputs.offsets, run.operands.b_group_offsets),
-                              .depth = static_cast<int>(inputs.depth),
                               .last_strip = static_cast<int>(inputs.codes.lines - 1),
                               .last_group = static_cast<int>(inputs.scales.lines - 1),
                               .common = common},
@@ -104,21 +100,29 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   planned.turns = geometry.turns;
   planned.format = inputs.format;
   planned.shared = geometry.shared;
+  planned.depth = static_cast<int>(inputs.depth);
   planned.last_row = static_cast<int>(inputs.tokens.lines - 1);
-  planned.prefetched = knob("KQ_PREFETCH", 4);
   for (int code = 0; code < 16; ++code) planned.table[code] = kreg_table_value(problem.b_type, code);
-  const auto multiply = [=, is_ragged = problem.ragged != KREG_RAGGED_NONE, gathers = problem.a_rows > 0 && inputs.depth > 0](
-                            const Run& run, const QuantizedOutput& output) {
+  const Exponents exponents = exponents_of(problem.type, inputs.format.decoding);
+  const float shortfall = std::ldexp(1.0F, exponents.code - exponents.scale);
+  const auto multiply = [=, is_ragged = problem.ragged != KREG_RAGGED_NONE,
+                         gathers = problem.a_rows > 0 && inputs.depth > 0](const Run& run,
+                                                                           const QuantizedOutput& output) {
     QuantizedParams params = planned;
+    params.tokens = lines(inputs.tokens, run.operands.a);
     if (is_ragged) params.turns.groups.ends = run.operands.ends;
     if (gathers) params.row_index = run.operands.row_index;
     params.format.zero = run.operands.scalars->b_zero;
+    if (params.format.decoding == Decoding::u4 && std::popcount(static_cast<uint32_t>(params.format.zero)) > 1)
+      params.format.decoding = Decoding::u4_less_zero;
     params.output = output;
+    params.output.alpha *= shortfall;
     launcher(run, params);
   };
 
   const Variant& split = arrangement.split;
-  if (!finishes_apart(split)) return steps.end_with([=](const Run& run) { multiply(run, finished_output(problem, run.operands)); });
+  if (!arrangement.finishes_apart())
+    return steps.end_with([=](const Run& run) { multiply(run, finished_output(problem, run.operands)); });
   const OutputShape shape = Product(problem).output;
   OutputStage stage(problem, device, shape, {}, split, {problem, shape, split, 0, steps.workspace});
   return steps.end_with(std::move(stage).around([=](const Run& run, const EpilogueParams& epilogue) {

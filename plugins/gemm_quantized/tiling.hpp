@@ -23,6 +23,7 @@ struct Arrangement {
 
   [[nodiscard]] constexpr int warps() const { return across * ways; }
   [[nodiscard]] constexpr int columns() const { return 2 * across * strip_columns; }
+  [[nodiscard]] constexpr bool finishes_apart() const { return split.apart || split.splits(SplitMode::parallel); }
   [[nodiscard]] constexpr bool clustered() const { return split.splits(SplitMode::cluster); }
 };
 
@@ -51,7 +52,7 @@ class QuantizedTiling {
  private:
   [[nodiscard]] int64_t tile_columns(const Arrangement& arrangement) const;
   void add_splits(Arrangement arrangement, std::vector<Arrangement>& all) const;
-  [[nodiscard]] SharedLayout stage_layout(const Arrangement& arrangement, int chunks) const;
+  [[nodiscard]] SharedLayout stage_layout(const Arrangement& arrangement) const;
   [[nodiscard]] bool fit_stages(Geometry& geometry, bool single_turn) const;
 
   const QuantizedConfig& config_;

@@ -204,7 +204,7 @@ class GroupedLayout {
 
   // Of L1, to load or store one pixel of each of 16 windows, which lie `step` pixels apart.
   [[nodiscard]] double access_cycles(const BundledTensor& tensor, int64_t step) const {
-    if (tensor.in_quads) return cost.quads;
+    if (tensor.in_quads) return step > 1 ? cost.strided_quads : cost.quads;
     const auto span = static_cast<double>(std::min<int64_t>(tensor.pixel_strides[0] * step, 16));
     return cost.elements + cost.elements_per_byte * span;
   }
@@ -217,7 +217,7 @@ class GroupedLayout {
     const double moving =
         config_.wgrad ? (taps + 1) * cost.transposition * config_.element_bytes() + taps * images + others
                       : taps * images + phases * (cost.finish + others * (cost.store + (problem_.beta == 0 ? 0 : 1)));
-    const double strips = config_.warp_windows() / strip_rows;
+    const double strips = 1.0 * config_.warp_windows() / strip_rows;
     const double work = strips * overlapped(moving, mma_cycles(config_.type, device_, taps * config_.element_bytes()));
     const auto own_rounds = static_cast<double>(rounds(variant));
     const double warps = std::min(Config::warps, ceil_div(windows_.count, config_.warp_windows()));

@@ -28,7 +28,7 @@ class Ring {
 #pragma unroll
     for (int stage = 0; stage < Config.stages; ++stage) {
       full(stage).init(1);
-      empty(stage).init(Config.tile_warps() * (paired_ ? 2 : 1));
+      empty(stage).init(Config.tile_warps() * ((lanes_read ? warp_size : 1) + (paired_ ? 1 : 0)));
     }
 #pragma unroll
     for (int warp = 0; warp < Config.consumer_warps(); ++warp) inbox_filled(warp).init(1);
@@ -46,7 +46,17 @@ class Ring {
     if (next_ >= Config.stages) next_ -= Config.stages, parity_ ^= 1;
   }
 
-  // A parity is enough to wait by. This producer's last stage was free, so every stage's use before last is over.
+  // From this producer's stage to its next. Ping-pong's warpgroups release out of order, so there it keeps to the same
+  // stages, even where the producers do not divide them evenly.
+  KREG_DEVICE int stride() const {
+    if constexpr (Config.ping_pong && Config.stages % Config.producers != 0) {
+      if (next_ + Config.producers >= Config.stages) return Config.stages - next_ + next_ % Config.producers;
+    }
+    return Config.producers;
+  }
+
+  // A parity is enough to wait by, since the stage's use before last is over. Either this producer has waited for that
+  // itself, or stages are released in order and its last one was free.
   KREG_DEVICE Stage await_free() const {
     const Stage stage = next_stage();
     empty(next_).wait(parity_ ^ 1);
@@ -58,9 +68,10 @@ class Ring {
   KREG_DEVICE void outlive_partner(int beyond) {
     if (!paired_) return;
 #pragma unroll 1
-    for (; beyond < Config.stages; beyond += Config.producers) {
+    while (beyond < Config.stages) {
       empty(next_).wait(parity_ ^ 1);
-      skip(Config.producers);
+      beyond += stride();
+      skip(stride());
     }
   }
 
@@ -81,11 +92,20 @@ class Ring {
   }
 
   KREG_DEVICE void release_oldest() {
-    if (lane_index() < (paired_ ? 2 : 1)) Barrier{first_release_ + oldest_ * Barrier::bytes}.arrive();
+    const Barrier by_lane{first_release_ + oldest_ * Barrier::bytes};
+    if constexpr (lanes_read) {
+      empty(oldest_).arrive();
+      if (paired_ && lane_index() == 1 - blockIdx.x % 2) by_lane.arrive();
+    } else if (lane_index() < (paired_ ? 2 : 1)) {
+      by_lane.arrive();
+    }
     oldest_ = oldest_ == Config.stages - 1 ? 0 : oldest_ + 1;
   }
 
  private:
+  // A lane that reads a stage's scales releases the stage for itself.
+  static constexpr bool lanes_read = Config.scales != StepScales::none;
+
   KREG_DEVICE Barrier barrier(int index) const { return {base_ + Config.barrier_offset() + index * Barrier::bytes}; }
   KREG_DEVICE Barrier full(int stage) const { return barrier(stage); }
   KREG_DEVICE Barrier empty(int stage) const { return barrier(Config.stages + stage); }
