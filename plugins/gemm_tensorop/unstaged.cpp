@@ -60,7 +60,7 @@ double estimated_us(const Config& config, const Product& product, const LeanStag
 void offer_unstaged(const kreg_problem& problem, const Product& product, const kreg_device& device, Offers& offers) {
   constexpr int64_t short_side = 4 * Config::side;
   if (std::min(product.a.rows, product.b.rows) > short_side && problem.kernel == nullptr) return;
-  if (problem.split_k > 1 || tile_count(product) > max_blocks / 2) return;
+  if (problem.split_k > 1 || 2 * tile_count(product) > max_blocks) return;
   const kreg_type type = problem.type == KREG_TYPE_BF16 ? KREG_TYPE_F16 : problem.type;
   for (const Row<Config>& row : gemm_unstaged_rows) {
     if (row.config.type != type || !row.kernel->serves(device)) continue;

@@ -117,15 +117,15 @@ void offer_wgmma(const kreg_problem& problem, const Product& product, const kreg
     offer_kind(problem, turned, true, device, offers);
 }
 
-std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& given, const kreg_device& device,
+std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& product, const kreg_device& device,
                                  const Row<WgmmaConfig>& row, const kreg_candidate& candidate) {
   const WgmmaConfig& config = row.config;
   const bool a_in_registers = loads_a_to_registers(config);
-  const Product product = a_in_registers ? given.with_strided_a() : given;
+  const Product turned = a_in_registers ? product.with_strided_a() : product;
   return plan_within_clusters(problem, device, *row.kernel, candidate, [&](const Variant& chosen) {
     Steps steps = Steps::for_plan();
-    const InputRoutes inputs(problem, product, input_rules(problem, a_in_registers), device, steps);
-    const WgmmaTiling tiling(config, problem, product.output, device, load_of(config, inputs));
+    const InputRoutes inputs(problem, turned, input_rules(problem, a_in_registers), device, steps);
+    const WgmmaTiling tiling(config, problem, turned.output, device, load_of(config, inputs));
     const MappedInput a(inputs.a, inputs.depth, config.a(), chosen.multicast == Multicast::share_a,
                         streams(inputs.a, inputs.b, config.tile.n));
     const MappedInput b(inputs.b, inputs.depth, config.b(), chosen.multicast == Multicast::share_b,
@@ -135,7 +135,7 @@ std::unique_ptr<Plan> plan_wgmma(const kreg_problem& problem, const Product& giv
     const int b_wanted = prefetched ? static_cast<int>(b.span_bytes()) : 0;
     const Schedule schedule = tiling.schedule(chosen);
     const Launch launch(*row.kernel, device, tiling.launch_shape(chosen));
-    const auto multiply = [=, a_operand = product.a_operand(), b_operand = product.b_operand()](
+    const auto multiply = [=, a_operand = turned.a_operand(), b_operand = turned.b_operand()](
                               const Run& run, const EpilogueParams& epilogue) {
       const void* a_data = run.operands.*a_operand;
       const void* b_data = run.operands.*b_operand;
