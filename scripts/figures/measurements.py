@@ -143,6 +143,10 @@ MEASUREMENTS = {
         for name, words in {"registered": "", "staged": " --transport staged"}.items()
     },
     "models": Measurement("python3 -m scripts.time_models", needs=Needs.WHOLE_GPU),
+    "weights": Measurement("python3 -m scripts.time_quantized kreg", needs=Needs.WHOLE_GPU),
+    "decode_step": Measurement("python3 -m scripts.time_decode --sequences 1 16", needs=Needs.WHOLE_GPU),
+    "experts": Measurement("python3 -m scripts.time_experts --layers", needs=Needs.WHOLE_GPU),
+    "older_gpus": Measurement("python3 -m scripts.time_cutlass build-80on90/plugins", needs=Needs.WHOLE_GPU),
     "dropin": Measurement("python3 -m scripts.time_dropin", needs=Needs.WHOLE_GPU),
     "python_latency": Measurement("python3 tests/python/latency.py", needs=Needs.WHOLE_GPU),
     "python_replknet": Measurement("python3 examples/replknet.py", needs=Needs.WHOLE_GPU),
@@ -151,5 +155,6 @@ MEASUREMENTS = {
         f"cpu_{name}": _cpu(f"{name}.toml type=f32 pass=fprop n=4")
         for name in ("conv_resnet50", "dwconv_small", "dwconv_large")
     },
+    "cpu_weights": Measurement("python3 -m scripts.time_cpu_weights kreg", needs=Needs.CPU),
     "size": Measurement("python3 -m gen report build-test", needs=Needs.CPU),
 }

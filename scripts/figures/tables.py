@@ -17,6 +17,7 @@ from scripts.figures.measurements import (
 from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio, of_pass, total_ratio, total_us
 
 CLIFF = 0.7
+PRINTED_TABLES = ("models", "dropin", "weights", "decode_step", "experts", "older_gpus", "cpu_weights")
 PASSES = ("fprop", "dgrad", "wgrad")
 MEANS: dict[str, Callable[[list[Row]], float]] = {"geometric mean": mean_ratio, "capped mean": capped_mean}
 
@@ -216,6 +217,6 @@ TABLES: dict[str, Callable[[Results], str]] = {
     **{make.__name__: make for make in (convolution, epilogues, conv_everyday, quantised, random_shapes, choice)},
     **{make.__name__: make for make in (depthwise, depthwise_variants, depthwise_everyday, collectives, host)},
     **{f"cpu_{level}": partial(cpu, level=level) for level in ("x86v3", "x86v4")},
-    **{name: partial(Results.text, name=name) for name in ("models", "dropin")},
+    **{name: partial(Results.text, name=name) for name in PRINTED_TABLES},
     **{name: verbatim(name) for name in ("python_replknet", "python_latency", "size")},
 }
