@@ -155,6 +155,5 @@ MEASUREMENTS = {
         f"cpu_{name}": _cpu(f"{name}.toml type=f32 pass=fprop n=4")
         for name in ("conv_resnet50", "dwconv_small", "dwconv_large")
     },
-    "cpu_weights": Measurement("python3 -m scripts.time_cpu_weights kreg", needs=Needs.CPU),
     "size": Measurement("python3 -m gen report build-test", needs=Needs.CPU),
 }

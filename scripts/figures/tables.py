@@ -17,7 +17,7 @@ from scripts.figures.measurements import (
 from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio, of_pass, total_ratio, total_us
 
 CLIFF = 0.7
-PRINTED_TABLES = ("models", "dropin", "weights", "decode_step", "experts", "older_gpus", "cpu_weights")
+PRINTED_TABLES = ("models", "dropin", "weights", "decode_step", "experts", "older_gpus")
 PASSES = ("fprop", "dgrad", "wgrad")
 MEANS: dict[str, Callable[[list[Row]], float]] = {"geometric mean": mean_ratio, "capped mean": capped_mean}
 

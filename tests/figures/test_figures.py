@@ -95,7 +95,7 @@ class Tables(FolderTest):
         self.assertEqual(BLOCK.sub("", after), BLOCK.sub("", before))
         self.assertEqual(set(BLOCK.findall(after)), set(TABLES))
         kept = {block[1] for block in BLOCK.finditer(after) if block[0] in before}
-        self.assertEqual(kept, {"convolution", "cpu_x86v3", "cpu_x86v4", "cpu_weights", "size"})
+        self.assertEqual(kept, {"convolution", "cpu_x86v3", "cpu_x86v4", "size"})
         self.assertIn(f"convolution: {self.folder / 'pytorch_conv_n1'} is missing", left)
         if importlib.util.find_spec("matplotlib"):
             self.assertIn("everyday products", page.with_suffix(".svg").read_text(encoding="utf-8"))
