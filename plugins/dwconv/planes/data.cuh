@@ -52,6 +52,16 @@ class PlaneData {
         input_(params.input, params.tiles, tile),
         table_(pinned(dynamic_shared_address() + params.table.offset)) {}
 
+  // For the end of an item. On sm_120 each lane reads its own by a shuffle, or ptxas would work out the channel's
+  // offsets ahead of all items, and spill them.
+  KREG_DEVICE int channel() const {
+#if __CUDA_ARCH__ >= 1200
+    return __shfl_xor_sync(__activemask(), channel_, 0);
+#else
+    return channel_;
+#endif
+  }
+
   KREG_DEVICE void clear_table() const {
     const int bytes = params_.table.lines * params_.table.line_bytes;
 #pragma unroll 1
@@ -151,7 +161,7 @@ class PlaneData {
     const Images& out = params_.out;
     const TilePlace at = place_of(strip);
     const bool exists = strip < params_.tiles.strips() && at.image < params_.tiles.all_images && column < out.width;
-    return {out.offset(at.image, channel_) + times(at.band * band_rows, out.row_stride) + column,
+    return {out.offset(at.image, channel()) + times(at.band * band_rows, out.row_stride) + column,
             exists ? out.height - at.band * band_rows : 0};
   }
 
@@ -186,7 +196,7 @@ class PlaneData {
     if (!finite) redo(staging, first_strip, column);
 
     ChannelTerms terms{};
-    if (params_.bound.out.fused) terms = channel_terms(params_.bound.out, channel_);
+    if (params_.bound.out.fused) terms = channel_terms(params_.bound.out, channel());
     if (params_.store_width == 4) {
       store<4>(staging, column, terms);
     } else if (params_.store_width == 2) {
@@ -214,8 +224,8 @@ class PlaneData {
       if (isfinite(sum) || at.image >= params_.tiles.all_images) continue;
       const int row = at.band * band_rows + cell % strip_cells / Config.columns();
       const int column = first_column + cell % Config.columns();
-      const int input_channel = params_.multiplier.divide(channel_).quotient;
-      sum = correlate(Source::of(params_.bound.b, filter, channel_), {0, 0, filter.height, filter.width},
+      const int input_channel = params_.multiplier.divide(channel()).quotient;
+      sum = correlate(Source::of(params_.bound.b, filter, channel()), {0, 0, filter.height, filter.width},
                       Source::of(params_.bound.a, params_.input.from, at.image, input_channel), row - filter.pad_top,
                       column - filter.pad_left);
     }
