@@ -10,7 +10,7 @@ template <PortableConfig Config>
 struct GemmMma : MmaMainloop<Config, MatrixPairLoader<Config>> {
   // Turing makes each product of bits from three, which take more registers.
   static constexpr bool is_crowded = compiled_arch == 75 && Config.a_type == KREG_TYPE_B1;
-  static constexpr int min_blocks = Config.max_blocks_per_sm() - (is_crowded ? 1 : 0);
+  static constexpr int min_blocks = is_crowded ? 2 : Config.max_blocks_per_sm();
 };
 
 }  // namespace kreg
