@@ -61,8 +61,9 @@ enum class Decoding : int32_t {
   table
 };
 
-// The cheapest way to decode often gives 2^-code times a code's value. The scales make up for 2^scale of that, which
-// also keeps the small ones of 8-bit codes from being subnormal in f16. The epilogue makes up for the rest.
+// The cheapest way to decode often gives 2^-code times a code's value. The scales make up for 2^scale of that, and the
+// epilogue for the rest. In f16 that keeps the small scales of 8-bit codes from being subnormal. It is less than the
+// largest code, so a scale overflows only if that code's weight does.
 struct Exponents {
   int code, scale;
 };
@@ -70,7 +71,8 @@ struct Exponents {
 constexpr Exponents exponents_of(kreg_type type, Decoding decoding) {
   if (decoding == Decoding::table) return {0, 0};
   if (type == KREG_TYPE_BF16) return {decoding == Decoding::e4m3 ? 120 : decoding == Decoding::e2m1 ? 126 : 133, 96};
-  return decoding <= Decoding::u4_less_zero ? Exponents{0, 0} : Exponents{8, 8};
+  const int exponent = decoding == Decoding::e4m3 ? 8 : decoding == Decoding::s8 ? 6 : 0;
+  return {exponent, exponent};
 }
 
 // The two usual types of scale for each decoding are converted by straight code, if there are no minimums. Those of

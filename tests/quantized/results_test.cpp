@@ -37,6 +37,10 @@ ON_EACH_DEVICE("each weight is rounded once, with small and large scales") {
   }
 }
 
+ON_EACH_DEVICE("8-bit weights may reach the end of f16's range") {
+  check_single_weights(rig, "type=f16 b_type=s8", -128, 256, 9);
+}
+
 TEST_SUITE("gpu") {
   const std::string every_variant = tiled + "plugin=gemm_quantized kernel=* type=f16 b_type=u4 scale_type=f16 ";
 

@@ -309,7 +309,7 @@ class Decoder {
   using Math = Pairs<Type>;
   static constexpr bool is_f16 = Math::is_f16;
   static constexpr uint32_t bases = nibble_bases[0] | nibble_bases[1] << 16;
-  static constexpr uint32_t byte_base = is_f16 ? 0x4400 : 0;
+  static constexpr uint32_t byte_base = is_f16 ? Math::power_of_two(10 - exponents_of(Type, Decoding::s8).code) : 0;
 
   KREG_DEVICE void load_block(int block) {
     const uint32_t first = start_ + block / 2 * 2 * shared_.half_bytes + block % 2 * KREG_TILED_BLOCK_BYTES;
