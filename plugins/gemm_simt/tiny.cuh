@@ -74,31 +74,40 @@ class TinyGemm {
         const int read = min(own, matrices - 1);
         const auto a_at = transformed<uint32_t>(a_rows, [&](uint32_t row) { return row + read * a.matrix_pitch; });
         const auto b_at = transformed<uint32_t>(b_rows, [&](uint32_t row) { return row + read * b.matrix_pitch; });
-        Quad<Sum> sums[side] = {};
-        with_float_type<Config.sum_type>(params.by_units ? a.matrix.type : Config.sum_type, [&](auto type) {
-          add_products<TinyElement<type()>>(params, a_at, b_at, sums);
-        });
-        if (own < matrices && matrix.quotient < together)
-          store(params, flat, own, matrix.remainder, rows, columns, sums);
+        const auto compute = [&](auto used) {
+          Quad<Sum> sums[used()] = {};
+          with_float_type<Config.sum_type>(params.by_units ? a.matrix.type : Config.sum_type, [&](auto type) {
+            add_products<TinyElement<type()>>(params, a_at, b_at, sums);
+          });
+          if (own < matrices && matrix.quotient < together)
+            store(params, flat, own, matrix.remainder, rows, columns, sums);
+        };
+        // The smallest outputs use only a corner of the microtile.
+        if (max(params.rows, params.columns) > side / 2) {
+          compute(std::integral_constant<int, side>{});
+        } else {
+          compute(std::integral_constant<int, side / 2>{});
+        }
       }
     }
   }
 
+  template <int Used>
   static KREG_DEVICE void store(const Params& params, bool flat, int matrix, int microtile, QuadColumns rows,
-                                QuadColumns columns, const Quad<Sum> (&sums)[side]) {
+                                QuadColumns columns, const Quad<Sum> (&sums)[Used]) {
     if (flat) {
       const int first = (matrix * params.rows + rows.first) * params.columns + columns.first;
       uint32_t row = sums_start(params) + first * sizeof(Sum);
 #pragma unroll
-      for (int i = 0; i < side; ++i, row += rows.apart * params.columns * sizeof(Sum)) {
+      for (int i = 0; i < Used; ++i, row += rows.apart * params.columns * sizeof(Sum)) {
 #pragma unroll
-        for (int j = 0; j < side; ++j)
+        for (int j = 0; j < Used; ++j)
           store_shared_if(rows.has(i) && columns.has(j), row + j * params.quads.line.value() * sizeof(Sum), sums[i][j]);
       }
     } else {
       uint32_t row = sums_start(params) + matrix * params.sums_pitch + microtile * sizeof(Quad<Sum>);
 #pragma unroll
-      for (int i = 0; i < side; ++i, row += params.microtiles.parts.value() * sizeof(Quad<Sum>)) {
+      for (int i = 0; i < Used; ++i, row += params.microtiles.parts.value() * sizeof(Quad<Sum>)) {
         if (rows.has(i)) shared_at<Quad<Sum>>(row) = sums[i];
       }
     }
@@ -117,9 +126,9 @@ class TinyGemm {
     }
   }
 
-  template <class Element>
+  template <class Element, int Used>
   static KREG_DEVICE void add_products(const Params& params, Quad<uint32_t> a_at, Quad<uint32_t> b_at,
-                                       Quad<Sum> (&sums)[side]) {
+                                       Quad<Sum> (&sums)[Used]) {
     const auto load = [](const Quad<uint32_t>& at, int offset) {
       return transformed<Sum>(
           at, [offset](uint32_t each) { return Element::widened(shared_at<typename Element::Stored>(each + offset)); });
@@ -132,8 +141,8 @@ class TinyGemm {
       a_offset += params.inputs[0].depth_pitch;
       b_offset += params.inputs[1].depth_pitch;
 #pragma unroll
-      for (int i = 0; i < side * side; ++i)
-        sums[i / side][i % side] = fma(x[i / side], y[i % side], sums[i / side][i % side]);
+      for (int i = 0; i < Used * Used; ++i)
+        sums[i / Used][i % Used] = fma(x[i / Used], y[i % Used], sums[i / Used][i % Used]);
     }
   }
 
