@@ -48,6 +48,22 @@ class Calibrating(CommandTest):
         self.assertIn("1 problem timed, but a fit needs", result.stderr)
         self.assertEqual(self.costs.read_text(), "# Mine.\nversion = 1\n")
 
+    def test_a_run_that_times_nothing_keeps_the_earlier_times(self) -> None:
+        self.text(f"calibrate --device cpu m=8 n=8 k=8 --times {self.times}")
+        earlier = self.times.read_text()
+        self.assertIn("0 problems", self.text(f"calibrate --device cpu m=8 n=8 k=8 kernel=none --times {self.times}"))
+        self.assertEqual(self.times.read_text(), earlier)
+        self.text(f"calibrate --device cpu m=9 n=8 k=8 --times {self.times}")
+        self.assertIn("m=9", self.times.read_text())
+
+    def test_times_of_another_kind_of_device_are_named(self) -> None:
+        self.text(f"calibrate {PROBLEMS} --times {self.times}")
+        other = self.folder / "other.toml"
+        other.write_text(self.times.read_text().replace('kind = "cpu"', 'kind = "cuda"'))
+        result = kreg(f"calibrate --from {self.times} {other}")
+        self.assertEqual(result.returncode, 2)
+        self.assertIn(f"{other}: was measured on another kind of device", result.stderr)
+
     def test_bad_input_is_named_before_any_time_is_spent(self) -> None:
         workload = self.workload.read_text()
         for words, cause in {

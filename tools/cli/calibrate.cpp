@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "cli/calibration_report.hpp"
 #include "cli/device_lock.hpp"
@@ -81,6 +82,9 @@ ExitCode refit(const Options& options) {
   std::vector<Sample> samples;
   for (const std::string& path : options.earlier_times) {
     std::ranges::move(fitting::read_times(path), std::back_inserter(samples));
+    if (!samples.empty() && samples.back().device.kind != samples.front().device.kind) {
+      throw Error(KREG_INVALID, path + ": was measured on another kind of device than the files before it");
+    }
   }
   if (samples.empty()) throw Error(KREG_INVALID, "--from: the files hold no times");
   const Registry registry = open_with_costs(options, options.costs);
@@ -116,7 +120,7 @@ class Calibrator {
       say(options_, "kreg", kreg_version());
       say(options_, "device", describe(rig_.device));
       check_inputs(options_, models_);
-      keep_times();
+      check_times_file();
     }
     if (options_.output.empty()) {
       time_problems();
@@ -206,8 +210,18 @@ class Calibrator {
     }
   }
 
+  // Earlier times stay until there are new ones.
+  void check_times_file() const {
+    if (options_.times.empty()) return;
+    if (std::filesystem::is_regular_file(options_.times) && !std::filesystem::is_empty(options_.times)) {
+      static_cast<void>(fitting::read_times(options_.times));
+    } else {
+      write_times(options_.times, rig_.device, samples_);
+    }
+  }
+
   void keep_times() const {
-    if (!options_.times.empty()) write_times(options_.times, rig_.device, samples_);
+    if (!options_.times.empty() && !samples_.empty()) write_times(options_.times, rig_.device, samples_);
   }
 
   const Options& options_;
