@@ -124,6 +124,7 @@ TEST_CASE("quantised weights are padded, and their scales are not") {
                          {"type=e4m3", "type"},
                          {"scale_type=none", "scale_type"},
                          {"group_size=48", "group_size"},
+                         {"group_size=9223372036854775776", "group_size"},
                          {"group_columns=128", "group_columns"},
                          {"b_type=nf4 group_offset=zero", "b_type"},
                          {"b_type=nf4 b_zero=1", "b_zero"},

@@ -65,6 +65,8 @@ void resolve_quantized(Resolver& resolver) {
   const int64_t size = resolver.derive(&kreg_problem::group_size, all);
   resolver.require(size == 16 || size % 32 == 0 || size == all, "group_size",
                    "must be 16, a multiple of 32, or k, not ", size);
+  // Plugins add it to k to count the groups, which must not overflow.
+  resolver.require(size <= INT32_MAX || size == all, "group_size", "must be under 2^31, or k");
   resolver.require(resolver.derive(&kreg_problem::group_columns, 1) == 1, "group_columns", "must be 1", with);
   check_group_offset(resolver);
 }
