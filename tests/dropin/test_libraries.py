@@ -178,6 +178,39 @@ assert cublas("LtMatmulAlgoCheck", handle, matmul, wide, *[square] * 3, algorith
 """)
 
 
+def test_the_heuristic_takes_the_negative_batch_strides_that_the_product_takes() -> None:
+    on_host("""
+BATCH_COUNT, BATCH_STRIDE = 5, 6
+matmul = cublas.create("LtMatmulDescCreate", Compute.F32, Type.F32)
+backwards, forwards = (cublas.create("LtMatrixLayoutCreate", Type.F32, 1, 1, 1) for _ in range(2))
+for layout, stride in ((backwards, -2), (forwards, 1)):
+    cublas.set("MatrixLayout", layout, BATCH_COUNT, c_int32(2))
+    cublas.set("MatrixLayout", layout, BATCH_STRIDE, c_int64(stride))
+question = (matmul, backwards, *[forwards] * 3, cublas.create("LtMatmulPreferenceCreate"))
+found = (c_uint64 * 12)()
+assert cublas("LtMatmulAlgoGetHeuristic", handle, *question, 1, found, byref(c_int())) == SUCCESS
+
+a, b, d = (Memory(np.array(values, "f4")) for values in ([2, 0, 3], [5, 7], [0, 0]))
+assert cublas("LtMatmul", handle, matmul, byref(c_float(1)), a.address + 8, backwards, b.address, forwards,
+              byref(c_float(0)), *[d.address, forwards] * 2, found, 0, 0, 0) == SUCCESS
+assert list(d.read()) == [15, 14]
+""")
+
+
+def test_block_scales_are_refused_before_their_pointers_are_set() -> None:
+    script = """
+A_SCALE_MODE, B_SCALE_MODE, OUTER_VECTOR, BLOCKS_OF_128 = 31, 32, 3, 4
+fp8, bf16 = (cublas.create("LtMatrixLayoutCreate", kind, 128, 128, 128) for kind in (Type.E4M3, Type.BF16))
+for attribute in (A_SCALE_MODE, B_SCALE_MODE):
+    for mode, status in ((OUTER_VECTOR, SUCCESS), (BLOCKS_OF_128, NOT_SUPPORTED)):
+        matmul = cublas.create("LtMatmulDescCreate", Compute.F32, Type.F32)
+        cublas.set("MatmulDesc", matmul, attribute, c_int32(mode))
+        question = (matmul, fp8, fp8, bf16, bf16, cublas.create("LtMatmulPreferenceCreate"))
+        assert cublas("LtMatmulAlgoGetHeuristic", handle, *question, 1, (c_uint64 * 12)(), byref(c_int())) == status
+"""
+    assert "block scales are not served" in on_host(script).stderr
+
+
 @pytest.mark.skipif(not (KREG.parents[1] / "plugins/gemm_simt.toml").exists(), reason="needs the plugin gemm_simt")
 def test_a_small_workspace_does_not_bar_a_large_bias_gradient(tmp_path: Path) -> None:
     script = """

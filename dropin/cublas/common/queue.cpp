@@ -59,13 +59,21 @@ int64_t workspace_limit(size_t given_bytes, const Device& device) {
   return static_cast<int64_t>(takes_pool ? pooled_workspace_bytes : std::min<size_t>(given_bytes, INT64_MAX));
 }
 
+Problem plannable_part(Problem problem) {
+  const int64_t least_stride =
+      std::min({problem.a_batch_stride, problem.b_batch_stride, problem.c_batch_stride, problem.out_batch_stride});
+  if (problem.batch <= 1 || problem.pointer_arrays != 0 || least_stride >= 0) return problem;
+  require_served(problem.planar == 0 && problem.column_sums == 0 && problem.derivative == KREG_ACTIVATION_NONE &&
+                     problem.pre_activation == 0,
+                 "a negative batch stride goes with neither planes nor an auxiliary operand");
+  problem.batch = 1;
+  problem.a_batch_stride = problem.b_batch_stride = problem.c_batch_stride = problem.out_batch_stride = KREG_AUTO;
+  return problem;
+}
+
 void Queue::run(const Product& product) const {
-  Problem problem = product.problem;
-  if (problem.batch > 1 && problem.pointer_arrays == 0 &&
-      std::min({problem.a_batch_stride, problem.b_batch_stride, problem.c_batch_stride, problem.out_batch_stride}) <
-          0) {
-    return run_each_matrix(product);
-  }
+  Problem problem = plannable_part(product.problem);
+  if (problem.batch != product.problem.batch) return run_each_matrix(product);
   problem.align = common_alignment(product);
   if (problem.max_workspace == KREG_AUTO) problem.max_workspace = workspace_limit(workspace_.bytes, device_);
   const std::shared_ptr<const Plan> plan = plan_for(problem, device_);
@@ -114,16 +122,10 @@ Scratch Queue::scratch(int64_t elements, kreg_type type) const {
   return pool_.take(std::max<int64_t>(elements, 1) * bytes_of(type), device_, stream_);
 }
 
-// kreg's strides are never negative.
 void Queue::run_each_matrix(const Product& product) const {
   const Problem& batched = product.problem;
-  require_served(batched.planar == 0 && batched.column_sums == 0 && product.operands.mask == nullptr &&
-                     product.operands.pre_activation == nullptr,
-                 "a negative batch stride goes with neither planes nor an auxiliary operand");
   Product single = product;
-  single.problem.batch = 1;
-  single.problem.a_batch_stride = single.problem.b_batch_stride = KREG_AUTO;
-  single.problem.c_batch_stride = single.problem.out_batch_stride = KREG_AUTO;
+  single.problem = plannable_part(batched);
   for (int64_t index = 0; index < batched.batch; ++index) {
     const auto moved = [&](const void* first, int64_t stride, kreg_type type) {
       return first == nullptr ? nullptr : static_cast<const char*>(first) + index * stride * bytes_of(type);

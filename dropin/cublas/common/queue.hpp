@@ -12,6 +12,9 @@ inline constexpr size_t sufficient_workspace_bytes = size_t{1} << 20;
 // The `max_workspace` of a product that is given so many bytes.
 int64_t workspace_limit(size_t given_bytes, const Device& device);
 
+// kreg's strides are never negative, so a batch that has such a stride is planned as one of its matrices.
+Problem plannable_part(Problem problem);
+
 class Queue {
  public:
   Queue(Handle& handle, void* stream, Workspace workspace)

@@ -41,8 +41,8 @@ Description describe(cublasLtMatmulDesc_t matmul, cublasLtMatrixLayout_t a, cubl
 // Plans ahead, to learn whether this build serves the product and what workspace it needs.
 cublasLtMatmulHeuristicResult_t assess(const Description& description, const Algorithm& algorithm, const Device& device,
                                        size_t workspace_bytes, uintptr_t alignments) {
-  Product product = translate(description).product;
-  Problem& problem = product.problem;
+  const Product product = translate(description).product;
+  Problem problem = plannable_part(product.problem);
   algorithm.limit(problem);
   if (problem.max_workspace == KREG_AUTO) problem.max_workspace = workspace_limit(workspace_bytes, device);
   problem.align =

@@ -79,13 +79,16 @@ void add_scales(const Description& description, Product& product) {
                  "the auxiliary output and D's blocks take no scales");
   require_served(matmul.c_scale_mode == Matmul::scalar_scale && matmul.d_scale_mode == Matmul::scalar_scale,
                  "the scales of C and D must be single numbers");
+  // A program may ask the heuristic before it sets the pointers.
+  for (const int32_t mode : {matmul.a_scale_mode, matmul.b_scale_mode}) {
+    require_served(mode == Matmul::scalar_scale || mode == Matmul::outer_vector_scale, "block scales are not served");
+  }
   if (matmul.a_scale == nullptr && matmul.b_scale == nullptr && matmul.c_scale == nullptr && matmul.d_scale == nullptr)
     return;
   require_valid(is_fp8(description.a.type), "scales are only for fp8 inputs");
 
   Operands& operands = product.operands;
   const auto add = [&](const void* scale, int32_t mode, const void*& scalar, const float*& vector) {
-    require_served(mode == Matmul::scalar_scale || mode == Matmul::outer_vector_scale, "block scales are not served");
     if (mode == Matmul::scalar_scale) {
       scalar = scale;
     } else {
