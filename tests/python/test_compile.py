@@ -360,6 +360,17 @@ def test_an_operation_that_reads_strides_finds_those_of_eager_code(rows):
         check(function, x, w, residual)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_windows_over_a_part_of_a_result_are_those_of_eager_code(dynamic, device):
+    def function(x, w):
+        y = functional.conv2d(x, w).relu()
+        parts = y[1, 2, 3], y[1, :, 1, 1], y.chunk(2, 1)[1]
+        return [part.as_strided((3, 2), (part.stride(-1),) * 2).clone() for part in parts]
+
+    x, w = (tensor.to(device) for tensor in random((2, 8, 6, 6), (8, 8, 3, 3)))
+    assert_near(torch.compile(function, backend="kreg", fullgraph=True, dynamic=dynamic)(x, w), function(x, w))
+
+
 def test_what_no_kernel_serves_runs_on_pytorch(no_kernels):
     model, x = Block().eval(), torch.randn(2, 8, 6, 10)
     graph = rewritten(lambda state, x: functional_call(model, state, x), model.state_dict(), x)

@@ -1,5 +1,7 @@
 """A convolution's result gets its channels last, and so does most of what follows. Some operations must not notice."""
 
+import operator
+
 import torch
 from torch._inductor import inductor_prims, lowering
 from torch._ops import OperatorBase
@@ -45,8 +47,26 @@ def _returns_a_view_and_its_base(output: Node) -> bool:
     return False
 
 
+def _base(node: Node) -> Node:
+    view = node.args[0] if node.target is operator.getitem else node
+    return _base(view.args[0]) if is_view(view) else node
+
+
+def _read_from_base(node: Node) -> None:
+    """`as_strided` reads the memory behind a view, so that is what must be pinned."""
+    source, size, stride, offset = (*node.args, node.kwargs.get("storage_offset"))[:4]
+    base = _base(source)
+    if offset is None:
+        offset = value(source).storage_offset()
+    is_computed = base.op == "call_function" and equal(value(base).storage_offset(), 0)
+    if is_computed and value(base).dtype == value(source).dtype:
+        node.args, node.kwargs = (base, size, stride, offset), {}
+
+
 def pin_strides(graph: Graph) -> bool:
     """Pins the strides of what those operations read. False if that cannot be done, so no stride may change."""
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        _read_from_base(node)
     if _returns_a_view_and_its_base(graph.output_node()):
         return False
     may_change: set[Node] = set()
