@@ -98,6 +98,17 @@ def test_gradients_reach_the_input_and_the_bias(make, device, dtype):
         assert_near(ours, theirs.double())
 
 
+def test_a_backward_pass_under_autocast_keeps_the_layers_type(device):
+    """Compiled code would take a narrower gradient for one of the declared type, and run past its end."""
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    layer = nvfp4_layer().to(device, dtype)
+    x = torch.randn(3, 192, device=device, dtype=dtype, requires_grad=True)
+    result = layer(x)
+    (expected,) = torch.autograd.grad(result, x, result, retain_graph=True)
+    with torch.autocast(device, torch.bfloat16):
+        assert torch.autograd.grad(result, x, result)[0].equal(expected)
+
+
 def test_what_it_cannot_do_is_an_error():
     layer, x = nvfp4_layer(), torch.randn(3, 192)
     with pytest.raises(NotImplementedError, match="no forward mode"):

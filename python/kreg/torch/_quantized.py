@@ -82,7 +82,8 @@ def _expand(
 
 
 def _input_grad(grad: Tensor, *weights: Any) -> Tensor:
-    return matmul(grad.detach(), _expand(grad, *weights))
+    with torch.autocast(grad.device.type, enabled=False):  # compiled code relies on the type that the fake declares
+        return matmul(grad.detach(), _expand(grad, *weights))
 
 
 def _fake_input_grad(grad: Tensor, *weights: Any) -> Tensor:
