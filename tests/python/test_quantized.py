@@ -11,6 +11,7 @@ import torch
 from kreg.torch import QuantizedLinear
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 FORMS = [
@@ -109,6 +110,23 @@ def test_a_backward_pass_under_autocast_keeps_the_layers_type(device):
         assert torch.autograd.grad(result, x, result)[0].equal(expected)
 
 
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_a_layer_that_was_never_loaded_is_an_error(with_gradients):
+    layer = QuantizedLinear(192, 40, device="meta")
+    assert layer(torch.empty(3, 192, device="meta")).shape == (3, 40)
+    with torch.set_grad_enabled(with_gradients), pytest.raises((TypeError, ValueError), match="on meta"):
+        layer(torch.randn(3, 192))
+
+
+def test_a_weight_that_a_hook_computes_is_refused():
+    layer, saved = (prune.identity(nn.Linear(64, 8), "weight") for _ in range(2))
+    layer.load_state_dict(saved.state_dict())  # `weight` follows only at the next call
+    with pytest.raises(ValueError, match="a hook computes its weight"):
+        QuantizedLinear.from_linear(layer)
+    ours, theirs = (QuantizedLinear.from_linear(prune.remove(each, "weight")) for each in (layer, saved))
+    assert ours.dequantize().equal(theirs.dequantize())
+
+
 def test_what_it_cannot_do_is_an_error():
     layer, x = nvfp4_layer(), torch.randn(3, 192)
     with pytest.raises(NotImplementedError, match="no forward mode"):
@@ -119,6 +137,8 @@ def test_what_it_cannot_do_is_an_error():
         layer(x.double())
     with pytest.raises(ValueError, match="x: must end in an axis of 192"):
         layer(x[:, :96])
+    with pytest.raises(TypeError, match=r"weights: expected kreg\.QuantizedWeights, not Tensor"):
+        QuantizedLinear.from_weights(x)
     with pytest.raises(TypeError, match="not Conv1d"):
         QuantizedLinear.from_linear(nn.Conv1d(4, 4, 1))
     with pytest.raises(ValueError, match="stack of 2 experts"):
@@ -179,6 +199,8 @@ def test_loading_keeps_the_buffers_in_place_and_refuses_what_does_not_fit():
         layer.load_state_dict(QuantizedLinear(190, 40, bias=False).state_dict(), strict=False)
     with pytest.raises(RuntimeError, match="_extra_state: is missing"):
         layer.load_state_dict(dict(nvfp4_layer().named_buffers()), strict=False)
+    with pytest.raises(RuntimeError, match="_extra_state: must be uint8, not float16"):
+        layer.load_state_dict({name: each.half() for name, each in saved.state_dict().items()})
     assert layer.dequantize().equal(saved.dequantize())
 
 

@@ -55,6 +55,9 @@ def product(
 
 
 def fake_product(x: Tensor, *rest: Any) -> Tensor:
+    if not x.is_meta and any(isinstance(each, Tensor) and each.is_meta for each in rest):
+        # One such tensor brings a real call here, which would return memory that nothing wrote.
+        raise ValueError(f"x: is on {x.device}, but the layer is on meta: load its state dict with assign=True")
     form = Form.parse(rest[4])
     torch._check(x.shape[-1] == form.k, lambda: f"x: must end in an axis of {form.k}, but has shape {tuple(x.shape)}")
     return x.new_empty((*x.shape[:-1], form.n))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import kreg
+from kreg._host import dtype_name
 from kreg._quantized import in_order
 from kreg._weights import ARRAYS, Form, QuantizedWeights
 from kreg.torch._layers import Report, hidden_product, layer_obstacle
@@ -53,6 +54,8 @@ class QuantizedLinear(nn.Module):
         cls, weights: QuantizedWeights[Any], bias: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> "QuantizedLinear":
         """A layer that shares the memory of `weights`, such as a result of `kreg.import_weights`, and of `bias`."""
+        if not isinstance(weights, QuantizedWeights):
+            raise TypeError(f"weights: expected kreg.QuantizedWeights, not {type(weights).__name__}")
         if len(weights.shape) != 2:
             raise ValueError(f"weights: are a stack of {weights.shape[0]} experts; pick one with weights[expert]")
         if bias is not None and bias.shape != weights.shape[:1]:
@@ -71,6 +74,8 @@ class QuantizedLinear(nn.Module):
         """Rounds the weights of an `nn.Linear` or of Hugging Face's `Conv1D`, as `kreg.quantize` does."""
         if not (isinstance(layer, nn.Linear) or _is_conv1d(layer)):
             raise TypeError(f"layer: expected a Linear or Hugging Face's Conv1D, not {layer.__class__.__name__}")
+        if "weight" in vars(layer) and layer._forward_pre_hooks:
+            raise ValueError("layer: a hook computes its weight, which may be stale: remove the pruning or norm first")
         weights = _rounded(layer, type, group, scale_type).map(methodcaller("to", layer.weight.device))
         result = cls.from_weights(weights, dtype=layer.weight.dtype)
         result.bias = copy.deepcopy(layer.bias)
@@ -142,6 +147,8 @@ class QuantizedLinear(nn.Module):
             return
         if missing := {"_extra_state", "codes", "scales"} - state.keys():
             raise ValueError(f"{min(missing)}: is missing, and quantised weights load only as a whole")
+        if state["_extra_state"].dtype is not torch.uint8:
+            raise ValueError(f"_extra_state: must be uint8, not {dtype_name(state['_extra_state'])}")
         if "col_scale" in arrays:
             arrays["col_scale"] = arrays["col_scale"].view(torch.float32)
         saved = QuantizedWeights(bytes(state["_extra_state"].tolist()).decode(), **arrays)
