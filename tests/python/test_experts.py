@@ -222,7 +222,9 @@ X, W = torch.ones(4, 16), torch.ones(2, 16, 16)
     [
         (lambda: kreg.torch.grouped_mm(X, W), "offsets: must be given"),
         (lambda: kreg.torch.grouped_mm(X, W, ENDS.long()), "offsets: must be torch.int32"),
-        (lambda: kreg.torch.grouped_mm(X, W, ENDS[:1]), r"must have shape \(1, 16, 16\)"),
+        (lambda: kreg.torch.grouped_mm(X, W, ENDS[:1]), r"offsets: must have shape \(2,\)"),
+        (lambda: kreg.torch.grouped_mm(W, X.t(), ENDS[None]), r"offsets: must have shape \(2,\)"),
+        (lambda: kreg.torch.grouped_mm(X, W[:, :8], ENDS), r"x and w do not multiply: \(4, 16\) and \(2, 8, 16\)"),
         (lambda: kreg.torch.grouped_mm(X, W, ENDS, X[0]), r"bias: must have shape \(2, 16\)"),
         (lambda: kreg.torch.grouped_mm(X, W.half(), ENDS), "one floating-point dtype"),
         (lambda: kreg.torch.scaled_mm(X, W[0], X[0, 0], X[0, 0]), "must be of float8"),

@@ -52,6 +52,16 @@ def _check(x: Tensor, w: Tensor, offsets: Tensor | None, bias: Tensor | None) ->
         raise TypeError(f"x and w must have one floating-point dtype of 16 bits or more, not {x.dtype} and {w.dtype}")
 
 
+def _check_sizes(x: Tensor, w: Tensor, offsets: Tensor | None) -> None:
+    """The plan would refuse these too, but under the names of `kreg.matmul`."""
+    if x.shape[-1] != w.shape[-2]:
+        raise ValueError(f"x and w do not multiply: {tuple(x.shape)} and {tuple(w.shape)}")
+    if offsets is not None:
+        experts = x.shape[:-2] or w.shape[:-2] or (offsets.numel(),)
+        if offsets.shape != experts:
+            raise ValueError(f"offsets: must have shape {tuple(experts)}, not {tuple(offsets.shape)}")
+
+
 def on_kreg(
     x: Tensor,
     w: Tensor,
@@ -61,6 +71,7 @@ def on_kreg(
     epilogue: Settings = (),
 ) -> Tensor:
     _check(x, w, offsets, bias)
+    _check_sizes(x, w, offsets)
     keys = epilogue + output_settings(out_dtype or x.dtype)
     if offsets is None:
         return _aten.exact_product(x, w, None, keys)
