@@ -193,6 +193,18 @@ def test_a_mistake_gets_pytorchs_error(mistake):
     assert str(raised.value) == str(expected.value)
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: nn.grad.conv2d_input((3, 4, 5, 5), torch.ones(3, 4, 3, 3), torch.ones(2, 3, 3, 3)),
+        lambda: nn.grad.conv2d_weight(torch.ones(2, 4, 5, 5), (5, 4, 3, 3), torch.ones(2, 3, 3, 3)),
+    ],
+)
+def test_a_gradient_that_does_not_fit_its_convolution_is_an_error(mistake):
+    with kreg.torch.enable(), pytest.raises(RuntimeError):
+        mistake()
+
+
 class Marked(Tensor):
     pass
 

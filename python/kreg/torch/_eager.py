@@ -81,11 +81,12 @@ def _convolution_backward(
     channels_last = _aten.pytorchs_channels_last(x, w, geometry)
     if of_x and of_w and grad.ndim == 4:  # any copy then serves both
         grad = grad.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    return (
-        _aten.convolution_gradient(grad, x, w, geometry, channels_last, False) if of_x else None,
-        _aten.convolution_gradient(grad, x, w, geometry, channels_last, True) if of_w else None,
-        bias_grad(grad) if of_bias else None,
-    )
+    grad_x = _aten.convolution_gradient(grad, x, w, geometry, channels_last, False) if of_x else None
+    grad_w = _aten.convolution_gradient(grad, x, w, geometry, channels_last, True) if of_w else None
+    # Each gradient reads only two of the three tensors.
+    if (grad_x is not None and grad_x.shape != x.shape) or (grad_w is not None and grad_w.shape != w.shape):
+        raise ValueError("the gradient's shape does not fit the convolution")
+    return grad_x, grad_w, bias_grad(grad) if of_bias else None
 
 
 def _grouped_mm(x: Tensor, w: Tensor, offsets: Tensor | None = None, *rest: Any) -> Tensor:
