@@ -205,6 +205,33 @@ def test_a_gradient_that_does_not_fit_its_convolution_is_an_error(mistake):
         mistake()
 
 
+def on_meta(*shape):
+    """Stands in for a GPU, whose operators are not all on the CPU."""
+    return torch.empty(shape, dtype=torch.float16, device="meta")
+
+
+def test_attention_with_shared_heads_of_keys_is_counted():
+    query, key = on_meta(1, 8, 4, 16), on_meta(1, 2, 6, 16)
+    attend = torch.ops.aten._scaled_dot_product_flash_attention
+    attend_back = torch.ops.aten._scaled_dot_product_flash_attention_backward
+    (out, sums, *rest), forward = watched(attend, query, key, key)
+    state = (*rest[:4], 0.0, False, *rest[4:6])
+    _, backward = watched(attend_back, out, query, key, key, out, sums, *state)
+    product = 2 * 8 * 4 * 6 * 16
+    assert (forward.on_pytorch.total(), backward.on_pytorch.total()) == (2 * product, 5 * product)
+
+
+def test_a_product_with_an_out_dtype_is_counted():
+    _, usage = watched(torch.bmm, on_meta(2, 3, 4), on_meta(2, 4, 5), torch.float32)
+    assert usage.on_pytorch.total() == 2 * 2 * 3 * 4 * 5
+
+
+def test_a_call_that_pytorchs_formula_refuses_is_not_measured():
+    query, key = on_meta(1, 4, 8, 16), on_meta(1, 6, 2, 16)
+    _, usage = watched(torch.ops.aten._flash_attention_forward, query, key, key, None, None, 4, 6, 0.0, False, False)
+    assert "not measured; calls: 1" in str(usage)
+
+
 class Marked(Tensor):
     pass
 

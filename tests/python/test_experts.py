@@ -11,6 +11,7 @@ import kreg.torch
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 FP8 = torch.float8_e4m3fn
 BF16 = torch.bfloat16
@@ -96,6 +97,16 @@ def test_pytorchs_other_grouped_forms(shapes, device):
         results = with_gradients(partial(kreg.torch.grouped_mm, offs=ends), x, w)
     assert_near(results, with_gradients(partial(torch._grouped_mm, offs=ends), x, w))
     assert usage.share == 1
+
+
+def test_offsets_that_cut_the_columns_count_each_product_once():
+    x, w = torch.ones(3, 16, 24, dtype=BF16), torch.ones(24, 40, dtype=BF16)
+    ends = torch.tensor([8, 8, 40], dtype=torch.int32)
+    with FlopCounterMode(display=False) as counter:
+        kreg.torch.grouped_mm(x, w, ends)
+    with kreg.torch.watch() as usage:
+        torch._grouped_mm(x, w, ends)
+    assert counter.get_total_flops() == usage.on_pytorch.total() == 2 * 16 * 24 * 40
 
 
 def test_the_operators_pass_pytorchs_checks(device):
