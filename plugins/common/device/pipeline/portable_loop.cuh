@@ -94,7 +94,10 @@ class PortableLoop {
       }
       if constexpr (requires { math.end_step(sums); }) math.end_step(sums);
     }
-    if constexpr (async) wait_for_copies<0>();
+    if constexpr (async) {
+      commit_copies();  // a lean kernel has started a share of one more step, and only groups can be waited for
+      wait_for_copies<0>();
+    }
     __syncthreads();
   }
 
