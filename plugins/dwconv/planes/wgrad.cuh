@@ -18,6 +18,7 @@ class PlaneWgrad {
   static KREG_DEVICE void run(const Params& params) {
     const auto [slice, channel] = params.channels.divide(blockIdx.x);
     for (int index = threadIdx.x; index < params.items() * item_totals; index += blockDim.x) total(params, index) = 0;
+    __syncthreads();  // a slice of a short last piece may have no tile
     wait_for_prior_grid();
 
 #pragma unroll 1
