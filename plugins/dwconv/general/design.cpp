@@ -208,6 +208,7 @@ GeneralDesign<GeneralWgradParams> design_general_wgrad(const DepthwiseShape& geo
   params.block_runs = ceil_div(params.runs, params.run_blocks.value());
   share_threads(params, general_wgrad_threads / params.block_runs);
   params.slice_items = ceil_div(params.items, variant.slices);
+  params.tap_strides = {.channel = geometry.taps};
   shape.threads = params.lanes.value() * params.slots.value() * params.block_runs;
   shape.blocks = int64_t{variant.slices} * params.channel_blocks.value() * params.run_blocks.value();
   shape.shared_bytes = shape.threads * window_taps * quad_bytes;

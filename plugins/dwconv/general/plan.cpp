@@ -5,11 +5,6 @@
 namespace kreg::dwconv {
 namespace {
 
-// Whether the kernel runs the general epilogue itself, where the others leave it to the finish helper.
-bool finishes_alone(const DepthwiseShape& geometry, const GeneralVariant& variant) {
-  return variant.slices == 1 && !fuses(geometry.problem, geometry.problem.out_layout);
-}
-
 Design<GeneralWgradParams> routed(const GeneralDesign<GeneralWgradParams>& design, const DepthwiseShape& geometry,
                                   int slices) {
   Design<GeneralWgradParams> whole{{geometry, geometry.problem.layout, slices}, design.params, design.shape, design.us};
@@ -55,11 +50,11 @@ void consider_walks(Shortlist& shortlist, const DepthwiseShape& geometry, int ha
   }
 }
 
-// A single launch, with no workspace.
+// A single launch, with no workspace. It runs the general epilogue itself, where other kernels need the finish helper.
 template <class Params>
 std::unique_ptr<Plan> plan_alone(const GeneralDesign<Params>& design, const DepthwiseShape& geometry,
                                  const Kernel& kernel, const kreg_device& device) {
-  const bool general = finishes_alone(geometry, {});
+  const bool general = !fuses(geometry.problem, geometry.problem.out_layout);
   return Steps::for_plan().end_with([general, launch = Launch(kernel, device, design.shape), planned = design.params,
                                      problem = geometry.problem,
                                      output = output_shape(geometry, OutputRows::pixels)](const Run& run) {
@@ -104,8 +99,8 @@ std::unique_ptr<Plan> plan_general(const DepthwiseShape& geometry, const kreg_de
   const Row<GeneralConfig>* row = find_row(general_wgrad_rows, candidate);
   if (row == nullptr) return nullptr;
   const GeneralDesign<GeneralWgradParams> design = design_general_wgrad(geometry, variant, device);
-  return finishes_alone(geometry, variant) ? plan_alone(design, geometry, *row->kernel, device)
-                                           : make_plan(routed(design, geometry, variant.slices), *row->kernel, device);
+  return variant.slices == 1 ? plan_alone(design, geometry, *row->kernel, device)
+                             : make_plan(routed(design, geometry, variant.slices), *row->kernel, device);
 }
 
 std::string describe_general(const kreg_candidate& candidate) {
