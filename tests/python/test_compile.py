@@ -187,7 +187,8 @@ def test_an_epilogue_reaches_through_views():
     ("after", "epilogue"),
     [
         (lambda y, v, r: y.relu() + r, "relu residual"),
-        (lambda y, v, r: (y - v) / v, "scale bias"),
+        (lambda y, v, r: (y - v) * v, "scale bias"),
+        (lambda y, v, r: y / v, ""),  # by a zero, that is Inf where a reciprocal would give NaN
         (lambda y, v, r: v - y, ""),
         (lambda y, v, r: v / y, ""),
         (lambda y, v, r: y - r, ""),

@@ -25,7 +25,7 @@ from kreg.torch._compiler.nodes import (
 from kreg.torch._compiler.operators import CONV, MATMUL
 from kreg.torch._compiler.weights import Weights
 
-_ADD, _SUB, _MUL, _DIV = aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor
+_ADD, _SUB, _MUL = aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor
 
 
 class Operands(NamedTuple):
@@ -88,8 +88,8 @@ class Epilogue:
         bias, scale = bias and wide(bias), None
         for operation, operand in self.affine:
             vector = wide(operand)
-            if operation in (_SUB, _DIV):
-                vector = call(graph, aten.neg.default if operation is _SUB else aten.reciprocal.default, vector)
+            if operation is _SUB:
+                vector = call(graph, aten.neg.default, vector)
             if operation in (_ADD, _SUB):
                 bias = call(graph, _ADD, bias, vector) if bias else vector
             else:
@@ -145,7 +145,7 @@ def _through_view(epilogue: Epilogue, view: Node) -> Epilogue | None:
 def _through_arithmetic(epilogue: Epilogue, node: Node, dtype: torch.dtype, weights: Weights) -> Epilogue | None:
     first, second = node.args
     other = second if first is epilogue.end else first
-    if other is epilogue.end or not is_tensor(other) or (other is first and node.target in (_SUB, _DIV)):
+    if other is epilogue.end or not is_tensor(other) or (other is first and node.target is _SUB):
         return None
     if epilogue.residual or value(other).device != value(node).device:
         return None
@@ -171,7 +171,7 @@ def _extended(epilogue: Epilogue, dtype: torch.dtype, weights: Weights) -> Epilo
         return epilogue.through(node)
     if node.target in (aten.permute.default, *RESHAPES):
         return _through_view(epilogue, node)
-    if node.target in (_ADD, _SUB, _MUL, _DIV) and not node.kwargs:
+    if node.target in (_ADD, _SUB, _MUL) and not node.kwargs:
         return _through_arithmetic(epilogue, node, dtype, weights)
     return None
 
