@@ -19,6 +19,12 @@ struct Run {
   Correction correction;
 };
 
+// Moves an operand on to where a piece of it starts, unless it is absent.
+template <class T>
+void advance(T*& operand, int64_t bytes) {
+  if (operand != nullptr) operand = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(operand) + bytes);
+}
+
 using InputOperand = const void* kreg_operands::*;
 
 // Enqueues its launches. It outlives the planning, so it captures by value.

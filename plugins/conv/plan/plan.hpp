@@ -14,12 +14,6 @@ void announce_weights(const ConvProblem& problem, const Lowering& lowering, Offe
 // The bytes of the inputs that a part reads.
 double operand_bytes(const Lowering& lowering, const Part& part);
 
-template <class Pointer>
-void advance(Pointer*& pointer, int64_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Pointer>, const std::byte, std::byte>;
-  if (pointer != nullptr) pointer = static_cast<Byte*>(pointer) + bytes;
-}
-
 // Where a launch starts in the output, and in the operands that go with it.
 struct OutputStart {
   int64_t out_bytes, c_bytes, pixel;

@@ -93,19 +93,14 @@ std::unique_ptr<Plan> plan_whole(const DepthwiseShape& geometry, const kreg_devi
   return nullptr;
 }
 
-template <class T>
-void skip(T*& operand, int64_t bytes) {
-  if (operand != nullptr) operand = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(operand) + bytes);
-}
-
 kreg_operands piece_operands(kreg_operands operands, const ImageBytes& bytes, int first_image) {
-  skip(operands.a, first_image * bytes.a);
-  skip(operands.b, first_image * bytes.b);
-  skip(operands.c, first_image * bytes.c);
-  skip(operands.out, first_image * bytes.out);
-  skip(operands.mask, first_image * bytes.out);
-  skip(operands.pre_activation, first_image * bytes.out);
-  skip(operands.row_scale, first_image * bytes.row_scale);
+  advance(operands.a, first_image * bytes.a);
+  advance(operands.b, first_image * bytes.b);
+  advance(operands.c, first_image * bytes.c);
+  advance(operands.out, first_image * bytes.out);
+  advance(operands.mask, first_image * bytes.out);
+  advance(operands.pre_activation, first_image * bytes.out);
+  advance(operands.row_scale, first_image * bytes.row_scale);
   return operands;
 }
 

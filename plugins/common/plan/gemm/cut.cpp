@@ -6,12 +6,6 @@
 namespace kreg {
 namespace {
 
-template <class T>
-void advance(T*& pointer, int64_t bits) {
-  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-  if (pointer != nullptr) pointer = reinterpret_cast<T*>(reinterpret_cast<Byte*>(pointer) + bits / 8);
-}
-
 kreg_type type_of_sums(kreg_type input) {
   const kreg_type real = accumulator_type(input);
   return !is_complex(input) ? real : real == KREG_TYPE_F64 ? KREG_TYPE_CF64 : KREG_TYPE_CF32;
@@ -117,15 +111,15 @@ Cut::Offsets Cut::offsets(const Extents& origin) const {
 
 kreg_operands Cut::operands_at(const Extents& origin, kreg_operands operands) const {
   const Offsets by = offsets(origin);
-  advance(operands.*all_.product.a_operand(), by.a);
-  advance(operands.*all_.product.b_operand(), by.b);
-  advance(operands.out, by.out);
-  advance(operands.mask, by.out);
-  advance(operands.pre_activation, by.out);
-  advance(operands.c, by.c);
-  advance(operands.bias, by.bias);
-  advance(operands.row_scale, by.row_scale);
-  advance(operands.col_scale, by.col_scale);
+  advance(operands.*all_.product.a_operand(), by.a / 8);
+  advance(operands.*all_.product.b_operand(), by.b / 8);
+  advance(operands.out, by.out / 8);
+  advance(operands.mask, by.out / 8);
+  advance(operands.pre_activation, by.out / 8);
+  advance(operands.c, by.c / 8);
+  advance(operands.bias, by.bias / 8);
+  advance(operands.row_scale, by.row_scale / 8);
+  advance(operands.col_scale, by.col_scale / 8);
   return operands;
 }
 
