@@ -186,6 +186,18 @@ TEST_CASE("weights prepared for another filter are refused") {
   CHECK_THROWS_AS(resolve(other), Error);
 }
 
+TEST_CASE("weights prepared for an overlap-add are refused for taps in another order") {
+  const std::string shape = "pass=dgrad n=8 k=768 size=224,224 stride=16 kernel=*fprop* ";
+  const std::vector<kreg_candidate> offered = candidates(problem_of(shape + "c=3 filter=16 layout=nchw"), "sm_90");
+  const auto preparing = std::ranges::find_if(offered, &kreg_candidate::w_format);
+  REQUIRE(preparing != offered.end());
+  for (const char* words : {"c=3 filter=16 layout=nhwc", "c=12 filter=8 layout=nchw"}) {
+    Problem other = problem_of(shape + words);
+    other.w_format = preparing->w_format;
+    CHECK(built_plugins().explain(other, Device::find("sm_90")).status == KREG_UNSUPPORTED);
+  }
+}
+
 TEST_CASE("a filter that is read where it lies has nothing to prepare") {
   const Problem problem = problem_of("n=2 c=64 k=64 size=8,8 filter=3 layout=nhwc");
   for (const kreg_candidate& candidate : candidates(problem, "sm_90")) CHECK(candidate.w_format == 0);

@@ -20,6 +20,7 @@ inline int64_t parts_of(kreg_type type) { return is_complex(type) ? 2 : 1; }
 // The caller's problem, or a piece of it. A piece that is cut from the images keeps their planes' strides.
 struct ConvProblem : kreg_problem {
   int64_t x_plane = 1, y_plane = 1;  // the pixels of one whole image
+  int64_t filter_order = 0;          // if the channels stand for the taps of another filter, a number for their order
 
   explicit ConvProblem(const kreg_problem& whole);
 };

@@ -280,6 +280,7 @@ void Lowering::name_weights(const Matrices& filters, int64_t filter_groups) {
         size[1], size[2], folding, int64_t{filters.k_major}, filters.line_stride, filters.tap_stride}) {
     hash = (hash ^ static_cast<uint64_t>(fact)) * 0x100000001b3;
   }
+  hash ^= static_cast<uint64_t>(problem_.filter_order) << 2;
   weights = {static_cast<int64_t>(hash >> 1 | 1), static_cast<size_t>(filters.bytes(filter_groups))};
 }
 

@@ -86,6 +86,8 @@ ConvProblem product_of(const ConvProblem& problem) {
     keys.size[axis] = forward ? problem.size[axis] : kreg_output_size(&problem, axis);
   ConvProblem product(keys);
   (forward ? product.x_plane : product.y_plane) = forward ? problem.x_plane : problem.y_plane;
+  const bool taps_outermost = !forward && geometry.w(problem.b_type, problem.layout).channels_last();
+  product.filter_order = 2 * geometry.taps() + (taps_outermost ? 1 : 0);
   return product;
 }
 
