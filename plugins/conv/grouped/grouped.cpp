@@ -31,7 +31,7 @@ bool has_small_groups(const ConvProblem& problem) {
 
 bool takes(const Config& config, const ConvProblem& problem) {
   if (config.type != problem.type || config.wgrad != (problem.pass == KREG_PASS_WGRAD)) return false;
-  return config.wgrad || (problem.split_k <= 1 && LeanOutput::takes_in_own_type(problem));
+  return config.wgrad || LeanOutput::takes_in_own_type(problem);
 }
 
 // One problem on one device.
@@ -75,7 +75,6 @@ class GroupedLayout {
     const auto sliced = [&](int64_t slices) {
       return variant_of(ceil_div(all_rounds(), ceil_div(all_rounds(), std::max<int64_t>(slices, 1))));
     };
-    if (problem_.split_k != KREG_AUTO) return {variant_of(std::clamp<int64_t>(problem_.split_k, 1, all_rounds()))};
     std::vector<Variant> variants{sliced(1)};
     for (const int64_t blocks_per_sm : {1, 2, 4, 8}) {
       const Variant variant = sliced(blocks_per_sm * device_.processors / tasks());

@@ -17,12 +17,15 @@ thread_local const auto& cost = costs.narrow;
 bool is_narrow(const ConvProblem& problem) {
   constexpr int64_t widest = 160;
   constexpr int64_t deepest = 512;
-  const int64_t depth = problem.pass == KREG_PASS_FPROP ? problem.c : problem.k;
+  const ConvShape geometry(problem);
+  const bool wgrad = problem.pass == KREG_PASS_WGRAD;
+  const Stored x = geometry.x(problem.type, problem.layout);
+  if (wgrad && !(x.channels_last() && geometry.y(problem.type, problem.layout).channels_last())) return false;
+  const int64_t depth = wgrad ? problem.n * x.pixels() : problem.pass == KREG_PASS_FPROP ? problem.c : problem.k;
   // The kernel counts the bytes within an image of planes, and within a tile, in 32 bits.
   const int64_t span = std::max(problem.c, problem.k) * (Config::side + std::max(problem.x_plane, deepest));
-  return problem.pass != KREG_PASS_WGRAD && problem.groups == 1 && std::min(problem.c, problem.k) <= widest &&
-         depth <= deepest && ConvShape(problem).pointwise() && has_unblocked_layouts(problem) &&
-         problem.w_format == 0 && problem.split_k <= 1 && bytes_of(problem.type, span) <= INT32_MAX &&
+  return problem.groups == 1 && std::min(problem.c, problem.k) <= widest && depth <= deepest && geometry.pointwise() &&
+         has_unblocked_layouts(problem) && problem.w_format == 0 && bytes_of(problem.type, span) <= INT32_MAX &&
          LeanOutput::takes_in_own_type(problem);
 }
 
@@ -32,31 +35,8 @@ class NarrowLayout {
   NarrowLayout(const Config& config, const ConvProblem& problem, const Variant& variant)
       : config_(config), align_(problem.align) {
     params_.sliced = variant.slices > 1;
-    const ConvShape geometry(problem);
-    const bool forwards = problem.pass == KREG_PASS_FPROP;
-    const Stored in = forwards ? geometry.x(problem.type, problem.layout) : geometry.y(problem.type, problem.layout);
-    const Stored out =
-        forwards ? geometry.y(problem.type, problem.out_layout) : geometry.x(problem.type, problem.out_layout);
-    const bool by_planes = params_.by_planes = !out.channels_last();
-    const int64_t batches = in.channels_last() && out.channels_last() ? 1 : problem.n;
-    const int64_t pixels = problem.n / batches * in.pixels();
-
-    const auto by_pixels = [&](const Stored& tensor) {
-      return matrix({pixels, tensor.block}, {tensor.channels, tensor.view().column_stride},
-                    batches > 1 ? tensor.image_stride() : 0);
-    };
-    const NarrowMatrix filter =
-        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0);
-    params_.a = by_planes ? filter : by_pixels(in);
-    params_.b = by_planes ? by_pixels(in) : filter;
-    params_.residual = by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride()) : by_pixels(out);
-    params_.filter_tiles = Divisor(ceil_div(out.channels, Config::side));
-    params_.pixel_tiles = Divisor(ceil_div(pixels, Config::side));
-    tiles_ = batches * params_.pixel_tiles.value() * params_.filter_tiles.value();
+    problem.pass == KREG_PASS_WGRAD ? lay_out_wgrad(problem) : lay_out_data(problem);
     params_.tiles = static_cast<int>(tiles_);
-    bytes_ = static_cast<double>(problem.n * in.pixels()) * config.element_bytes() *
-             (static_cast<double>(in.channels) * (1 + cost.reread * (params_.filter_tiles.value() - 1)) +
-              static_cast<double>(out.channels * (problem.beta == 0 ? 1 : 2)));
   }
 
   [[nodiscard]] bool fits(const kreg_device& device) const {
@@ -92,6 +72,46 @@ class NarrowLayout {
   struct Axis {
     int64_t size, stride;
   };
+
+  void lay_out_data(const ConvProblem& problem) {
+    const ConvShape geometry(problem);
+    const bool forwards = problem.pass == KREG_PASS_FPROP;
+    const Stored in = forwards ? geometry.x(problem.type, problem.layout) : geometry.y(problem.type, problem.layout);
+    const Stored out =
+        forwards ? geometry.y(problem.type, problem.out_layout) : geometry.x(problem.type, problem.out_layout);
+    const bool by_planes = params_.by_planes = !out.channels_last();
+    const int64_t batches = in.channels_last() && out.channels_last() ? 1 : problem.n;
+    const int64_t pixels = problem.n / batches * in.pixels();
+
+    const auto by_pixels = [&](const Stored& tensor) {
+      return matrix({pixels, tensor.block}, {tensor.channels, tensor.view().column_stride},
+                    batches > 1 ? tensor.image_stride() : 0);
+    };
+    const NarrowMatrix filter =
+        matrix({out.channels, forwards ? problem.c : 1}, {in.channels, forwards ? 1 : problem.c}, 0);
+    params_.a = by_planes ? filter : by_pixels(in);
+    params_.b = by_planes ? by_pixels(in) : filter;
+    params_.residual = by_planes ? matrix({out.channels, pixels}, {pixels, 1}, out.image_stride()) : by_pixels(out);
+    params_.filter_tiles = Divisor(ceil_div(out.channels, Config::side));
+    params_.pixel_tiles = Divisor(ceil_div(pixels, Config::side));
+    tiles_ = batches * params_.pixel_tiles.value() * params_.filter_tiles.value();
+    bytes_ = static_cast<double>(problem.n * in.pixels()) * config_.element_bytes() *
+             (static_cast<double>(in.channels) * (1 + cost.reread * (params_.filter_tiles.value() - 1)) +
+              static_cast<double>(out.channels * (problem.beta == 0 ? 1 : 2)));
+  }
+
+  // dy takes the place of the images, and x that of the filter.
+  void lay_out_wgrad(const ConvProblem& problem) {
+    const int64_t pixels = problem.n * volume(ConvShape(problem).out);
+    params_.a = matrix({problem.k, 1}, {pixels, problem.k}, 0);
+    params_.b = matrix({problem.c, 1}, {pixels, problem.c}, 0);
+    params_.residual = matrix({problem.k, problem.c}, {problem.c, 1}, 0);
+    params_.filter_tiles = Divisor(ceil_div(problem.c, Config::side));
+    params_.pixel_tiles = Divisor(ceil_div(problem.k, Config::side));
+    tiles_ = int64_t{params_.pixel_tiles.value()} * params_.filter_tiles.value();
+    const int64_t elements = pixels * (problem.c + problem.k) + problem.c * problem.k * (problem.beta == 0 ? 1 : 2);
+    bytes_ = static_cast<double>(elements * config_.element_bytes());
+  }
 
   [[nodiscard]] NarrowMatrix matrix(Axis lines, Axis depth, int64_t batch_stride) const {
     const int bytes = config_.element_bytes();
@@ -137,7 +157,7 @@ void offer_narrow(const ConvProblem& problem, const kreg_device& device, Offers&
     if (row.config.type != problem.type || !row.kernel->serves(device)) continue;
     for (const Variant variant : {Variant{}, Variant{.slices = Config::warps}}) {
       const NarrowLayout layout(row.config, problem, variant);
-      if (!layout.fits(device) || (variant.slices > 1 && problem.split_k != KREG_AUTO)) return;
+      if (!layout.fits(device)) return;
       offers.set_weights(0, 0);
       offers.add(make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(), {},
                                 layout.estimated_us(device)));
@@ -154,8 +174,9 @@ std::unique_ptr<Plan> plan_narrow(const ConvProblem& problem, const kreg_device&
                                      launch = Launch(*row->kernel, device, layout.launch_shape())](const Run& run) {
     NarrowParams params = planned;
     params.lean = LeanOutput::of(bind_output(problem, output, {}, StoreMode::general, run.operands, {}));
-    (params.by_planes ? params.b : params.a).data = run.operands.a;
-    (params.by_planes ? params.a : params.b).data = run.operands.b;
+    const bool swapped = params.by_planes || problem.pass == KREG_PASS_WGRAD;
+    (swapped ? params.b : params.a).data = run.operands.a;
+    (swapped ? params.a : params.b).data = run.operands.b;
     params.residual.data = params.lean.residual;
     params.out = run.operands.out;
     launch(params, run.stream);

@@ -21,8 +21,8 @@ bool has_served_epilogue(const ConvProblem& problem) {
 
 // The filter stands as the images, and the planes as the matrices.
 std::optional<Lowering> lowering_of(const ConvProblem& problem) {
-  if (problem.type != KREG_TYPE_TF32 || problem.pass == KREG_PASS_WGRAD || problem.split_k > 1 ||
-      !has_served_epilogue(problem) || !suits_planes(problem)) {
+  if (problem.type != KREG_TYPE_TF32 || problem.pass == KREG_PASS_WGRAD || !has_served_epilogue(problem) ||
+      !suits_planes(problem)) {
     return {};
   }
   return Lowering::of(problem, {.k_major = false});
