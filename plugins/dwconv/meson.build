@@ -14,6 +14,7 @@ plugin_specs += {
     'planes/design.cpp',
     'planes/plan.cpp',
     'plugin.cpp',
+    'sequences/plan.cpp',
     'sliding/plan.cpp',
   ),
 }

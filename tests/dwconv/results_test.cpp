@@ -59,6 +59,22 @@ TEST_SUITE("gpu") {
     }
   }
 
+  TEST_CASE("sequences of any length, with up to 32 taps") {
+    const std::string words = all_passes + "kernel=*_ncw_32 type=f16,bf16,f32 layout=ncw n=3 c=5 ";
+    for (const char* filter : {"filter=1", "filter=4 pad=3", "filter=15 pad=40 pad_end=0 mode=convolution",
+                               "filter=31 pad=15 alpha=2 beta=0.5", "filter=32 pad=0 out_type=f32"}) {
+      for (const char* size : {"size=32", "size=257", "size=1311 align=4"})
+        check_all_kernels(words + filter + " " + size);
+    }
+    check_all_kernels(
+        "op=dwconv kernel=*_ncw_32 layout=ncw out_layout=ncw,nwc n=3 c=5 size=300 filter=7 bias=f32 "
+        "activation=silu row_scale=false,true");
+  }
+
+  TEST_CASE("a short last piece leaves a slice of wgrad with no tile") {
+    check_all_kernels("op=dwconv pass=wgrad n=7 c=32 size=56,56 filter=31 pad=15 layout=nhwc max_workspace=1600000");
+  }
+
   TEST_CASE("short filters along one axis") {
     for (const char* filter : {"filter=4 pad=3 pad_end=0", "filter=2 pad=0 pad_end=1 mode=convolution",
                                "filter=9 pad=4", "filter=3 dilation=2 pad=4 pad_end=0"}) {

@@ -63,6 +63,12 @@ bool DepthwiseShape::is_flat(int stride) const {
   return problem.axes <= 2 && axes[0].stride == stride && axes[1].stride == stride;
 }
 
+bool DepthwiseShape::is_sequence() const {
+  return problem.layout == KREG_LAYOUT_NCHW && problem.multiplier == 1 && x.pixels() == x.width() &&
+         y.pixels() == y.width() && taps == axes[0].filter && axes[0].stride == 1 && axes[1].pad == 0 &&
+         axes[2].pad == 0;
+}
+
 int DepthwiseShape::innermost_axis() const {
   for (int axis = 0; axis < KREG_MAX_AXES; ++axis) {
     if (target().size.at(axis) > 1) return axis;

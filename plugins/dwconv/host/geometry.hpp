@@ -49,6 +49,8 @@ struct DepthwiseShape {
 
   // Whether it has at most two axes, and this stride along both.
   [[nodiscard]] bool is_flat(int stride) const;
+  // Whether each image of a channel is one contiguous row, which one filter takes at stride 1.
+  [[nodiscard]] bool is_sequence() const;
   [[nodiscard]] bool is_dilated() const { return axes[0].dilation > 1 || axes[1].dilation > 1 || axes[2].dilation > 1; }
   // The first along which the target has several pixels, if any.
   [[nodiscard]] int innermost_axis() const;

@@ -15,9 +15,9 @@ using PlanKind = std::unique_ptr<Plan>(const DepthwiseShape& geometry, const kre
 // The variant in words; empty for a candidate of another kind.
 using DescribeKind = std::string(const kreg_candidate& candidate);
 
-OfferKind offer_planes, offer_sliding, offer_direct, offer_lines, offer_general;
-PlanKind plan_planes, plan_sliding, plan_direct, plan_lines, plan_general;
-DescribeKind describe_planes, describe_sliding, describe_direct, describe_lines, describe_general;
+OfferKind offer_planes, offer_sliding, offer_direct, offer_lines, offer_sequences, offer_general;
+PlanKind plan_planes, plan_sliding, plan_direct, plan_lines, plan_sequences, plan_general;
+DescribeKind describe_planes, describe_sliding, describe_direct, describe_lines, describe_sequences, describe_general;
 
 struct Kind {
   OfferKind* offer;
@@ -31,6 +31,7 @@ inline constexpr std::array kinds{
     Kind{offer_sliding, plan_sliding, describe_sliding},
     Kind{offer_direct, plan_direct, describe_direct},
     Kind{offer_lines, plan_lines, describe_lines},
+    Kind{offer_sequences, plan_sequences, describe_sequences},
     Kind{offer_general, plan_general, describe_general},
 };
 

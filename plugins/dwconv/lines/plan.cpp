@@ -17,11 +17,8 @@ int64_t shift_of(const DepthwiseShape& geometry, int tap) {
 
 bool serves(const LineConfig& config, const DepthwiseShape& geometry) {
   const kreg_problem& problem = geometry.problem;
-  const int width = geometry.x.width();
-  return problem.type == config.type && problem.layout == KREG_LAYOUT_NCHW && problem.align >= unit_bytes &&
-         problem.multiplier == 1 && geometry.x.pixels() == width && geometry.y.size == geometry.x.size &&
-         width % config.unit_columns() == 0 && geometry.taps == geometry.axes[0].filter &&
-         geometry.axes[0].stride == 1 && geometry.axes[1].pad == 0 && geometry.axes[2].pad == 0 &&
+  return problem.type == config.type && geometry.is_sequence() && problem.align >= unit_bytes &&
+         geometry.y.width() == geometry.x.width() && geometry.x.width() % config.unit_columns() == 0 &&
          std::abs(shift_of(geometry, 0)) <= line_reach && std::abs(shift_of(geometry, geometry.taps - 1)) <= line_reach;
 }
 
