@@ -117,6 +117,8 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
       params.format.decoding = Decoding::u4_less_zero;
     params.output = output;
     params.output.alpha *= shortfall;
+    if (std::isinf(params.output.alpha) && !std::isinf(output.alpha))
+      throw PluginError(KREG_UNSUPPORTED, "alpha: with quantised weights in bf16, it must be under 2^90 in size");
     launcher(run, params);
   };
 

@@ -23,8 +23,7 @@ struct GemmQuantized {
 
   static void offer(const kreg_problem& problem, const kreg_device& device, Offers& offers) {
     if (const char* objection = product_objection(problem)) return offers.decline(objection);
-    if (std::max(problem.n, problem.k) > max_extent || problem.a_rows > INT32_MAX)
-      return offers.decline("n and k must be at most 2^28, and a_rows under 2^31");
+    if (std::max(problem.n, problem.k) > max_extent) return offers.decline("n and k must be at most 2^28");
     if (problem.split_k > 1 && !helper_can_finish(problem))
       return offers.decline("a gated or grouped product takes no split_k");
     try {
