@@ -73,7 +73,8 @@ class Teams {
                             : short_pieces ? cost.short_piece_slowdown
                                            : cost.bus_slowdown;
     const double memory_us = bytes / memory_bytes_per_us(device_) * slowdown;
-    return cost.launch + overlapped(memory_us, cost.round_trip * static_cast<double>(trips)) +
+    const double finishing_us = cost.run * static_cast<double>(runs_) / device_.processors / device_.clock_mhz;
+    return cost.launch + overlapped(overlapped(memory_us, finishing_us), cost.round_trip * static_cast<double>(trips)) +
            output_stage_us(problem_, product_.output, variant, device_);
   }
 

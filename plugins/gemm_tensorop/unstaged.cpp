@@ -43,10 +43,11 @@ LaunchShape launch_shape(const Product& product) {
 double estimated_us(const Config& config, const Product& product, const LeanStage& output, const kreg_device& device) {
   const int64_t line_bytes = bytes_of(config.type, product.depth);
   const auto steps = static_cast<double>(ceil_div(line_bytes, Config::step_bytes));
-  const int64_t lines =
-      std::min<int64_t>(product.a.rows, Config::side) + std::min<int64_t>(product.b.rows, Config::side);
+  const int64_t rows = std::min<int64_t>(product.a.rows, Config::side);
+  const int64_t lines = rows + std::min<int64_t>(product.b.rows, Config::side);
   const double products = 1.0 * Config::side * Config::side * static_cast<double>(product.depth);
-  const double tile = cost.tile + static_cast<double>(lines * line_bytes) * cost.loaded_byte +
+  const double finishing = static_cast<double>(rows) * (cost.stored_row + Config::side * output.activation_cycles());
+  const double tile = cost.tile + finishing + static_cast<double>(lines * line_bytes) * cost.loaded_byte +
                       products / peak_rate(config.type, true, device.arch);
   const int64_t on_sm = ceil_div(launch_shape(product).blocks, device.processors);
   const double cycles = overlapped(static_cast<double>(on_sm * Config::warps) * tile,

@@ -37,7 +37,7 @@ class Tiling {
     double step_cycles = 0;     // the least that a step takes, for the loader's own arithmetic
     double tile_cycles = 0;     // what that arithmetic adds to each tile
     Lines a_lines = {}, b_lines = {};
-    double clipped_b_share = 0;  // of the steps, in which a box of B with k across its lines reaches past the edge
+    double clipped_b_share = 0;  // of the steps, in which a box of B reaches past the edge
   };
 
   Tiling(const Tiling&) = delete;

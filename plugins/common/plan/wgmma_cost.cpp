@@ -118,8 +118,11 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   double cycles = slowest(per_sm * product_cycles(config_, load_), loading, waiting);
   if (variant.multicast != Multicast::none && variant.slices > 1) cycles += cost.split_multicast_step;
   if (load_.clipped_b_share > 0) {
-    const double readers = running / static_cast<double>(tile_columns_ * b_sharers);
-    cycles += load_.clipped_b_share * std::max(readers * tile.k * cost.cycles_per_clipped_line - cycles, 0.0);
+    // Requests for a clipped box do not merge in L2, so the blocks that want the same one queue for it.
+    const double boxes = std::max(load_.clipped_b_share * static_cast<double>(load_.steps), 1.0);
+    const double readers = running / static_cast<double>(tile_columns_ * b_sharers) / boxes;
+    const double each = config_.b_k_major ? cost.cycles_per_clipped_box : tile.k * cost.cycles_per_clipped_line;
+    cycles += load_.clipped_b_share * std::max(readers * each - cycles, 0.0);
   }
   return {cycles, stage_bytes, a_bytes + b_bytes};
 }

@@ -66,8 +66,7 @@ struct WgmmaEngine {
 
   // A width of broken units clips every step of the last tile, and a ragged depth the last step of each tap.
   static double clipped_share(const OperandTile& tile, const Matrices& filters, int depth_grain) {
-    if (filters.k_major) return 0;
-    if (filters.extent % tile.unit_elements() != 0) return 1;
+    if (!filters.k_major && filters.extent % tile.unit_elements() != 0) return 1;
     return filters.depth % depth_grain == 0 ? 0 : 1 / static_cast<double>(ceil_div(filters.depth, tile.depth));
   }
 

@@ -157,8 +157,8 @@ class DirectTiling {
     const Tile& tile = config_.tile;
     const double finished =
         swapped_ ? tile.m * std::min(tile.n, b_.matrix.rows) : std::min(tile.m, a_.matrix.rows) * tile.n;
-    const double per_sum =
-        (output.wide() ? cost.wide_sum : cost.stored_sum) + (output.reads_c() ? cost.residual_sum : 0);
+    const double per_sum = (output.wide() ? cost.wide_sum : cost.stored_sum) +
+                           (output.reads_c() ? cost.residual_sum : 0) + output.activation_cycles();
     return cost.staged_sum * tile.m * tile.n * config_.warp_slices() + per_sum * finished;
   }
 

@@ -69,6 +69,10 @@ double LeanStage::us(const kreg_device& device) const {
 
 bool LeanStage::reads_c() const { return !finishes_apart() && problem_.beta != 0; }
 
+double LeanStage::activation_cycles() const {
+  return finishes_apart() || problem_.activation <= KREG_ACTIVATION_RELU ? 0 : costs.direct.curved_sum;
+}
+
 double LeanStage::bytes() const {
   const kreg_type type = finishes_apart() ? accumulator_type(problem_.type) : part_type(problem_.out_type);
   return static_cast<double>(bytes_of(type, shape_.rows * shape_.columns * shape_.batches())) * (reads_c() ? 2 : 1);

@@ -18,6 +18,8 @@ class LeanStage {
   // That the main launch reads and writes.
   [[nodiscard]] double bytes() const;
   [[nodiscard]] bool reads_c() const;
+  // What the activation adds to each sum of the main launch.
+  [[nodiscard]] double activation_cycles() const;
   // Whether the main launch stores whole quads.
   [[nodiscard]] bool wide() const;
 
