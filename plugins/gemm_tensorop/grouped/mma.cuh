@@ -61,7 +61,7 @@ struct TileSources {
   }
   KREG_DEVICE int b_column(int column) const {
     constexpr int width = Config.warp_columns();
-    return inputs.b_column(work.tile_column * Config.tile.n + column, width);
+    return inputs.gating.column(work.tile_column * Config.tile.n + column, width);
   }
 };
 

@@ -34,9 +34,6 @@ struct GroupedInputs {
     return row_index == nullptr ? row : max(min(row_index[row], a.rows - 1), 0);
   }
 
-  // The column of B at a place among those of all tiles, which are `width` wide. It may lie past the edge.
-  KREG_DEVICE int b_column(int place, int width) const { return gating.column(place, width); }
-
   // From the first scale of a step.
   KREG_DEVICE uint32_t b_scale_offset(int column) const {
     return (min(column, b.rows - 1) >> scales.block_shift) * scales.b_block_stride;

@@ -41,9 +41,11 @@ class RowsLoader {
 #pragma unroll
     for (int i = 0; i < b_scales_per_lane; ++i) {
       const int place = first_column + (i * warp_size + lane_index()) * scale_span;
-      b_scale_offsets_[i] = inputs_.b_scale_offset(inputs_.b_column(place, tile.n));
+      b_scale_offsets_[i] = inputs_.b_scale_offset(inputs_.gating.column(place, tile.n));
     }
   }
+
+  static KREG_DEVICE bool copies_tiles(const Params& params) { return MayGather && params.inputs.row_index != nullptr; }
 
   KREG_DEVICE int locate(int step) const { return step; }
   KREG_DEVICE int bytes(int /*step*/) const { return bytes_; }

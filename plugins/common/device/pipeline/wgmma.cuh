@@ -15,6 +15,7 @@
 //     // Optional, for what TMA cannot fetch. All lanes call it, and the stage is full only once their cp.async copies
 //     // have landed too. It needs a scheduler that works by warps.
 //     void copy(const Stage&, const Step&) const;
+//     static bool copies_tiles(const Params&);  // whether that brings any of A or B
 //
 //     // Optional, where batches differ in depth, which may be 0, and their last steps can be short:
 //     static void set_steps(const Params&, Work&);
@@ -88,6 +89,8 @@ class WgmmaMainloop {
     } else {
       if constexpr (Config.consumers() > 1) grow_registers<Config.consumer_registers()>();
       Ring<Config> ring(paired);
+      if constexpr (requires { Loader::copies_tiles(params.loader); })
+        ring.expect_copied_tiles(Loader::copies_tiles(params.loader));
       consume(params, uniform(first_turn), warp, ring);
     }
   }

@@ -77,9 +77,13 @@ class Ring {
 
   // ---- The consumers, warp by warp ----
 
+  // What cp.async has written needs a fence before wgmma reads it.
+  KREG_DEVICE void expect_copied_tiles(bool copied) { copied_tiles_ = copied; }
+
   KREG_DEVICE Stage await_next() {
     const Stage stage = next_stage();
     stage.full.wait(parity_);
+    if (copied_tiles_) publish_to_async_proxy();
     if (++next_ == Config.stages) next_ = 0, parity_ ^= 1;
     return stage;
   }
@@ -117,6 +121,7 @@ class Ring {
 
   uint32_t base_;
   bool paired_;
+  bool copied_tiles_ = false;
   uint32_t first_release_;
   int next_ = 0;
   int oldest_ = 0;
