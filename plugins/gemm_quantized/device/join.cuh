@@ -82,6 +82,9 @@ class Join {
     }
   }
 
+  // A wgmma kernel's producers stay out of it.
+  static KREG_DEVICE void meet_ways() { Config.wgmma ? meet_warps(1, Config.warps) : __syncthreads(); }
+
   // Each of these two returns the octets that are left to this warp.
   KREG_DEVICE uint32_t add_ways() {
     constexpr int warp_bytes = Config.octets() * octet_bytes;
@@ -89,10 +92,10 @@ class Join {
     const uint32_t own = turns_.way_octets << seat_.way & live_;
     const uint32_t scratch = dynamic_shared_address() + params_.shared.scratch + lane_index() * sizeof(Quad);
     // The scratch may lie over the stages, or hold the sums of the turn before.
-    meet_warps(1, across * turns_.ways);
+    meet_ways();
     for_each_quad<false>(live_ & ~own, scratch + seat_.warp * warp_bytes,
                          [&](int octet, int half, uint32_t address) { shared_at<Quad>(address) = quad(octet, half); });
-    meet_warps(1, across * turns_.ways);
+    meet_ways();
     if (own == 0) return 0;
     // Two warpgroups are at most two ways. With more, the innermost loop must be theirs, so that its loads overlap.
     const int others = Config.wgmma ? 1 : turns_.ways - 1;

@@ -216,13 +216,15 @@ class QuantizedMma {
     // copy.
     const int lead = (shared.stages - 1) * ways;
     uint32_t filled = first;
+    const auto meet_way = [&] { across == 1 ? __syncwarp() : meet_warps(1 + seat.way, across); };
+    int step = seat.way - lead;
 #pragma unroll 1
-    for (int step = seat.way - lead; step < turn.steps; step += ways) {
+    for (; step < turn.steps; step += ways) {
       const uint32_t stage = filled == last ? first : filled + shared.stage_bytes;
       if (step >= 0) {
         wait_for_copies<2>();
         if (shared.stages < 4) shared.stages == 3 ? wait_for_copies<1>() : wait_for_copies<0>();
-        across == 1 ? __syncwarp() : meet_warps(2 + seat.way, across);
+        meet_way();
       }
       const bool copies = step + lead < turn.steps;
       if (copies) loader.start_next<decoder.boxes>(filled);
@@ -238,6 +240,8 @@ class QuantizedMma {
       if (copies) loader.deposit<decoder.boxes>(filled);
       filled = stage;
     }
+    // Racecheck matches barriers by their count and not by their number, so a way with a step less makes up for it.
+    if (step - seat.way < turn.steps) meet_way();
   }
 
   template <class Decoder>
