@@ -161,7 +161,10 @@ KREG_NCCL_SERVED Result ncclCommSplit(Comm* comm, int color, int key, Comm** mad
 
 KREG_NCCL_SERVED Result ncclCommFinalize(Comm* comm) {
   if (comm == nullptr) return Result::success;
-  return dispatch(comm, KREG_FORWARD(ncclCommFinalize, comm), &Rank::finish);
+  return dispatch(comm, KREG_FORWARD(ncclCommFinalize, comm), [](Rank& rank) {
+    const Rank::Use use(rank);
+    rank.finish();
+  });
 }
 
 KREG_NCCL_SERVED Result ncclCommDestroy(Comm* comm) {
@@ -234,7 +237,11 @@ KREG_NCCL_SERVED Result ncclCommWindowRegister(Comm* comm, void* buffer, size_t 
 KREG_NCCL_SERVED Result ncclCommWindowDeregister(Comm* comm, void* window) {
   return dispatch_in_group(comm, KREG_FORWARD(ncclCommWindowDeregister, comm, window), [&](Rank& rank) {
     if (window == nullptr) return;
-    add_task(comm, [=, &rank] { return rank.communicator().deregister_buffer(window), Result::success; });
+    add_task(comm, [=, &rank] {
+      rank.finish();  // deregistering waits for the GPU, where a call that has failed would hold on
+      rank.communicator().deregister_buffer(window);
+      return Result::success;
+    });
   });
 }
 

@@ -57,6 +57,7 @@ Result worse_of(Result first, Result second) {
 using Tasks = std::vector<std::function<Result()>>;
 
 struct Group {
+  std::list<Rank::Use> uses;
   Result result = Result::success;
   std::map<const void*, Tasks> tasks;
   std::vector<Call> calls;
@@ -125,7 +126,11 @@ Result dispatch_in_group(Comm* comm, const std::function<Result()>& forward,
                          const std::function<void(Rank&)>& serve) noexcept {
   return guarded([&] {
     if (comm != nullptr && Rank::of(comm) == nullptr) return forward_within_group(forward);
-    return in_group([&] { serve(*Rank::of(comm)); });
+    return in_group([&] {
+      Rank& rank = *Rank::of(comm);
+      open_group.uses.emplace_back(rank);
+      serve(rank);
+    });
   });
 }
 

@@ -40,6 +40,18 @@ Rank* Rank::of(Comm* handle) {
   return nullptr;
 }
 
+Rank::Use::Use(Rank& rank) : rank_(rank) {
+  const std::scoped_lock lock(ranks_of_process().mutex);
+  ++rank_.uses_;
+}
+
+Rank::Use::~Use() {
+  std::unique_lock lock(ranks_of_process().mutex);
+  if (--rank_.uses_ != 0 || !rank_.is_aborted_) return;
+  lock.unlock();
+  release_after_abort();
+}
+
 // kreg orders all the streams of a rank's calls before and after the first one's.
 void Rank::submit(std::span<const Call> calls, std::span<Rank* const> ranks) {
   std::vector<std::pair<Rank*, Stream>> firsts;
@@ -48,13 +60,11 @@ void Rank::submit(std::span<const Call> calls, std::span<Rank* const> ranks) {
     if (std::none_of(firsts.begin(), firsts.end(), is_owner)) firsts.emplace_back(ranks[i], calls[i].stream);
   }
   for (const auto& [rank, stream] : firsts) rank->chain_.enter(stream);
-  for (const auto& first : firsts) first.first->is_submitting_ = true;
   const kreg_status status = kreg_communicate(calls.data(), calls.size());
-  for (const auto& [rank, stream] : firsts) {
-    if (status == KREG_OK) rank->chain_.leave(stream);
-    rank->is_submitting_ = false;
+  if (status == KREG_OK) {
+    for (const auto& [rank, stream] : firsts) rank->chain_.leave(stream);
+    return;
   }
-  if (status == KREG_OK) return;
   const std::string reason = kreg_last_error();
   for (const auto& first : firsts) first.first->end_hold_if_failed();
   throw Error(status, reason);
@@ -86,11 +96,12 @@ void Rank::finish() const {
 }
 
 void Rank::destroy() {
-  const std::unique_ptr<Rank> owned(this);
   {
     const std::scoped_lock lock(ranks_of_process().mutex);
+    if (uses_ != 0) throw Error(KREG_UNSUPPORTED, "ncclCommDestroy: an open group or another thread is using it");
     std::erase(ranks_of_process().all, this);
   }
+  const std::unique_ptr<Rank> owned(this);
   release_aborted();
   communicator_.close();
 }
@@ -104,7 +115,12 @@ void Rank::abort() {
     if (!std::all_of(all.begin(), all.end(), [](const Rank* rank) { return rank->is_idle(); })) communicator_.abort();
     is_aborted_ = true;
   }
-  release_aborted();
+  release_after_abort();
+}
+
+// Nothing tells whether the real NCCL has a call that never ends. So beside it, the next destroy releases the ranks.
+void Rank::release_after_abort() {
+  if (!has_real_library()) release_aborted();
 }
 
 // Releasing a rank waits for its whole GPU, where the calls of one that the program has yet to abort may never end.
@@ -115,8 +131,8 @@ void Rank::release_aborted() {
     std::vector<Rank*>& all = ranks_of_process().all;
     const auto may_hang = [](const Rank* rank) { return !rank->is_aborted_ && !rank->is_idle(); };
     if (std::any_of(all.begin(), all.end(), may_hang)) return;
-    const auto kept = std::partition(all.begin(), all.end(),
-                                     [](const Rank* rank) { return !rank->is_aborted_ || rank->is_submitting_; });
+    const auto kept =
+        std::partition(all.begin(), all.end(), [](const Rank* rank) { return !rank->is_aborted_ || rank->uses_ != 0; });
     for (auto rank = kept; rank != all.end(); ++rank) released.emplace_back(*rank);
     all.erase(kept, all.end());
   }

@@ -1,7 +1,6 @@
 // A communicator that kreg serves.
 #pragma once
 
-#include <atomic>
 #include <kreg/communicator.hpp>
 #include <optional>
 
@@ -23,6 +22,18 @@ class Rank {
   // Null for one of the real NCCL's, and throws for what is neither.
   static Rank* of(Comm* handle);
 
+  // While one exists, a thread may be waiting in the rank. An abort then ends the wait, and leaves the release to it.
+  class Use {
+   public:
+    explicit Use(Rank& rank);
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use();
+
+   private:
+    Rank& rank_;
+  };
+
   // Makes the calls, of which `ranks` are the owners, as one group.
   static void submit(std::span<const Call> calls, std::span<Rank* const> ranks);
 
@@ -43,8 +54,9 @@ class Rank {
  private:
   Rank(Communicator communicator, const Place& place, bool is_alone);
 
-  [[nodiscard]] bool is_idle() const { return !is_submitting_ && chain_.is_idle(); }
+  [[nodiscard]] bool is_idle() const { return uses_ == 0 && chain_.is_idle(); }
   static void release_aborted();
+  static void release_after_abort();
   // For a failure that the program is about to be told of, so that it can clean up.
   void end_hold_if_failed() const;
 
@@ -55,7 +67,7 @@ class Rank {
   CallChain chain_;
   Communicator communicator_;
   bool is_alone_;
-  std::atomic<bool> is_submitting_ = false;
+  int uses_ = 0;  // this and the next are under the process's mutex
   bool is_aborted_ = false;
   std::vector<std::optional<ScaledSum>> sums_;
 };

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -184,6 +185,21 @@ def mistakes() -> None:
     assert set(x) == {1}
     refused(INVALID_USAGE, "the ranks disagree", "AllReduce", x, x, RANK + 1, FLOAT32, SUM, comm, None)
     assert number("CommGetAsyncError", comm) == INVALID_USAGE
+
+
+def aborted_by_another_thread() -> None:
+    comms = (c_void_p * 2)()
+    nccl("CommInitAll", comms, 2, None)
+    first, value = c_void_p(comms[0]), floats([1])
+    nccl("GroupStart")
+    nccl("AllReduce", value, value, 1, FLOAT32, SUM, first, None)
+    refused(INVALID_USAGE, "an open group", "CommDestroy", first)
+    refused(INVALID_USAGE, "not served", "GroupSimulateEnd", None)
+    with ThreadPoolExecutor() as pool:
+        split = pool.submit(refused, REMOTE_ERROR, "aborted", "CommSplit", first, 0, 0, byref(c_void_p()), None)
+        time.sleep(0.5)
+        nccl("CommAbort", first)
+        split.result(timeout=10)
 
 
 def killed() -> None:

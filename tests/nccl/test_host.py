@@ -57,6 +57,10 @@ def test_without_the_real_library_every_rank_is_told(variables: dict[str, str], 
         assert f"5 kreg: {reason}, which takes the real NCCL, but none was found" in ending.output
 
 
+def test_an_abort_ends_another_threads_wait(tmp_path: Path) -> None:
+    require_success(on_host("aborted_by_another_thread", 1, tmp_path))
+
+
 def test_ranks_that_differ_in_size_are_told(tmp_path: Path) -> None:
     for ending in on_host("elsewhere", 2, tmp_path, CLAIMED_SIZE="1{rank}"):
         assert "the ranks disagree on their number" in ending.output
