@@ -51,6 +51,7 @@ class Keeper {
       Team::sync();
       if (scratch_.gives_up) {
         protocol.retract();
+        if (Team::index() == 0) Team::store(&member_.alarm->gave_up[member_.rank], 1);
         while (Team::index() == 0 && Team::load(&member_.alarm->holds[member_.rank]) != 0) {
         }
       }

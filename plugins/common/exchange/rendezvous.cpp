@@ -257,7 +257,7 @@ void Rendezvous::hold_failed_calls(bool holds) const {
 // A host that never asks would otherwise hang without a word.
 void Rendezvous::explain_hold() {
   const Alarm& alarm = contents().alarm;
-  if (has_explained_hold_ || acquire(alarm.holds[rank_]) == 0 || acquire(alarm.stalled_in[rank_]) == 0) return;
+  if (has_explained_hold_ || acquire(alarm.holds[rank_]) == 0 || acquire(alarm.gave_up[rank_]) == 0) return;
   try {
     check();
   } catch (const PluginError& error) {

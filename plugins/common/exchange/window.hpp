@@ -142,6 +142,7 @@ struct Alarm {
   Fault faults[max_ranks];
   uint64_t stalled_in[max_ranks];  // the signature of a call that has waited long, or 0
   uint64_t holds[max_ranks];       // a lane that gives up stays for as long as this is set
+  uint64_t gave_up[max_ranks];
 };
 
 // What every lane of a rank knows.
