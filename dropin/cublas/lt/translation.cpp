@@ -41,6 +41,8 @@ Sizes sizes_of(const Description& description) {
   const auto shape = [](const Layout& layout, cublasOperation_t operation) {
     return operation == CUBLAS_OP_N ? std::pair(layout.rows, layout.columns) : std::pair(layout.columns, layout.rows);
   };
+  require_served(c.ld != 0 || d.ld == 0 || c.rows <= 1 || c.columns <= 1,
+                 "C is not broadcast by a leading dimension of 0: use a bias");
   const auto [m, k] = shape(a, matmul.transa);
   require_valid(
       m == d.rows && shape(b, matmul.transb) == std::pair(k, d.columns) && c.rows == d.rows && c.columns == d.columns,
