@@ -2,6 +2,7 @@
 // that is not finite is computed again, term by term.
 #pragma once
 
+#include "dwconv/device/correlate.cuh"
 #include "dwconv/device/store.cuh"
 #include "dwconv/sequences/walk.cuh"
 
@@ -74,17 +75,12 @@ class SequenceKernel {
   }
 
   static KREG_DEVICE void redo_outputs(const Params& params, const Walk& walk, Item item) {
-    const auto* x = walk.row(params.bound.a, params.in, item);
+    const auto x = Plane<Config.type>::of(params.bound.a, params.in, item.image, walk.channel);
+    const auto filter = Plane<Config.type>::of(params.bound.b, params.filter, walk.channel);
+    const int first = item.column + lane_index() * outputs - params.filter.pad_left;
 #pragma unroll 1
-    for (int i = 0; i < outputs; ++i) {
-      const int first = item.column + lane_index() * outputs + i - params.filter.pad_left;
-      float sum = 0;
-#pragma unroll 1
-      for (int tap = max(-first, 0); tap < min(params.filter.width, params.in.width - first); ++tap) {
-        sum = fmaf(load_float<Config.type>(x, first + tap), walk.weights(tap), sum);
-      }
-      walk.outputs.own(i / quad)[i % quad] = sum;
-    }
+    for (int i = 0; i < outputs; ++i)
+      walk.outputs.own(i / quad)[i % quad] = correlate(filter, {0, 0, 1, filter.width}, x, 0, first + i);
   }
 
   static KREG_DEVICE void sum_taps(const Params& params, const Walk& walk) {
@@ -128,17 +124,13 @@ class SequenceKernel {
   }
 
   static KREG_DEVICE float redo_tap(const Params& params, const Walk& walk, int tap) {
-    const int shift = tap - params.filter.pad_left;
     float sum = 0;
 #pragma unroll 1
     for (int index = walk.first(); index < walk.end(); ++index) {
       const Item item = walk.item_at(index);
-      const auto* x = walk.row(params.bound.a, params.in, item);
-      const auto* dy = walk.row(params.bound.b, params.out, item);
-      const int end = min(min(item.column + Config.segment, params.out.width), params.in.width - shift);
-#pragma unroll 1
-      for (int column = max(item.column, -shift); column < end; ++column)
-        sum = fmaf(load_float<Config.type>(x, column + shift), load_float<Config.type>(dy, column), sum);
+      const auto x = Plane<Config.type>::of(params.bound.a, params.in, item.image, walk.channel);
+      const auto dy = Plane<Config.type>::of(params.bound.b, params.out, item.image, walk.channel);
+      sum += correlate(dy, {0, item.column, 1, Config.segment}, x, 0, tap - params.filter.pad_left);
     }
     return sum;
   }

@@ -63,10 +63,6 @@ class SequenceWalk {
     return {at.quotient, at.remainder * Config.segment};
   }
 
-  KREG_DEVICE const Element<Config.type>* row(const void* data, const Images& images, Item item) const {
-    return static_cast<const Element<Config.type>*>(data) + images.offset(item.image, channel);
-  }
-
   // Calls `body` with each item, once its inputs, and in wgrad its dy, are in the strips. Meanwhile those of the next
   // are on their way. What lies outside a row is zero.
   template <class Body>
@@ -113,7 +109,7 @@ class SequenceWalk {
   template <int Count>
   KREG_DEVICE Bits<Count> load(const void* data, const Images& images, Item item, int shift) const {
     const int column = item.column + shift + lane_index();
-    const auto* from = row(data, images, item) + column;
+    const auto* from = static_cast<const Element<Config.type>*>(data) + images.offset(item.image, channel) + column;
     Bits<Count> bits;
 #pragma unroll
     for (int i = 0; i < Count; ++i)

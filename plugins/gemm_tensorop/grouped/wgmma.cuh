@@ -34,7 +34,7 @@ class RowsLoader {
     rows_ = max(min(work.rows.end - first_row, tile.m), 0);
     bytes_ = plan_a(params, first_row, work.multicast == Multicast::share_a) +
              plan_b(params, first_column, work.multicast == Multicast::share_b);
-    if (!has_scales && !gathers()) return;
+    if (!has_scales && !gathers(inputs_)) return;
 #pragma unroll
     for (int i = 0; i < rows_per_lane; ++i)
       a_rows_[i] = inputs_.a_row(first_row + i * warp_size + lane_index(), work.rows);
@@ -45,7 +45,7 @@ class RowsLoader {
     }
   }
 
-  static KREG_DEVICE bool copies_tiles(const Params& params) { return MayGather && params.inputs.row_index != nullptr; }
+  static KREG_DEVICE bool copies_tiles(const Params& params) { return gathers(params.inputs); }
 
   KREG_DEVICE int locate(int step) const { return step; }
   KREG_DEVICE int bytes(int /*step*/) const { return bytes_; }
@@ -66,7 +66,7 @@ class RowsLoader {
   }
 
   KREG_DEVICE void copy(const Stage& stage, int step) const requires(MayGather || Config.scales != StepScales::none) {
-    if (gathers()) {
+    if (gathers(inputs_)) {
       gather_rows(stage.a, step);
       if (!has_scales) stage.full.expect_copies();
     }
@@ -98,11 +98,11 @@ class RowsLoader {
     bool shared;
   };
 
-  KREG_DEVICE bool gathers() const { return MayGather && inputs_.row_index != nullptr; }
+  static KREG_DEVICE bool gathers(const GroupedInputs& inputs) { return MayGather && inputs.row_index != nullptr; }
 
   // These two return the bytes that arrive. A tile that the group does not fill comes in strips.
   KREG_DEVICE int plan_a(const Params& params, int first_row, bool shared) {
-    const int strips = gathers() ? 0 : ceil_div(static_cast<uint32_t>(rows_), strip_rows);
+    const int strips = gathers(inputs_) ? 0 : ceil_div(static_cast<uint32_t>(rows_), strip_rows);
     const bool is_whole = strips * strip_rows == tile.m;
     shared = shared && is_whole;
     const int row = shared ? blockIdx.x % 2 * (tile.m / 2) : 0;
