@@ -188,9 +188,9 @@ double WgmmaTiling::estimated_us(const Variant& variant) const {
       all_turns * steps * (products * cost.power_per_product_cycle + fetched_bytes * cost.power_per_fetched_byte) / sms;
 
   const double cycles_per_us = cost.busy_clock * device_.clock_mhz;
-  const double waste =
-      bus_waste(running / sms, doubled, per_sm * config_.stages * stage_bytes, std::min(tile_rows_, tile_columns_) > 1) +
-      (paired && variant.slices > 1 ? cost.split_multicast_waste : 0);
+  const double waste = bus_waste(running / sms, doubled, per_sm * config_.stages * stage_bytes,
+                                 std::min(tile_rows_, tile_columns_) > 1) +
+                       (paired && variant.slices > 1 ? cost.split_multicast_waste : 0);
   const double memory =
       cost.bus_slowdown * (memory_us() + waste * load_.operand_bytes / memory_bytes_per_us(device_)) * cycles_per_us;
 
