@@ -56,7 +56,7 @@ TEST_CASE("the layers that a kind of kernel is made for take it") {
   check_choice({all + "n=8 c=576 size=65,65 filter=3 dilation=2 pad=2 layout=nhwc"}, "sm_90", "_nhwc_3x3_");
   check_choice({all + "n=8 c=4096 size=2048 filter=4 pad=3 pad_end=0 layout=ncw"}, "sm_90", "_ncw_9");
   check_choice({all + "n=4 c=1024 size=3001 filter=31 pad=15 layout=ncw"}, "sm_90", "_ncw_32");
-  check_choice({all + "n=1 c=96 size=14,14 filter=3 pad=1 layout=nchw"}, "sm_90", "_direct");
+  check_choice({all + "n=2 c=96 size=28,28 filter=3 dilation=2 pad=2 layout=nchw"}, "sm_90", "_direct");
 }
 
 TEST_CASE("a workspace of 32 MiB costs at most half as much time again, and one of 1 MiB still serves") {
