@@ -13,9 +13,9 @@ namespace {
 constexpr int64_t mebibyte = 1 << 20;
 
 // As if every kernel were built.
-std::optional<kreg_candidate> choice(const Problem& problem, const char* arch) {
+std::optional<kreg_candidate> choice(const Problem& problem, const kreg_device& device) {
   std::optional<kreg_candidate> best;
-  for (const Verdict& verdict : built_plugins().explain(problem, Device::find(arch)).verdicts) {
+  for (const Verdict& verdict : built_plugins().explain(problem, device).verdicts) {
     if (!verdict.candidate || !verdict.plugin.starts_with("gemm_")) continue;
     const kreg_candidate& each = *verdict.candidate;
     const bool fits =
@@ -59,21 +59,26 @@ TEST_CASE("every product that has a plan has one within 1 MiB, column sums aside
     Problem problem = enlarged_problem(dice, 14, 18);
     const char* arch = dice.pick({"sm_75", "sm_86", "sm_90", "sm_90"});
     problem.plugin = dice.pick<const char*>({nullptr, nullptr, "gemm_simt", "gemm_tensorop"});
-    if ((problem.plugin != nullptr && !has_plugin(problem.plugin)) || !choice(problem, arch)) continue;
+    if ((problem.plugin != nullptr && !has_plugin(problem.plugin)) || !choice(problem, Device::find(arch))) continue;
     problem.max_workspace = mebibyte;
-    CHECK_MESSAGE(choice(problem, arch), to_words(problem), " on ", std::string(arch));
+    CHECK_MESSAGE(choice(problem, Device::find(arch)), to_words(problem), " on ", std::string(arch));
   }
 }
 
 TEST_CASE("a cap of 32 MiB adds at most half to an estimate") {
   if (!has_plugin("gemm_tensorop")) return;
+  const kreg_device h100 = Device::find("sm_90");
+  kreg_device h200 = h100;
+  h200.clock_mhz = 1980, h200.l2_bytes = 60 * mebibyte, h200.memory_bytes_per_us = 4814304;
   for (const Workload::Entry& entry : Workload::open({"configs/workloads/gemm_everyday.toml"})) {
-    Problem problem = *entry.problem;
-    problem.max_workspace = KREG_AUTO;
-    const std::optional<kreg_candidate> free = choice(problem, "sm_90");
-    problem.max_workspace = 32 * mebibyte;
-    if (free)
-      CHECK_MESSAGE(choice(problem, "sm_90").value().estimated_us <= 1.5 * free->estimated_us, to_words(problem));
+    for (const kreg_device& device : {h100, h200}) {
+      Problem problem = *entry.problem;
+      problem.max_workspace = KREG_AUTO;
+      const std::optional<kreg_candidate> free = choice(problem, device);
+      problem.max_workspace = 32 * mebibyte;
+      if (free)
+        CHECK_MESSAGE(choice(problem, device).value().estimated_us <= 1.5 * free->estimated_us, to_words(problem));
+    }
   }
 }
 

@@ -132,16 +132,16 @@ Appraisal appraise(const GemmKernels& kernels, const Cut& cut, const kreg_device
     now = *best;
   }
   const auto take_if_better = [&](const std::optional<Cut>& other) {
-    if (!other) return false;
-    const Appraisal next = appraise(kernels, *other, device);
-    const bool better = next.bytes <= cap && next.us < now.us;
-    if (better) now = next;
-    return better;
+    if (!other) return;
+    if (const Appraisal next = appraise(kernels, *other, device); next.bytes <= cap && next.us < now.us) now = next;
   };
   // The first cut of the depth pays for the running sums, so an earlier choice of axis may have been short-sighted.
+  // Trading pieces along it for pieces of the depth can get worse before it gets better.
   for (size_t axis = 0; axis < Axis::depth; ++axis) {
-    while (const std::optional<Cut> longer = now.cut.along(axis, ceil_div(now.cut.count(axis), 2))) {
-      if (!take_if_better(longer->halved(Axis::depth))) break;
+    for (std::optional<Cut> traded = now.cut; traded;) {
+      const std::optional<Cut> longer = traded->along(axis, ceil_div(traded->count(axis), 2));
+      traded = longer ? longer->halved(Axis::depth) : std::nullopt;
+      take_if_better(traded);
     }
   }
   // Halving may leave half of the cap unused.
