@@ -38,7 +38,7 @@ class Match:
     pause: float = 0
 
 
-def gemm(words: Words) -> Match:
+def gemm(words: Words, pin: Words) -> Match:
     if words["type"] not in ("f32", "f64") or not set(words) <= time_pytorch.GEMM_KEYS - {"batch"}:
         raise UnsupportedError("anything but a plain f32 or f64 product")
     m, n, k = (int(words[key]) for key in "mnk")
@@ -54,7 +54,9 @@ def gemm(words: Words) -> Match:
     libraries = importlib.import_module("threadpoolctl").threadpool_info()
     blas = next(library for library in libraries if library["user_api"] == "blas")
     name = f"{blas['internal_api']} {blas['version']}, {blas.get('architecture')} kernel, {blas['num_threads']} threads"
-    return Match(name, lambda: kreg.matmul(a, b, out=ours), lambda: np.matmul(a, b, out=theirs), BLAS_SPIN_SECONDS)
+    return Match(
+        name, lambda: kreg.matmul(a, b, out=ours, **pin), lambda: np.matmul(a, b, out=theirs), BLAS_SPIN_SECONDS
+    )
 
 
 def load_pytorch() -> tuple[Any, str]:
@@ -65,21 +67,21 @@ def load_pytorch() -> tuple[Any, str]:
     return torch, f"PyTorch {torch.__version__}, {level}, {torch.get_num_threads()} threads"
 
 
-def batched_gemm(problem: str) -> Match:
+def batched_gemm(problem: str, pin: Words) -> Match:
     torch, name = load_pytorch()
     a, b = time_pytorch.operation_of(problem, "cpu").make_inputs()
     ours, theirs = (a.new_empty(*a.shape[:-1], b.shape[-1]) for _ in range(2))
-    return Match(name, lambda: kreg.matmul(a, b, out=ours), lambda: torch.bmm(a, b, out=theirs))
+    return Match(name, lambda: kreg.matmul(a, b, out=ours, **pin), lambda: torch.bmm(a, b, out=theirs))
 
 
-def convolution(words: Words, problem: str) -> Match:
+def convolution(words: Words, problem: str, pin: Words) -> Match:
     if "pad_end" in words:
         raise UnsupportedError("uneven padding")
     _, name = load_pytorch()
     operation = time_pytorch.operation_of(problem, "cpu")
     inputs = operation.make_inputs()
     x, w = inputs[-2:]
-    keys: dict[str, Any] = {"groups": x.shape[1] // w.shape[1]}
+    keys: dict[str, Any] = {"groups": x.shape[1] // w.shape[1], **pin}
     for key in words.keys() & {"stride", "pad", "dilation"}:
         values = [int(value) for value in words[key].split(",")]
         keys[key] = tuple(values * ((x.ndim - 2) // len(values)))
@@ -97,10 +99,14 @@ def convolution(words: Words, problem: str) -> Match:
     return Match(name, ours, peer)
 
 
-def match_of(words: Words, problem: str) -> Match:
+def match_of(all_words: Words) -> Match:
+    """A pin on the kernel is for kreg's side alone."""
+    words = dict(all_words)
+    pin = {"kernel": words.pop("kernel")} if "kernel" in words else {}
+    problem = " ".join(f"{key}={value}" for key, value in words.items())
     if words["op"] != "gemm":
-        return convolution(words, problem)
-    return batched_gemm(problem) if "batch" in words else gemm(words)
+        return convolution(words, problem, pin)
+    return batched_gemm(problem, pin) if "batch" in words else gemm(words, pin)
 
 
 def agree(match: Match, type_name: str) -> bool:
@@ -141,7 +147,7 @@ def main() -> int:
     for row in time_pytorch.read_problems(options.kreg, arguments):
         words = dict(word.split("=", 1) for word in row["problem"].split())
         try:
-            match = match_of(words, row["problem"])
+            match = match_of(words)
         except UnsupportedError as error:
             print(f"{row['name']}: the peer is not timed on {error}", file=sys.stderr)
             continue

@@ -9,6 +9,7 @@ WORKLOADS = "configs/workloads"
 LARGE, RESNET = f"{WORKLOADS}/gemm_large.toml", f"{WORKLOADS}/conv_resnet50.toml"
 CUBE = "op=gemm m=4096 n=4096 k=4096"
 BRIEFLY = "--seconds 0.03"
+OTHER_MODELS = "bert_masked mobilenet regnet vgg swin gpt2 'mixtral*' 'train*'"
 
 # Made in the results' folder. Blocks of 32 channels do not divide the stem's 3.
 RANDOM, EVERYDAY, NO_STEM = "random.toml", "random_everyday.toml", "resnet50_no_stem.toml"
@@ -61,10 +62,16 @@ DEPTHWISE = {
     "f16": f"{WORKLOADS}/dwconv_large.toml",
     "small": f"{WORKLOADS}/dwconv_small.toml",
 }
-DEPTHWISE_VARIANTS = {
-    "nhwc": f"{WORKLOADS}/dwconv_large.toml layout=nhwc",
-    "f32": f"{WORKLOADS}/dwconv_large.toml type=f32",
-    "n1": f"{WORKLOADS}/dwconv_large.toml n=1",
+# These meet no peer, since cuDNN's search is slow on them.
+DEPTHWISE_VARIANTS = {"nchw": "layout=nchw", "nhwc": "layout=nhwc", "f32": "type=f32"}
+# What holds the peers to the same instructions.
+CPU_LEVELS = {
+    "x86v3": "OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2",
+    "x86v4": "OPENBLAS_CORETYPE=SkylakeX",
+}
+CPU_WORKLOADS = {
+    "gemm_simt": "type=f32,f64",
+    **dict.fromkeys(("conv_resnet50", "dwconv_small", "dwconv_large"), "type=f32 pass=fprop n=4"),
 }
 
 
@@ -103,8 +110,9 @@ def _everyday(op: str) -> str:
     return " ".join([EVERYDAY, *(f"--filter '{kind.__name__}_*'" for kind in EVERYDAY_KINDS[op])])
 
 
-def _cpu(words: str) -> Measurement:
-    return Measurement(f"python3 -m scripts.compare_cpu --seconds 0.1 {WORKLOADS}/{words}", needs=Needs.CPU)
+def _cpu(level: str, words: str) -> Measurement:
+    command = f"python3 -m scripts.compare_cpu --seconds 1 {WORKLOADS}/{words} 'kernel=*_{level}_*'"
+    return Measurement(f"env {CPU_LEVELS[level]} {command}", needs=Needs.CPU)
 
 
 MEASUREMENTS = {
@@ -131,10 +139,10 @@ MEASUREMENTS = {
     **_convolution("random_dwconv", _everyday("dwconv"), 5),
     "conv_s8": _bench(f"{RESNET} pass=fprop type=s8 out_type=s8 --seconds 0.01"),
     **{f"quantised_{name}": _bench(f"{words} --seconds 0.01") for name, words in QUANTISED.items()},
+    **_convolution("depthwise_n1", f"{DEPTHWISE['f16']} n=1", 3),
     **{
-        name: measurement
-        for variant, words in DEPTHWISE_VARIANTS.items()
-        for name, measurement in _convolution(f"depthwise_{variant}", words, 3).items()
+        f"depthwise_{name}": _bench(f"{DEPTHWISE['f16']} {words} --seconds 0.01")
+        for name, words in DEPTHWISE_VARIANTS.items()
     },
     "random_candidates": _bench(f"{RANDOM} --all-kernels --seconds 0.01", 11),
     "host": _bench("--latency op=gemm type=bf16 m=16,4096 n=4096 k=4096 b_layout=col --vs cublas", 1, Needs.WHOLE_GPU),
@@ -143,6 +151,7 @@ MEASUREMENTS = {
         for name, words in {"registered": "", "staged": " --transport staged"}.items()
     },
     "models": Measurement("python3 -m scripts.time_models", needs=Needs.WHOLE_GPU),
+    "other_models": Measurement(f"python3 -m scripts.time_models {OTHER_MODELS}", needs=Needs.WHOLE_GPU),
     "weights": Measurement("python3 -m scripts.time_quantized kreg", needs=Needs.WHOLE_GPU),
     "decode_step": Measurement("python3 -m scripts.time_decode --sequences 1 16", needs=Needs.WHOLE_GPU),
     "experts": Measurement("python3 -m scripts.time_experts --layers", needs=Needs.WHOLE_GPU),
@@ -150,10 +159,10 @@ MEASUREMENTS = {
     "dropin": Measurement("python3 -m scripts.time_dropin", needs=Needs.WHOLE_GPU),
     "python_latency": Measurement("python3 tests/python/latency.py", needs=Needs.WHOLE_GPU),
     "python_replknet": Measurement("python3 examples/replknet.py", needs=Needs.WHOLE_GPU),
-    "cpu_gemm": _cpu("gemm_simt.toml type=f32,f64"),
     **{
-        f"cpu_{name}": _cpu(f"{name}.toml type=f32 pass=fprop n=4")
-        for name in ("conv_resnet50", "dwconv_small", "dwconv_large")
+        f"cpu_{level}_{name}": _cpu(level, f"{name}.toml {words}")
+        for level in CPU_LEVELS
+        for name, words in CPU_WORKLOADS.items()
     },
     "size": Measurement("python3 -m gen report build-test", needs=Needs.CPU),
 }

@@ -1,6 +1,5 @@
 """Reads what the measurements left."""
 
-import errno
 import json
 import math
 import statistics
@@ -54,13 +53,6 @@ class Results:
             Row(row["name"], row["problem"], number(row, "us"), number(row, "peer_us"), row.get("count", 1), row)
             for row in map(json.loads, self.text(name).splitlines())
         ]
-
-    def cpu(self, name: str, level: str) -> str:
-        """The processor decides which kernels a command times, so one of another level counts as missing."""
-        text = self.text(f"cpu_{name}")
-        if f"_{level}_" not in text:
-            raise FileNotFoundError(errno.ENOENT, "timed at another level", f"cpu_{name} with {level} kernels")
-        return text
 
     def convolution(self, name: str) -> list[Row]:
         """Each row with the faster of its two peers, or with the one that serves it."""

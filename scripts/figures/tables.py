@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from scripts.figures.measurements import (
+    CPU_LEVELS,
+    CPU_WORKLOADS,
     CUBES,
     DEPTHWISE,
     DEPTHWISE_VARIANTS,
@@ -17,7 +19,7 @@ from scripts.figures.measurements import (
 from scripts.figures.results import Results, Row, capped_mean, compared, mean_ratio, of_pass, total_ratio, total_us
 
 CLIFF = 0.7
-PRINTED_TABLES = ("models", "dropin", "weights", "decode_step", "experts", "older_gpus")
+PRINTED_TABLES = ("models", "other_models", "dropin", "weights", "decode_step", "experts", "older_gpus")
 PASSES = ("fprop", "dgrad", "wgrad")
 MEANS: dict[str, Callable[[list[Row]], float]] = {"geometric mean": mean_ratio, "capped mean": capped_mean}
 
@@ -133,18 +135,19 @@ def quantised(results: Results) -> str:
     return whole + table(["without the stem", "µs", "of the s8 NHWC rate"], lines)
 
 
-def depthwise_means(results: Results, workloads: dict[str, str]) -> str:
-    titles = {name: words.rpartition("/")[2].replace(".toml", "") for name, words in workloads.items()}
-    return by_pass({f"`{title}`": results.convolution(f"depthwise_{name}") for name, title in titles.items()})
-
-
 def depthwise(results: Results) -> str:
+    titles = {"f16": "dwconv_large", "n1": "dwconv_large n=1", "small": "dwconv_small"}
+    means = by_pass({f"`{title}`": results.convolution(f"depthwise_{name}") for name, title in titles.items()})
     each_row = (side_by_side(passes_of(results.convolution(f"depthwise_{name}"))) for name in DEPTHWISE)
-    return "\n".join([depthwise_means(results, DEPTHWISE), *each_row])
+    return "\n".join([means, *each_row])
 
 
 def depthwise_variants(results: Results) -> str:
-    return depthwise_means(results, DEPTHWISE_VARIANTS)
+    lines = [
+        [f"`{words}`", *(time(total_us(of_pass(results.rows(f"depthwise_{name}"), which))) for which in PASSES)]
+        for name, words in DEPTHWISE_VARIANTS.items()
+    ]
+    return table(["`dwconv_large`", *(f"{which}, µs" for which in PASSES)], lines)
 
 
 def depthwise_everyday(results: Results) -> str:
@@ -200,8 +203,8 @@ def host(results: Results) -> str:
 
 def cpu(results: Results, level: str) -> str:
     lines = []
-    for name in ("gemm", "conv_resnet50", "dwconv_small", "dwconv_large"):
-        for line in results.cpu(name, level).splitlines():
+    for name in CPU_WORKLOADS:
+        for line in results.text(f"cpu_{level}_{name}").splitlines():
             if ": geometric mean " in line:
                 title, _, figures = line.partition(": geometric mean ")
                 lines.append([f"`{name}`, {title}", *figures.split(", worst ")])
@@ -216,7 +219,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     **{make.__name__: make for make in (large, decode, awkward, gemm_everyday, cubes, portable)},
     **{make.__name__: make for make in (convolution, epilogues, conv_everyday, quantised, random_shapes, choice)},
     **{make.__name__: make for make in (depthwise, depthwise_variants, depthwise_everyday, collectives, host)},
-    **{f"cpu_{level}": partial(cpu, level=level) for level in ("x86v3", "x86v4")},
+    **{f"cpu_{level}": partial(cpu, level=level) for level in CPU_LEVELS},
     **{name: partial(Results.text, name=name) for name in PRINTED_TABLES},
     **{name: verbatim(name) for name in ("python_replknet", "python_latency", "size")},
 }
