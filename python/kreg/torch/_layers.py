@@ -166,7 +166,7 @@ def layer_obstacle(layer: nn.Module, known: Container[type] = _REPLACEMENTS) -> 
     if weight.dtype not in FLOAT_TYPES:
         return f"its weight is {weight.dtype}"
     if weight.dtype == torch.float64 and weight.is_cuda and not isinstance(layer, nn.Linear):
-        return "no GPU kernel convolves in f64"
+        return "on a GPU, f64 convolutions have no tiled kernel"
     return None
 
 
