@@ -211,6 +211,16 @@ for attribute in (A_SCALE_MODE, B_SCALE_MODE):
     assert "block scales are not served" in on_host(script).stderr
 
 
+def test_a_broadcast_c_is_refused_by_name() -> None:
+    script = """
+square, broadcast = (cublas.create("LtMatrixLayoutCreate", Type.F32, 4, 4, ld) for ld in (4, 0))
+matmul = cublas.create("LtMatmulDescCreate", Compute.F32, Type.F32)
+question = (matmul, square, square, broadcast, square, cublas.create("LtMatmulPreferenceCreate"))
+assert cublas("LtMatmulAlgoGetHeuristic", handle, *question, 1, (c_uint64 * 12)(), byref(c_int())) == NOT_SUPPORTED
+"""
+    assert "C is not broadcast" in on_host(script).stderr
+
+
 @pytest.mark.skipif(not (KREG.parents[1] / "plugins/gemm_simt.toml").exists(), reason="needs the plugin gemm_simt")
 def test_a_small_workspace_does_not_bar_a_large_bias_gradient(tmp_path: Path) -> None:
     script = """
