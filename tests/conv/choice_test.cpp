@@ -187,12 +187,16 @@ TEST_CASE("weights prepared for another filter are refused") {
 }
 
 TEST_CASE("weights prepared for an overlap-add are refused for taps in another order") {
-  const std::string shape = "pass=dgrad n=8 k=768 size=224,224 stride=16 kernel=*fprop* ";
-  const std::vector<kreg_candidate> offered = candidates(problem_of(shape + "c=3 filter=16 layout=nchw"), "sm_90");
+  const auto patches = [](const std::string& words) {
+    Problem problem = problem_of("pass=dgrad n=8 k=768 size=224,224 stride=16 " + words);
+    problem.kernel = "*fprop*";
+    return problem;
+  };
+  const std::vector<kreg_candidate> offered = candidates(patches("c=3 filter=16 layout=nchw"), "sm_90");
   const auto preparing = std::ranges::find_if(offered, &kreg_candidate::w_format);
   REQUIRE(preparing != offered.end());
   for (const char* words : {"c=3 filter=16 layout=nhwc", "c=12 filter=8 layout=nchw"}) {
-    Problem other = problem_of(shape + words);
+    Problem other = patches(words);
     other.w_format = preparing->w_format;
     CHECK(built_plugins().explain(other, Device::find("sm_90")).status == KREG_UNSUPPORTED);
   }
