@@ -343,3 +343,12 @@ def test_the_example_answers_with_a_pretrained_model(capsys):
     assert status == 0, printed
     assert "Paris" in printed
     assert "layers on kreg: 210; left alone: 1" in printed
+
+
+def test_a_functional_call_refuses_weights_of_another_form():
+    plain, x = nn.Linear(128, 32), torch.randn(2, 128)
+    layer, other = (QuantizedLinear.from_linear(plain, kind, scale_type="f32") for kind in ("nf4", "e2m1"))
+    with pytest.raises(ValueError, match="load them instead"):
+        torch.func.functional_call(layer, other.state_dict(), x)
+    assert torch.equal(torch.func.functional_call(other, other.state_dict(), x), other(x))
+    assert layer(x).shape == (2, 32)

@@ -26,6 +26,7 @@ class QuantizedLinear(nn.Module):
     """
 
     weight = None  # some models look, to learn its dtype
+    _extra_state: Tensor | None = None  # `functional_call` puts a state dict's form here while it runs
     codes: Tensor
     scales: Tensor
     offsets: Tensor | None
@@ -101,6 +102,10 @@ class QuantizedLinear(nn.Module):
         return self.weights.dequantize().to(dtype or self.dtype)
 
     def forward(self, input: Tensor) -> Tensor:
+        if self._extra_state is not None and (lent := _form_in(self._extra_state)) != self.form:
+            raise ValueError(
+                f"_extra_state: the weights are {lent}, but the layer's are {self.form}: load them instead"
+            )
         buffers: Any = self._buffers  # attributes take ten times as long
         x, codes, bias = autocast(input, buffers["codes"], self.bias)
         if buffers["order"] is not None:
@@ -151,11 +156,15 @@ class QuantizedLinear(nn.Module):
             raise ValueError(f"_extra_state: must be uint8, not {dtype_name(state['_extra_state'])}")
         if "col_scale" in arrays:
             arrays["col_scale"] = arrays["col_scale"].view(torch.float32)
-        saved = QuantizedWeights(bytes(state["_extra_state"].tolist()).decode(), **arrays)
+        saved = QuantizedWeights(_form_in(state["_extra_state"]), **arrays)
         if saved.shape != self.weights.shape:
             raise ValueError(f"codes: hold weights of shape {saved.shape}, but the layer's is {self.weights.shape}")
         if saved.form != self.form or arrays.keys() != self.weights.arrays().keys():
             self._adopt(saved.map(lambda each: torch.empty_like(each, device=self.codes.device)), self.dtype)
+
+
+def _form_in(extra_state: Tensor) -> str:
+    return bytes(extra_state.tolist()).decode()
 
 
 def _is_conv1d(layer: nn.Module) -> bool:
