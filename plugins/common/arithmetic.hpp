@@ -13,6 +13,7 @@
 namespace kreg {
 
 inline constexpr int warp_size = 32;
+inline constexpr int first_async_arch = 80;  // that has cp.async
 
 template <class T, class U>
 KREG_HOST_DEVICE constexpr T ceil_div(T value, U divisor) {
@@ -22,6 +23,12 @@ KREG_HOST_DEVICE constexpr T ceil_div(T value, U divisor) {
 template <class T, class U>
 KREG_HOST_DEVICE constexpr T round_up(T value, U multiple) {
   return static_cast<T>(ceil_div(value, multiple) * multiple);
+}
+
+// The least number of parts, or the least size of one, that serves as well as `most` does.
+template <class T, class U>
+KREG_HOST_DEVICE constexpr T evened(T whole, U most) {
+  return ceil_div(whole, ceil_div(whole, most));
 }
 
 struct Tile {

@@ -13,7 +13,6 @@ namespace {
 
 constexpr int box_alignment = 128;
 constexpr int panel_alignment = 1024;
-constexpr int first_async_arch = 80;
 
 uint32_t every(int period) {
   uint32_t mask = 0;
@@ -158,7 +157,7 @@ std::optional<Geometry> QuantizedTiling::geometry(const Arrangement& arrangement
   // Resident blocks are as few as need no further wave, if the turns are known.
   int64_t blocks = turns;
   if (config_.wgmma && !arrangement.clustered()) {
-    blocks = problem_.ragged == KREG_RAGGED_NONE ? ceil_div(turns, ceil_div(turns, device_.processors))
+    blocks = problem_.ragged == KREG_RAGGED_NONE ? evened(turns, device_.processors)
                                                  : std::min<int64_t>(turns, device_.processors);
   }
   Geometry geometry{.arrangement = arrangement,

@@ -132,6 +132,7 @@ TEST_SUITE("gpu") {
     check_all_kernels(words + "n=3 c=40 k=40,33 size=6,12 alpha=2 bias=f16,f32 beta=0.5 activation=relu,gelu");
     check_all_kernels(words + "n=2 c=16 k=40 size=9,8 col_scale=true bias=none,bf16");
     check_all_kernels(words + "n=70 c=1,28 k=1,136 size=1");
+    check_all_kernels(words + "n=3 c=6,44 k=50,2 size=5,14 beta=0,1");
     const std::string wgrad = "kernel=*_narrow pass=wgrad filter=1 type=f16,bf16,tf32 ";
     check_all_kernels(wgrad + "n=3 c=24,37 k=72,10 size=5,7 layout=nhwc align=4,16");
     check_all_kernels(wgrad + "n=70 c=1,28 k=1,200 size=1 layout=nhwc,nchw alpha=2 beta=0.5");

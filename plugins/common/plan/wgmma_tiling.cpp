@@ -106,7 +106,7 @@ LaunchShape WgmmaTiling::launch_shape(const Variant& variant) const {
   if (variant.shares_tail()) {
     blocks = tail(variant).blocks();
   } else if (variant.slices == 1 || variant.mode == SplitMode::parallel) {
-    blocks = round_up(ceil_div(blocks, ceil_div(blocks, resident_blocks(variant))), cluster);
+    blocks = round_up(evened(blocks, resident_blocks(variant)), cluster);
   }
   return {.blocks = blocks, .threads = config_.threads(), .shared_bytes = config_.shared_bytes(), .cluster = cluster};
 }

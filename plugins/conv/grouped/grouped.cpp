@@ -72,9 +72,7 @@ class GroupedLayout {
   // A wgrad's slices are its variants.
   [[nodiscard]] std::vector<Variant> variants() const {
     if (!config_.wgrad) return {Variant{}};
-    const auto sliced = [&](int64_t slices) {
-      return variant_of(ceil_div(all_rounds(), ceil_div(all_rounds(), std::max<int64_t>(slices, 1))));
-    };
+    const auto sliced = [&](int64_t slices) { return variant_of(evened(all_rounds(), std::max<int64_t>(slices, 1))); };
     std::vector<Variant> variants{sliced(1)};
     for (const int64_t blocks_per_sm : {1, 2, 4, 8}) {
       const Variant variant = sliced(blocks_per_sm * device_.processors / tasks());

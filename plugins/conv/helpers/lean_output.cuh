@@ -89,11 +89,8 @@ KREG_DEVICE void activate_pairs(kreg_activation activation, ForEachPair for_each
     return for_each_pair(
         [&](int i, int j, float first, float second) { take(rectified_pair_from_floats<Type>(first, second), i, j); });
   }
-  if (activation == KREG_ACTIVATION_SILU) {
-    // These kernels are short of issue slots, and Logistic spends twice as many to spare a MUFU.
-    const auto silu = [](float x) { return x * reciprocal(1 + power_of_two(x * static_cast<float>(-log2_of_e))); };
+  if (activation == KREG_ACTIVATION_SILU)
     for_each_pair([&](int, int, float& first, float& second) { first = silu(first), second = silu(second); });
-  }
   for_each_pair([&](int i, int j, float first, float second) { take(pair_from_floats<Type>(first, second), i, j); });
 }
 

@@ -36,6 +36,7 @@ class NarrowLayout {
       : config_(config), align_(problem.align) {
     params_.sliced = variant.slices > 1;
     problem.pass == KREG_PASS_WGRAD ? lay_out_wgrad(problem) : lay_out_data(problem);
+    params_.prefetches = !params_.sliced && steps() > 1;
     params_.tiles = static_cast<int>(tiles_);
   }
 
@@ -118,27 +119,34 @@ class NarrowLayout {
     const auto has_runs = [&](Axis along, Axis across, int span) {
       return along.stride == 1 && ((along.size | across.stride | batch_stride) * bytes | align_) % span == 0;
     };
+    const auto access_by = [&](int along_bytes, int across_bytes) {
+      return has_runs(depth, lines, along_bytes)    ? NarrowAccess::along
+             : has_runs(lines, depth, across_bytes) ? NarrowAccess::across
+                                                    : NarrowAccess::elements;
+    };
+    constexpr int word_bytes = 4;
+    const NarrowAccess widest = access_by(unit_bytes, bytes == 2 ? unit_bytes : 2 * bytes);
+    const bool by_words = bytes == 2 && widest == NarrowAccess::elements;
     return {.data = nullptr,
             .batch_bytes = batch_stride * bytes,
             .line_bytes = static_cast<uint32_t>(lines.stride * bytes),
             .depth_bytes = static_cast<uint32_t>(depth.stride * bytes),
             .lines = static_cast<int>(lines.size),
             .depth = static_cast<int>(depth.size),
-            .access = has_runs(depth, lines, unit_bytes)                            ? NarrowAccess::units_along
-                      : has_runs(lines, depth, bytes == 2 ? unit_bytes : 2 * bytes) ? NarrowAccess::across
-                                                                                    : NarrowAccess::elements};
+            .access = by_words ? access_by(word_bytes, word_bytes) : widest,
+            .by_words = by_words};
   }
 
   [[nodiscard]] int steps() const { return ceil_div(params_.a.depth, config_.step_depth()); }
-  [[nodiscard]] bool stores_units() const { return params_.residual.access == NarrowAccess::units_along; }
+  [[nodiscard]] bool stores_units() const { return params_.residual.has_units_along(); }
 
   [[nodiscard]] double load_cycles(const NarrowMatrix& matrix) const {
-    const bool along = matrix.access == NarrowAccess::units_along;
+    const int loads = matrix.access == NarrowAccess::elements ? config_.step_depth()
+                      : matrix.by_words                       ? config_.step_depth() / 2
+                                                              : 0;
     const bool straddles = std::max(matrix.line_bytes, matrix.depth_bytes) % Config::step_bytes != 0;
     const double across = config_.element_bytes() == 2 ? cost.transposition : cost.pair_loads;
-    return (matrix.access == NarrowAccess::elements ? cost.element_load * config_.step_depth()
-            : along                                 ? 0
-                                                    : across) +
+    return cost.element_load * loads + (matrix.access == NarrowAccess::across ? across : 0) +
            (straddles ? cost.straddle : 0);
   }
 

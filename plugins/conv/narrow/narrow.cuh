@@ -31,8 +31,8 @@ class Narrow {
     if (tile >= params.tiles) return;
 
     // Of the warps that share an operand's tile, the first.
-    if (!params.sliced && (params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
-    if (!params.sliced && (params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
+    if (params.prefetches && (params.by_planes ? pixels : filter_tile) == 0) a.prefetch();
+    if (params.prefetches && (params.by_planes ? filter_tile : pixels) == 0) b.prefetch();
     if (pixels == 0) prefetch_column_terms(params.lean, filter_tile * Config.side);
 
     float sums[strips][fragments][4] = {};
@@ -176,7 +176,7 @@ class Narrow {
               unit_of(values[i / lane_columns], i % lane_columns));
       }
     };
-    if (shape.access == NarrowAccess::units_along) {
+    if (shape.has_units_along()) {
       return for_each_unit([&](Cell cell, uint4 unit) {
         store_if(cell.row < extent.row && cell.column < extent.column,
                  corner + (cell.row * shape.line_bytes + cell.column * element_bytes), unit);

@@ -48,11 +48,21 @@ class NarrowReader {
     // Across the depth, lines and depth change places.
     const int pitch = across ? matrix_.depth_bytes : matrix_.line_bytes;
     const int depth_left = matrix_.depth - first_depth;
-    const int rows_left = in_quad() < (across ? lines_ : depth_left) ? (across ? depth_left : lines_) - line(0) : 0;
+    const int rows_left = (across ? depth_left : lines_) - line(0);
+    const int run_left = (across ? lines_ : depth_left) - in_quad();
     const char* first = start_ + (first_depth * matrix_.depth_bytes + line(0) * pitch + in_quad() * element_bytes);
     Units units;
+    if (bits == 16 && matrix_.by_words) {
 #pragma unroll
-    for (int i = 0; i < lane_lines; ++i) units[i] = load_words_if<4>(apart(i) < rows_left, first + apart(i) * pitch);
+      for (int i = 0; i < lane_lines * 4; ++i) {
+        const int row = apart(i / 4), word = i % 4;
+        units[i / 4][word] = load_if<32>(row < rows_left && 2 * word < run_left, first + row * pitch + 4 * word);
+      }
+      return units;
+    }
+#pragma unroll
+    for (int i = 0; i < lane_lines; ++i)
+      units[i] = load_words_if<4>(apart(i) < rows_left && run_left > 0, first + apart(i) * pitch);
     return units;
   }
 

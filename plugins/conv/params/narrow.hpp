@@ -29,7 +29,7 @@ struct NarrowConfig {
 
 // Loads of more than one element need aligned lines. Across the depth, they take units of 16-bit elements, or pairs of
 // 32-bit ones.
-enum class NarrowAccess { units_along, across, elements };
+enum class NarrowAccess { along, across, elements };
 
 // A line is a row of A or a column of B. The output counts as an A whose depth is its columns.
 struct NarrowMatrix {
@@ -38,6 +38,11 @@ struct NarrowMatrix {
   uint32_t line_bytes, depth_bytes;  // between neighbours
   int lines, depth;
   NarrowAccess access;
+  bool by_words;  // its units of 16-bit elements are aligned only to words
+
+  [[nodiscard]] KREG_HOST_DEVICE constexpr bool has_units_along() const {
+    return access == NarrowAccess::along && !by_words;
+  }
 };
 
 struct NarrowParams {
@@ -45,7 +50,8 @@ struct NarrowParams {
   void* out;
   LeanOutput lean;
   bool by_planes;
-  bool sliced;  // the warps of a block share the steps of one tile, which a small layer would wait for in turn
+  bool sliced;      // the warps of a block share the steps of one tile, which a small layer would wait for in turn
+  bool prefetches;  // a warp has several steps
 
   // Neighbouring warps take the same pixels.
   Divisor filter_tiles, pixel_tiles;

@@ -97,7 +97,7 @@ class BoxChooser {
     std::optional<Box> best;
     double least = 0;
     const auto weigh = [&](Box box) {
-      box[3] = evened(3, windows / product(box));
+      box[3] = evened(rows_[3], windows / product(box));
       const Box sides = patch(box);
       double pixels = 1;
       int bits = 0;
@@ -111,22 +111,17 @@ class BoxChooser {
     };
     for (int64_t width = 8; width <= windows && (width == 8 || width < 2 * rows_[0]); width *= 2) {
       for (int64_t depth = 1; depth < 2 * rows_[2] && width * depth <= windows; depth *= 2) {
-        const Box line{evened(0, width), 1, evened(2, depth), 1};
+        const Box line{evened(rows_[0], width), 1, evened(rows_[2], depth), 1};
         // Bands of several images may fill a tile better than all the rows of one.
         const int64_t height = std::min(windows / product(line), rows_[1]);
         for (int64_t bands = 1; bands <= std::min({most_bands, rows_[3], height}); ++bands)
-          weigh({line[0], evened(1, ceil_div(height, bands)), line[2], 1});
+          weigh({line[0], evened(rows_[1], ceil_div(height, bands)), line[2], 1});
       }
     }
     return best;
   }
 
  private:
-  // The shortest side that needs no more tiles than `most` does.
-  [[nodiscard]] int64_t evened(int digit, int64_t most) const {
-    return ceil_div(rows_.at(digit), ceil_div(rows_.at(digit), most));
-  }
-
   int pixel_pitch_;
   Box rows_{}, strides_{1, 1, 1, 1}, reach_{};
 };

@@ -26,9 +26,6 @@ std::optional<Cut> cut_of(int64_t variant) {
   return cut;
 }
 
-// The fewest parts that are no larger than `parts` of them would be.
-int64_t evened(int64_t whole, int64_t parts) { return ceil_div(whole, ceil_div(whole, parts)); }
-
 // Into about `count` pieces.
 Cut cut_into(const ConvProblem& problem, int64_t count, bool keeps_images) {
   const int64_t image_parts = keeps_images ? 1 : evened(problem.n, count);

@@ -47,7 +47,7 @@ class Stacker {
     const int64_t run = product_.result.batch.digits[0].extent;
     const int64_t most = std::min(stack_bytes / bytes_per_product(), ceil_div(product_.batches, threads));
     ProductJob job = job_;
-    job.stack = ceil_div(run, ceil_div(run, std::max<int64_t>(most, 1)));
+    job.stack = evened(run, std::max<int64_t>(most, 1));
     job.scratch = scratch(job.stack);
     return {job, threads, Processor::cycles_of(job.tasks(), threads, cycles * static_cast<double>(job.stack))};
   }

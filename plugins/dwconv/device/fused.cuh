@@ -63,10 +63,7 @@ KREG_DEVICE Vector<float, N> activated(const Output& out, Vector<float, N> value
       const float top = activation == KREG_ACTIVATION_RELU6 ? 6 : INFINITY;
       return transformed<float>(values, [top](float x) { return min_or_nan(relu(x), top); });
     }
-    if (activation == KREG_ACTIVATION_SILU) {
-      return transformed<float>(
-          values, [](float x) { return x * reciprocal(1 + power_of_two(static_cast<float>(-log2_of_e) * x)); });
-    }
+    if (activation == KREG_ACTIVATION_SILU) return transformed<float>(values, silu);
     if (activation == KREG_ACTIVATION_HSWISH) {
       return transformed<float>(values, [](float x) { return x * __saturatef(fmaf(x, 1.0F / 6, 0.5F)); });
     }

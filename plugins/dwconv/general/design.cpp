@@ -55,7 +55,7 @@ Walk walk_of(const GeneralParams& params, const GeneralVariant& variant, bool ba
   int64_t periods = 1;
   if (variant.spread && period <= max_spacing) {
     const int64_t places = ceil_div(int64_t{axis.target_size}, window_outputs * least_spacing);
-    periods = ceil_div(places, ceil_div(places, ceil_div(int64_t{neighbours}, least_spacing)));
+    periods = evened(places, ceil_div(int64_t{neighbours}, least_spacing));
   }
   const int64_t output_spacing = periods * least_spacing;
   const int64_t pixel_spacing = periods * (backward ? period / axis.stride.value() : period);
@@ -73,7 +73,7 @@ Walk walk_of(const GeneralParams& params, const GeneralVariant& variant, bool ba
           .pixel_spacing = Divisor(pixel_spacing),
           .tap_phases = phases,
           .tap_spacing = static_cast<int>(std::min<int64_t>(tap_spacing, axis.filter)),
-          .run_taps = ceil_div(phase_taps, ceil_div(phase_taps, window_taps)),
+          .run_taps = evened(phase_taps, window_taps),
           .pixel_step = pixel_step,
           .source_stride = static_cast<int>(pixel_step * axis.source_pitch),
           .target_stride = static_cast<int>(output_spacing * target_pitch)};

@@ -10,7 +10,6 @@ thread_local const auto& cost = costs.planes;
 // What a block does for one tile, in clocks of one scheduler.
 struct TileWork {
   double staging = 0, math = 0, finishing = 0;
-  double lone_math_slowdown = 1;
   double item_waiting_us = 0;
   int items = 1;
   int resident_warps = PlaneConfig::wgrad_warps;
@@ -69,8 +68,8 @@ bool has_terms(const kreg_problem& problem) {
   return problem.bias != KREG_TYPE_NONE || problem.activation != KREG_ACTIVATION_NONE || problem.beta != 0;
 }
 
-double launch_us(const TileWork& work, int tiles_per_block, double closing_us, const LaunchShape& shape, double bytes,
-                 const kreg_device& device) {
+double launch_us(const PlaneConfig& config, const TileWork& work, int tiles_per_block, double closing_us,
+                 const LaunchShape& shape, double bytes, const kreg_device& device) {
   const int resident = resident_blocks(device, shape, work.resident_warps * warp_size);
   const int warps = shape.threads / warp_size;
   const auto blocks = static_cast<double>(ceil_div(shape.blocks, device.processors));
@@ -82,7 +81,7 @@ double launch_us(const TileWork& work, int tiles_per_block, double closing_us, c
   const double alone_us =
       cost.tile_latency + ceil_div(work.items, warps) * work.item_waiting_us +
       (cost.lone_slowdown * work.staging / warps +
-       (work.lone_math_slowdown * work.math + cost.lone_finish_slowdown * work.finishing) * longest_share) /
+       (lone_math_slowdown(config, device) * work.math + cost.lone_finish_slowdown * work.finishing) * longest_share) /
           clock;
   const double latency_us = std::ceil(blocks / resident) * (tiles_per_block * alone_us + closing_us);
   const double memory_us = bytes / memory_bytes_per_us(device);
@@ -111,10 +110,9 @@ double kernel_us(const PlaneConfig& config, const PlaneDataParams& params, const
   work.staging = cost.copy * copies(params.input, params.tiles) + cost.data_thread * shape.threads +
                  cost.data_tap * params.filter.taps();
   work.math = work.items * steps * (cost.data_step + rows * (row_clocks + cost.data_row));
-  work.lone_math_slowdown = lone_math_slowdown(config, device);
   work.finishing = work.items * (cost.data_finish + cost.data_store_pass * store_passes);
   work.item_waiting_us = store_passes * residual_us(geometry.problem);
-  return launch_us(work, 1, 0, shape, geometry.bytes(), device);
+  return launch_us(config, work, 1, 0, shape, geometry.bytes(), device);
 }
 
 double kernel_us(const PlaneConfig& config, const PlaneWgradParams& params, const LaunchShape& shape,
@@ -129,10 +127,10 @@ double kernel_us(const PlaneConfig& config, const PlaneWgradParams& params, cons
                  cost.wgrad_thread * shape.threads;
   work.math =
       squares * (cost.wgrad_run * params.row_runs.value() + rows * config.band_rows * product_clocks(config, device));
-  work.lone_math_slowdown = lone_math_slowdown(config, device);
   work.finishing = work.items * cost.wgrad_finish;
   const double gather_us = cost.wgrad_gather * ceil_div(params.filter.taps(), shape.threads);
-  return launch_us(work, ceil_div(params.tile_count, params.slices), gather_us, shape, geometry.bytes(), device);
+  return launch_us(config, work, ceil_div(params.tile_count, params.slices), gather_us, shape, geometry.bytes(),
+                   device);
 }
 
 }  // namespace kreg::dwconv

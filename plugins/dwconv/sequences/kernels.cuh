@@ -37,6 +37,7 @@ class SequenceKernel {
   static KREG_DEVICE void convolve(const Params& params, const Walk& walk) {
     const Filter& filter = params.filter;
     const auto* weights = static_cast<const Element<Config.type>*>(params.bound.b) + times(walk.channel, filter.width);
+    constexpr Divisor across_lanes(warp_size);
     const int lane = lane_index();
     const uint32_t weight = load_if<kreg_type_bits(Config.type)>(lane < filter.width, weights + filter.stored_at(lane));
     const ChannelTerms terms = channel_terms(params.bound.out, walk.channel);
@@ -45,7 +46,7 @@ class SequenceKernel {
       // Only here, so that the weight and the first inputs travel together.
       walk.weights(lane) = Packed<Config.type, 1>{{weight}}[0];
       __syncwarp();
-      Quad sums[outputs / quad] = {};
+      float sums[outputs / quad][quad] = {};
       walk.for_each_four_taps([&](int tap, auto window) {
         const Quad taps = walk.template weights<Quad>(tap);
 #pragma unroll
@@ -56,11 +57,8 @@ class SequenceKernel {
         }
       });
 #pragma unroll
-      for (int i = 0; i < outputs / quad; ++i) walk.outputs.own(i) = sums[i];
-      float total = 0;
-#pragma unroll
-      for (int i = 0; i < outputs; ++i) total += sums[i / quad][i % quad];
-      if (!isfinite(total)) [[unlikely]]
+      for (int i = 0; i < outputs / quad; ++i) walk.outputs.own(i) = {{sums[i][0], sums[i][1], sums[i][2], sums[i][3]}};
+      if (!all_finite(sums)) [[unlikely]]
         redo_outputs(params, walk, item);
       __syncwarp();
 
@@ -68,7 +66,7 @@ class SequenceKernel {
 #pragma unroll
       for (int i = 0; i < outputs; ++i) values[i] = walk.outputs.spread(i);
       const int column = item.column + lane;
-      const uint32_t present = (1U << min(max(params.out.width - column + warp_size - 1, 0) / warp_size, outputs)) - 1;
+      const uint32_t present = places_below(params.out.width - column, across_lanes, outputs);
       Out(params.bound.out, params.out.offset(item.image, walk.channel) + column, warp_size, present)
           .finish(values, [&](int) { return terms; });
     });

@@ -36,6 +36,7 @@ class SlidingData {
 #pragma unroll
       for (int row = 0; row < rows_in; ++row) in.read(ahead[row]);
     };
+    in.prefetch_first_rows();
     read_ahead();
 
     const StagedTerms terms(params.terms_offset);

@@ -51,8 +51,7 @@ class Sliding {
     for (int strips = 1; strips <= std::min(steps, max_strips); strips += ceil_div(strips, 6)) {
       const SlidingVariant variant{lanes, strips};
       const bool countable = phased_images() * strips < INT32_MAX / 2 / columns;
-      if (countable && ceil_div(steps, ceil_div(steps, strips)) == strips)
-        shortlist.consider(variant.number(), design(variant));
+      if (countable && evened(steps, strips) == strips) shortlist.consider(variant.number(), design(variant));
     }
     shortlist.offer(offers);
   }
@@ -77,7 +76,7 @@ class Sliding {
     int item_blocks = ceil_div(params.items, params.slots);
     if (geometry_.is_wgrad()) {
       const int room = std::max(1, device_.processors * resident(shape) / params.channel_blocks.value());
-      item_blocks = params.slices = ceil_div(item_blocks, ceil_div(item_blocks, room));
+      item_blocks = params.slices = evened(item_blocks, room);
     }
     shape.blocks = int64_t{item_blocks} * params.channel_blocks.value();
 

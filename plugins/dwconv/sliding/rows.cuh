@@ -109,14 +109,23 @@ class RowReader : public RowWalk<Columns> {
     for (int i = 0; Clears && i < Columns; ++i) pixels[i] = {};
     for_each_present<Columns>(data_ + this->offset(), this->images_.walk_column_stride, this->present(),
                               [&](int i, const void* address) { pixels[i] = Pixel::load(address); });
-    if (this->in_image(lead)) {
-#pragma unroll
-      for (int i = 0; i < prefetches; ++i) prefetch_to_l2(prefetched_[i] + this->offset());
-    }
+    prefetch(lead);
     this->advance();
   }
 
+  // The rows that follow the first too closely for any read to ask for them.
+  KREG_DEVICE void prefetch_first_rows() const {
+#pragma unroll
+    for (int row = StepRows; row < lead; ++row) prefetch(row);
+  }
+
  private:
+  KREG_DEVICE void prefetch(int rows_on) const {
+    if (!this->in_image(rows_on)) return;
+#pragma unroll
+    for (int i = 0; i < prefetches; ++i) prefetch_to_l2(prefetched_[i] + this->offset(rows_on - lead, 0));
+  }
+
   static constexpr int lead = Config.prefetch_steps() * StepRows;
   static constexpr int sector_lanes = 32 / (Config.channels * element_bytes(Config.type));
   static constexpr int prefetches = lead > 0 ? ceil_div(Own, sector_lanes) : 0;

@@ -65,6 +65,14 @@ KREG_DEVICE float reciprocal(float value) {
 KREG_DEVICE double power_of_two(double exponent) { return exp2(exponent); }
 KREG_DEVICE double reciprocal(double value) { return 1 / value; }
 
+template <class Real>
+KREG_DEVICE Real sigmoid(Real x) {
+  return reciprocal(1 + power_of_two(x * static_cast<Real>(-log2_of_e)));
+}
+
+// For kernels that are short of issue slots: Logistic spends twice as many to spare a MUFU.
+KREG_DEVICE float silu(float x) { return x * sigmoid(x); }
+
 // Within 0 to 1, where a NaN gives 0.
 KREG_DEVICE float saturated(float value) { return __saturatef(value); }
 KREG_DEVICE double saturated(double value) { return fmin(fmax(value, 0.0), 1.0); }
@@ -136,10 +144,7 @@ KREG_DEVICE Vector<Real, N> activate(kreg_activation activation, Real leak, cons
     return transformed<Real>(values, [](Real x) { return x * saturated((x + 3) * sixth); });
   if (activation == KREG_ACTIVATION_LEAKY_RELU)
     return transformed<Real>(values, [&](Real x) { return x < 0 ? x * leak : x; });
-  if (activation == KREG_ACTIVATION_SIGMOID) {
-    return transformed<Real>(values,
-                             [](Real x) { return reciprocal(1 + power_of_two(x * static_cast<Real>(-log2_of_e))); });
-  }
+  if (activation == KREG_ACTIVATION_SIGMOID) return transformed<Real>(values, sigmoid<Real>);
   const bool is_relu6 = activation == KREG_ACTIVATION_RELU6;
   const Real rise = is_relu6 ? 1 : sixth;
   const auto at_zero = static_cast<Real>(is_relu6 ? 0 : 0.5);

@@ -30,7 +30,7 @@ class Pipeline {
 
     Tile tile = sum(loop, Math(share), work.steps);
     // Where copies wait in registers, none is left to keep these through the loop.
-    if constexpr (compiled_arch < config.first_async_arch) {
+    if constexpr (compiled_arch < first_async_arch) {
       warp = warp_index() % config.finishing_warps();
       share = warp_share<Config>();
     }

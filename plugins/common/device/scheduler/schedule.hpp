@@ -45,7 +45,7 @@ class Schedule {
     const int64_t rows = ceil_div(shape.tile_rows, multicast_ == Multicast::share_b ? 2 : 1);
     const int64_t columns = ceil_div(shape.tile_columns, multicast_ == Multicast::share_a ? 2 : 1);
     const int64_t wanted_rows = ceil_div(shape.band_rows, multicast_ == Multicast::share_b ? 2 : 1);
-    const int64_t band_rows = ceil_div(rows, ceil_div(rows, wanted_rows));
+    const int64_t band_rows = evened(rows, wanted_rows);
     const int64_t units = rows * columns * shape.outer_batches * shape.inner_batches;
 
     turns_ = static_cast<int>(units * shape.slices * (multicast_ == Multicast::none ? 1 : 2));

@@ -32,7 +32,6 @@ struct PortableConfig {
   bool lean = false;
   bool half_sums = false;  // of f16 inputs, as acc_type=f16 permits
 
-  static constexpr int first_async_arch = 80;
   static constexpr int registers_per_sm = 65536;
 
   [[nodiscard]] constexpr int parts() const { return is_complex(a_type) ? 2 : 1; }
