@@ -22,6 +22,7 @@ if have_cuda
     'plan/gemm/pieces.cpp',
     'plan/gemm/portable.cpp',
     'plan/gemm/product.cpp',
+    'plan/narrow_tiling.cpp',
     'plan/no_product.cpp',
     'plan/output.cpp',
     'plan/output_stage.cpp',

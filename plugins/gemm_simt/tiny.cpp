@@ -218,18 +218,12 @@ void set_epilogues(TinyParams& params, const LeanParams& epilogue) {
   const auto is_packed = [&](const LeanTensor& tensor) {
     const auto [along, across] = params.along_inner ? std::pair(tensor.inner_stride, tensor.outer_stride)
                                                     : std::pair(tensor.outer_stride, tensor.inner_stride);
-    return tensor.column_stride == 1 && (params.rows == 1 || tensor.row_stride == params.columns) &&
-           along == int64_t{params.rows} * params.columns && across % quad_columns == 0 &&
-           reinterpret_cast<uintptr_t>(tensor.data) % unit_bytes == 0;
+    return (params.rows == 1 || tensor.row_stride == params.columns) &&
+           along == int64_t{params.rows} * params.columns && across % quad_columns == 0;
   };
-  const bool reads_c = epilogue.c.data != nullptr;
-  params.flat = !epilogue.out.wide && epilogue.bias.data == nullptr && is_packed(epilogue.out) &&
-                (!reads_c || is_packed(epilogue.c));
-  auto& [by_rows, flat] = params.epilogues;
-  by_rows = flat = epilogue;
-  flat.out.row_stride = flat.c.row_stride = quad_columns;
-  flat.out.wide = flat.c.wide = true;
-  flat.plain = !reads_c && epilogue.activation == KREG_ACTIVATION_NONE;
+  params.flat = may_take_quads(epilogue, is_packed);
+  params.epilogues[0] = epilogue;
+  params.epilogues[1] = as_quads(epilogue);
 }
 
 }  // namespace

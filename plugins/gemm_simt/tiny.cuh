@@ -113,19 +113,6 @@ class TinyGemm {
     }
   }
 
-  // Left to itself, the compiler works out each address anew under its store's condition.
-  static KREG_DEVICE void store_shared_if(bool condition, uint32_t address, Sum value) {
-    if constexpr (sizeof(Sum) == 4) {
-      asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.f32 [%1], %2; }" ::"r"(int{condition}),
-                   "r"(address), "f"(value)
-                   : "memory");
-    } else {
-      asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.f64 [%1], %2; }" ::"r"(int{condition}),
-                   "r"(address), "d"(value)
-                   : "memory");
-    }
-  }
-
   template <class Element, int Used>
   static KREG_DEVICE void add_products(const Params& params, Quad<uint32_t> a_at, Quad<uint32_t> b_at,
                                        Quad<Sum> (&sums)[Used]) {

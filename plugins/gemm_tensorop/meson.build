@@ -1,5 +1,5 @@
 plugin_specs += {
   'name': 'gemm_tensorop',
-  'sources': files('plugin.cpp', 'unstaged.cpp', 'wgmma.cpp',
+  'sources': files('narrow.cpp', 'plugin.cpp', 'unstaged.cpp', 'wgmma.cpp',
     'grouped/grouped.cpp', 'grouped/product.cpp', 'grouped/wgmma.cpp'),
 }

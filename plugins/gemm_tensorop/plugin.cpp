@@ -5,6 +5,7 @@
 #include "common/plan/gemm/portable.hpp"
 #include "common/plan/no_product.hpp"
 #include "gemm_tensorop/grouped/grouped.hpp"
+#include "gemm_tensorop/narrow.hpp"
 #include "gemm_tensorop/unstaged.hpp"
 #include "gemm_tensorop/wgmma.hpp"
 
@@ -16,6 +17,7 @@ void offer_kernels(const kreg_problem& problem, const Product& product, const kr
   if (needs_fallbacks(problem, offers)) offer_portable(gemm_mma_rows, problem, product, device, offers);
   offer_direct(problem, product, device, offers);
   offer_unstaged(problem, product, device, offers);
+  offer_narrow(problem, product, device, offers);
 }
 
 std::unique_ptr<Plan> plan_kernel(const kreg_problem& problem, const Product& product, const kreg_device& device,
@@ -25,6 +27,8 @@ std::unique_ptr<Plan> plan_kernel(const kreg_problem& problem, const Product& pr
   if (const auto* row = find_row(gemm_direct_rows, candidate))
     return plan_direct(*row, problem, product, device, candidate.variant);
   if (const auto* row = find_row(gemm_unstaged_rows, candidate)) return plan_unstaged(*row, problem, product, device);
+  if (const auto* row = find_row(gemm_narrow_rows, candidate))
+    return plan_narrow(*row, problem, product, device, candidate.variant);
   return plan_portable(*find_row(gemm_mma_rows, candidate), problem, product, device, candidate.variant);
 }
 

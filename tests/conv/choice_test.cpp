@@ -119,6 +119,11 @@ TEST_CASE("a cap of 32 MiB adds at most half to the estimate") {
   }
 }
 
+TEST_CASE("a wgrad in NCHW stays on tensor cores under a cap that holds its sums only once") {
+  check_choice("pass=wgrad n=7 c=552 k=680 size=1265 filter=11 pad=5 layout=nchw max_workspace=33554432", "sm_90",
+               "_wgmma_");
+}
+
 TEST_CASE("tf32 in NCHW runs on tensor cores, and a pointwise layer where it lies") {
   const std::string common = "type=tf32 layout=nchw n=32 c=256 k=128 size=28,28 ";
   check_choice(common + "filter=1", "sm_90", "_pointwise");

@@ -178,6 +178,7 @@ TEST_SUITE("gpu") {
       const std::string words = cut + "n=3 c=24 k=40 size=17,12 filter=3 pad=1 layout=nchw,nhwc ";
       check_all_kernels(words + "pass=fprop,dgrad stride=2 bias=f32 beta=1 row_scale=true");
       check_all_kernels(words + "pass=wgrad type=f16,tf32,cf32 alpha=2 beta=1");
+      check_all_kernels(words + "pass=wgrad type=bf16,f32 groups=1,2 mode=convolution out_layout=nchw,nhwc");
     }
   }
 

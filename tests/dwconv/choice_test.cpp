@@ -74,6 +74,11 @@ TEST_CASE("a workspace of 32 MiB costs at most half as much time again, and one 
   }
 }
 
+TEST_CASE("a capped wgrad in NCHW reaches the sliding kernels in pieces") {
+  check_choice({"op=dwconv pass=wgrad n=62 c=576 size=28,28 filter=5 stride=2 pad=2 max_workspace=33554432"}, "sm_90",
+               "_nhwc_5x5_s2_");
+}
+
 TEST_CASE("an image far larger than shared memory is tiled") {
   for (const char* arch : {"sm_75", "sm_90"}) {
     check_choice({"op=dwconv pass=fprop,dgrad,wgrad type=f16,f32 n=1,9 c=3 size=4000,6001 filter=31 pad=15"}, arch,

@@ -71,7 +71,9 @@ TEST_SUITE("gpu") {
         "activation=silu row_scale=false,true");
   }
 
-  TEST_CASE("a short last piece leaves a slice of wgrad with no tile") {
+  TEST_CASE("a short last piece of wgrad keeps within the others' workspace") {
+    check_all_kernels("pass=wgrad n=11 c=64 size=28,28 filter=3,5 stride=2 pad=1 layout=nchw max_workspace=600000");
+    check_all_kernels("pass=wgrad n=150 c=16 size=20,20 filter=3 pad=1 layout=nchw,nhwc beta=2 max_workspace=4000");
     check_all_kernels("op=dwconv pass=wgrad n=7 c=32 size=56,56 filter=31 pad=15 layout=nhwc max_workspace=1600000");
   }
 

@@ -78,5 +78,22 @@ TEST_CASE("random products on the direct kernels" * doctest::test_suite("gpu")) 
   }
 }
 
+TEST_CASE("random products on the narrow kernels" * doctest::test_suite("gpu")) {
+  harness::Rig& rig = gpu_rig();
+  harness::Checker checker(rig);
+  Dice dice(doctest::getContextOptions()->rand_seed);
+  for (int drawn = 0; drawn < 150; ++drawn) {
+    const auto any_side = [&](int64_t most) { return dice.one_in(3) ? 2 * side(dice, most / 2) : side(dice, most); };
+    Problem problem{.m = any_side(dice.pick({32, 200})),
+                    .n = any_side(dice.pick({32, 200})),
+                    .k = any_side(dice.pick({40, 512})),
+                    .kernel = "*_narrow"};
+    problem.type = dice.pick({KREG_TYPE_F16, KREG_TYPE_BF16, KREG_TYPE_TF32});
+    problem.batch = dice.pick({1, 3, 50});
+    problem.heads = dice.pick({1, 1, 2});
+    check_all_kernels(rig, checker, with_storage(problem, dice));
+  }
+}
+
 }  // namespace
 }  // namespace kreg::test

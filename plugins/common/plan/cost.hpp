@@ -26,6 +26,14 @@ inline double helper_us(const kreg_device& device, double bytes) {
   return costs.common.helper_launch + bytes / memory_bytes_per_us(device);
 }
 
+// How many further lines of an operand share a cache line with each, if they are so far apart. L2 serves the requests
+// for one cache line in turn, so blocks that all read such an operand queue for it.
+inline double crowding_of(int64_t line_pitch_bytes) {
+  constexpr double cache_line = 128;
+  constexpr int64_t least_request = 16;
+  return std::max(cache_line / static_cast<double>(std::max(line_pitch_bytes, least_request)) - 1, 0.0);
+}
+
 // The time of two things that overlap, but never perfectly: a little over the longer one.
 inline double overlapped(double first, double second) {
   return std::sqrt(std::sqrt(first * first * first * first + second * second * second * second));

@@ -26,6 +26,8 @@ class Tiling {
     double straddling_share = 0;  // that lie in two cache lines
     double cut_share = 0;         // that end early, and are filled with zeros
     double l2_share = 1;          // of their traffic that is left, where lines overlap and their requests merge
+    double crowding = 0;          // the others in the same cache line, for which every reader asks again
+    bool splits_sectors = false;  // every other one starts within a sector
   };
 
   struct Load {
@@ -36,8 +38,8 @@ class Tiling {
     double depth_share = 1;     // of a whole step's depth, in an average one
     double step_cycles = 0;     // the least that a step takes, for the loader's own arithmetic
     double tile_cycles = 0;     // what that arithmetic adds to each tile
+    double b_cycles = 0;        // what fetching B adds to each tile, unless a partner fetches half
     Lines a_lines = {}, b_lines = {};
-    double clipped_b_share = 0;  // of the steps, in which a box of B reaches past the edge
   };
 
   Tiling(const Tiling&) = delete;

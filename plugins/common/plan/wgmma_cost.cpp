@@ -66,6 +66,18 @@ double l2_load(const Tiling::Lines& lines, int64_t tiles, int64_t other_tiles, d
   return lines.l2_share * (1 + lines.straddling_share * cost.l2_load_of_straddle) * halving / (halving + readers);
 }
 
+// What a step waits for each block that reads the same tile, of which `extent` rows or columns exist. Requests for
+// lines that start within a sector do not merge in L2. The blocks drift apart, and so queue less, the more steps there
+// are.
+double queueing_cycles(const OperandTile& tile, const Tiling::Lines& lines, double extent, const Tiling::Load& load) {
+  const double crowded = lines.crowding * cost.crowded_line;
+  if (!lines.splits_sectors) return crowded;
+  const double panels = std::ceil(extent / tile.line_elements());
+  const double box = tile.k_major ? cost.unmerged_box + extent * cost.unmerged_line
+                                  : load.depth_share * tile.depth * panels * cost.unmerged_line_across;
+  return crowded + box / (1 + cost.drift_per_step * static_cast<double>(load.steps - 1));
+}
+
 // The longest of three, and a little more where another comes close.
 double slowest(double first, double second, double third) {
   const double longest = std::max(first, std::max(second, third));
@@ -115,15 +127,15 @@ WgmmaTiling::Step WgmmaTiling::step_of(const Variant& variant, double running, d
   const double latency = (prefetched ? cost.latency_of_prefetched : cost.load_latency) +
                          (variant.multicast != Multicast::none ? cost.multicast_latency : 0);
   const double waiting = std::max(latency / (config_.stages - 1) + cost.step_overhead, load_.step_cycles);
-  double cycles = slowest(per_sm * product_cycles(config_, load_), loading, waiting);
+  const auto readers = [&](int64_t own_tiles, int64_t other_tiles, int sharers) {
+    return std::min(static_cast<double>(other_tiles), running / static_cast<double>(own_tiles * variant.slices)) /
+           sharers;
+  };
+  const double queueing = std::max(
+      readers(tile_rows_, tile_columns_, a_sharers) * queueing_cycles(config_.a(), load_.a_lines, rows, load_),
+      readers(tile_columns_, tile_rows_, b_sharers) * queueing_cycles(config_.b(), load_.b_lines, columns, load_));
+  double cycles = slowest(per_sm * product_cycles(config_, load_), std::max(loading, queueing), waiting);
   if (variant.multicast != Multicast::none && variant.slices > 1) cycles += cost.split_multicast_step;
-  if (load_.clipped_b_share > 0) {
-    // Requests for a clipped box do not merge in L2, so the blocks that want the same one queue for it.
-    const double boxes = std::max(load_.clipped_b_share * static_cast<double>(load_.steps), 1.0);
-    const double readers = running / static_cast<double>(tile_columns_ * b_sharers) / boxes;
-    const double each = config_.b_k_major ? cost.cycles_per_clipped_box : tile.k * cost.cycles_per_clipped_line;
-    cycles += load_.clipped_b_share * std::max(readers * each - cycles, 0.0);
-  }
   return {cycles, stage_bytes, a_bytes + b_bytes};
 }
 
@@ -154,7 +166,8 @@ double WgmmaTiling::finish_cycles(const Variant& variant) const {
 
 // Of the block that takes the most, from its first step to its last store.
 double WgmmaTiling::busy_cycles(const Variant& variant, double waves, double all_steps, double step) const {
-  const double turning = cost.finish + load_.tile_cycles;
+  const double turning =
+      cost.finish + load_.tile_cycles + (variant.multicast == Multicast::share_b ? cost.shared_b : 1) * load_.b_cycles;
   if (config_.ping_pong) {
     // A tile's epilogue overlaps the next one's products, and if they are short, the epilogue of that one too.
     const double multiplying = all_steps / waves * step;

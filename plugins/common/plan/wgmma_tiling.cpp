@@ -27,7 +27,8 @@ bool WgmmaTiling::fits_cluster(int64_t slices) const {
 void WgmmaTiling::add_variants(Variants& variants) const {
   const bool pinned = problem_.kernel != nullptr;
   constexpr int64_t paired_rows = 512;  // with fewer, memory is the limit and not L2
-  if (pinned || (tiles_ * 2 > device_.processors && output_.rows * output_.batches() >= paired_rows)) {
+  const bool loads_l2 = output_.rows * output_.batches() >= paired_rows || load_.a_lines.crowding > 0;
+  if (pinned || (tiles_ * 2 > device_.processors && loads_l2)) {
     if (tile_rows_ > 1) variants.add({.multicast = Multicast::share_b});
     if (tile_columns_ > 1) variants.add({.multicast = Multicast::share_a});
   }

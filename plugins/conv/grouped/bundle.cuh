@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/device/multiplier/mma_instruction.cuh"
-#include "conv/helpers/registers.cuh"
+#include "common/device/ptx/registers.cuh"
 #include "conv/params/grouped.hpp"
 
 namespace kreg {

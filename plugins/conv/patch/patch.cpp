@@ -2,10 +2,10 @@
 
 #include "common/plan/candidate.hpp"
 #include "common/plan/cost.hpp"
+#include "common/plan/rates.hpp"
 #include "conv/params/rows.hpp"
 #include "conv/patch/layout.hpp"
 #include "conv/plan/engine.hpp"
-#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {

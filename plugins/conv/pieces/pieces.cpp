@@ -48,6 +48,23 @@ size_t sums_bytes(const ConvProblem& problem) {
   return layout.bytes();
 }
 
+// In the order in which the kernels write them, so that a piece needs no second copy. Those of tf32 write either order,
+// and complex sums always need one.
+bool sums_channels_last(const ConvProblem& problem) {
+  return problem.pass == KREG_PASS_WGRAD && problem.type != KREG_TYPE_TF32 && !is_complex(problem.type);
+}
+
+FilterSums places_of_sums(const ConvProblem& wgrad) {
+  FilterSums places;
+  places.block = Divisor(whole_output(wgrad).columns);
+  if (!sums_channels_last(wgrad)) return places;
+  const Stored filter = ConvShape(wgrad).w(wgrad.out_type, wgrad.out_layout);
+  places.block = Divisor(filter.block);
+  places.taps = Divisor(filter.pixels());
+  places.row_columns = static_cast<int>(filter.channels);
+  return places;
+}
+
 using Candidates = std::vector<kreg_candidate>;
 
 // The best candidate of each kernel within `room` bytes.
@@ -73,8 +90,10 @@ std::optional<Pieces> capped_pieces(const ConvProblem& problem, Cut cut) {
   if (problem.max_workspace != KREG_AUTO && problem.max_workspace < sums) return {};
   std::optional<Pieces> pieces = Pieces::of(problem, cut);
   if (!pieces) return {};
-  for (ConvProblem& kind : pieces->kinds)
+  for (ConvProblem& kind : pieces->kinds) {
     kind.max_workspace = problem.max_workspace == KREG_AUTO ? INT64_MAX : problem.max_workspace - sums;
+    if (sums_channels_last(problem)) kind.out_layout = KREG_LAYOUT_NHWC;
+  }
   return pieces;
 }
 
@@ -201,10 +220,8 @@ std::unique_ptr<Plan> plan_pieces(const ConvProblem& problem, const kreg_device&
   steps.plan->weights_step = std::bind_front(&Plan::prepare_weights, plans.front());
   steps.add(pieces_step(problem, std::move(pieces), std::move(plans)));
   if (problem.pass != KREG_PASS_WGRAD) return std::move(steps.plan);
-  const int64_t columns = whole_output(problem).columns;
-  FilterSums in_order;
-  in_order.block = Divisor(columns);
-  return steps.end_with(unpacking_step(problem, {0, columns, in_order, false}, device));
+  return steps.end_with(
+      unpacking_step(problem, {0, whole_output(problem).columns, places_of_sums(problem), false}, device));
 }
 
 std::string describe_pieces(const kreg_candidate& candidate) {

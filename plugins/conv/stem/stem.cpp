@@ -5,9 +5,9 @@
 #include "common/plan/candidate.hpp"
 #include "common/plan/cost.hpp"
 #include "common/plan/output_stage.hpp"
+#include "common/plan/rates.hpp"
 #include "conv/lowering/geometry.hpp"
 #include "conv/params/rows.hpp"
-#include "conv/plan/rates.hpp"
 
 namespace kreg {
 namespace {

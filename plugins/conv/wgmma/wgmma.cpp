@@ -64,12 +64,6 @@ struct WgmmaEngine {
                             : lines_of(tile, matrices.extent, matrices.line_stride, tile.unit_elements());
   }
 
-  // A width of broken units clips every step of the last tile, and a ragged depth the last step of each tap.
-  static double clipped_share(const OperandTile& tile, const Matrices& filters, int depth_grain) {
-    if (!filters.k_major && filters.extent % tile.unit_elements() != 0) return 1;
-    return filters.depth % depth_grain == 0 ? 0 : 1 / static_cast<double>(ceil_div(filters.depth, tile.depth));
-  }
-
   static void add_planes_costs(const Config& config, const OutputProblem& problem, const OutputShape& output,
                                Tiling::Load& load) {
     constexpr int64_t sector_bytes = 32;
@@ -94,10 +88,11 @@ struct WgmmaEngine {
         bytes_of(problem.out_type, output.out.row_strides[0]) % cache_line_bytes == 0) {
       return;
     }
-    const double cycles = costs.ragged.row * config.tile.m + (config.b_k_major ? 0 : costs.ragged.filter);
-    load.tile_cycles += cycles * (!config.ping_pong  ? 1
-                                  : config.b_k_major ? costs.ragged.ping_pong
-                                                     : costs.ragged.ping_pong_dgrad);
+    const double slowdown = !config.ping_pong  ? 1
+                            : config.b_k_major ? costs.ragged.ping_pong
+                                               : costs.ragged.ping_pong_dgrad;
+    load.tile_cycles += costs.ragged.row * config.tile.m * slowdown;
+    load.b_cycles = config.b_k_major ? 0 : costs.ragged.filter * slowdown;
     load.operand_bytes += costs.ragged.bus_waste * output_bytes(problem, output);
   }
 
@@ -114,7 +109,6 @@ struct WgmmaEngine {
       load.tile_cycles = cost.gather_tile;
       add_planes_costs(config, problem, part.output, load);
       add_ragged_costs(config, problem, part.output, load);
-      load.clipped_b_share = clipped_share(config.b(), lowering.matrices, grain);
     } else {
       load.step_cycles = cost.wgrad_step + cost.wgrad_step_per_panel * config.b().panels();
       load.tile_cycles = cost.wgrad_tile;

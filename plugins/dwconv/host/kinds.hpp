@@ -25,14 +25,10 @@ struct Kind {
   DescribeKind* describe;
 };
 
-inline constexpr Kind plane_kind{offer_planes, plan_planes, describe_planes};
 inline constexpr std::array kinds{
-    plane_kind,
-    Kind{offer_sliding, plan_sliding, describe_sliding},
-    Kind{offer_direct, plan_direct, describe_direct},
-    Kind{offer_lines, plan_lines, describe_lines},
-    Kind{offer_sequences, plan_sequences, describe_sequences},
-    Kind{offer_general, plan_general, describe_general},
+    Kind{offer_planes, plan_planes, describe_planes},          Kind{offer_sliding, plan_sliding, describe_sliding},
+    Kind{offer_direct, plan_direct, describe_direct},          Kind{offer_lines, plan_lines, describe_lines},
+    Kind{offer_sequences, plan_sequences, describe_sequences}, Kind{offer_general, plan_general, describe_general},
 };
 
 }  // namespace kreg::dwconv

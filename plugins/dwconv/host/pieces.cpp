@@ -59,6 +59,21 @@ std::vector<kreg_candidate> candidates_of(const Kind& kind, const kreg_problem& 
   return found;
 }
 
+kreg_problem last_piece(const DepthwiseShape& geometry, int images) {
+  return piece_problem(geometry, (geometry.images - 1) % images + 1, images);
+}
+
+// A shorter piece of a wgrad can have more slices in the same variant, so the last one takes the best that fits in the
+// others' workspace. Null if none does.
+const kreg_candidate* best_beside(const kreg_candidate& full, const std::vector<kreg_candidate>& of_last) {
+  const kreg_candidate* best = nullptr;
+  for (const kreg_candidate& each : of_last) {
+    const bool fits = each.kernel == full.kernel && each.workspace_bytes <= full.workspace_bytes;
+    if (fits && (best == nullptr || each.estimated_us < best->estimated_us)) best = &each;
+  }
+  return best;
+}
+
 // Shrinks the pieces until the kind's best candidate fits.
 void offer_kind(const Kind& kind, const DepthwiseShape& geometry, const kreg_device& device, Offers& offers) {
   const size_t sums_bytes = running_sums(geometry).bytes();
@@ -70,10 +85,14 @@ void offer_kind(const Kind& kind, const DepthwiseShape& geometry, const kreg_dev
         static_cast<double>(std::ranges::min_element(found, {}, &kreg_candidate::estimated_us)->workspace_bytes);
     if (needed > room && images > 1) {
       const auto fitting = std::clamp<int64_t>(static_cast<int64_t>(images * room / needed), 1, max_piece_images);
-      images = ceil_div(geometry.images, ceil_div(geometry.images, fitting));
+      images = evened(geometry.images, fitting);
       continue;
     }
     if (images == geometry.images) return;
+    if (geometry.is_wgrad()) {
+      const std::vector<kreg_candidate> of_last = candidates_of(kind, last_piece(geometry, images), device);
+      std::erase_if(found, [&](const kreg_candidate& full) { return best_beside(full, of_last) == nullptr; });
+    }
     for (kreg_candidate& candidate : found) {
       candidate.variant += images * images_place;
       candidate.workspace_bytes += sums_bytes;
@@ -91,6 +110,14 @@ std::unique_ptr<Plan> plan_whole(const DepthwiseShape& geometry, const kreg_devi
     if (std::unique_ptr<Plan> plan = kind.plan(geometry, device, candidate)) return plan;
   }
   return nullptr;
+}
+
+kreg_candidate choice_for_last(const kreg_problem& last, const kreg_device& device, const kreg_candidate& full) {
+  for (const Kind& kind : kinds) {
+    const std::vector<kreg_candidate> found = candidates_of(kind, last, device);
+    if (const kreg_candidate* best = best_beside(full, found)) return *best;
+  }
+  throw PluginError(KREG_INTERNAL, "the last piece lacks the kernel that it was offered");
 }
 
 kreg_operands piece_operands(kreg_operands operands, const ImageBytes& bytes, int first_image) {
@@ -114,12 +141,8 @@ void offer_pieces(const DepthwiseShape& geometry, const kreg_device& device, Off
       geometry.x.height() == 1 || std::min(kreg_type_bits(problem.out_type), kreg_type_bits(problem.c_type)) < 8) {
     return;
   }
-  if (!geometry.is_wgrad()) {
-    for (const Kind& kind : kinds) offer_kind(kind, geometry, device, offers);
-  } else if (fuses(problem, problem.layout) && running_sums(geometry).bytes() < INT32_MAX) {
-    // The other kinds' slices, and so their workspace, can be more for the last piece than for a full one.
-    offer_kind(plane_kind, geometry, device, offers);
-  }
+  if (geometry.is_wgrad() && (!fuses(problem, problem.layout) || running_sums(geometry).bytes() >= INT32_MAX)) return;
+  for (const Kind& kind : kinds) offer_kind(kind, geometry, device, offers);
 }
 
 std::unique_ptr<Plan> plan_pieces(const DepthwiseShape& geometry, const kreg_device& device,
@@ -128,14 +151,16 @@ std::unique_ptr<Plan> plan_pieces(const DepthwiseShape& geometry, const kreg_dev
   if (images == 0) return plan_whole(geometry, device, candidate);
   kreg_candidate own = candidate;
   own.variant %= images_place;
-  const auto plan_piece = [&](int count) -> std::shared_ptr<const Plan> {
-    return plan_whole(DepthwiseShape(piece_problem(geometry, count, images)), device, own);
+  own.workspace_bytes -= running_sums(geometry).bytes();
+  const kreg_problem shorter = last_piece(geometry, images);
+  const auto plan_piece = [&](const kreg_problem& piece, const kreg_candidate& chosen) -> std::shared_ptr<const Plan> {
+    return plan_whole(DepthwiseShape(piece), device, chosen);
   };
 
   Steps steps = Steps::for_plan();
-  steps.add([images, all = geometry.images, full = plan_piece(images),
-             last = plan_piece((geometry.images - 1) % images + 1), bytes = ImageBytes(geometry),
-             sums_bytes = running_sums(geometry).bytes()](const Run& run) {
+  steps.add([images, all = geometry.images, full = plan_piece(piece_problem(geometry, images, images), own),
+             last = plan_piece(shorter, geometry.is_wgrad() ? choice_for_last(shorter, device, own) : own),
+             bytes = ImageBytes(geometry), sums_bytes = running_sums(geometry).bytes()](const Run& run) {
     static constexpr kreg_scalars adding{.beta = 1};
     for (int first = 0; first < all; first += images) {
       kreg_operands operands = piece_operands(run.operands, bytes, first);

@@ -43,11 +43,18 @@ class Sliding {
            problem.align >= bytes_of(config_.type, config_.channels) && Route::exists(problem, layout_);
   }
 
+  // In a small problem, a block of few lanes gains more from staging fewer filters than it loses on the bus.
   void offer(const Kernel& kernel, Offers& offers) const {
+    const int lanes = best_lanes();
+    offer(kernel, lanes, offers);
+    const bool is_small = geometry_.bytes() < cost.small_bytes && !geometry_.is_wgrad();
+    if (is_small && sector_lanes() < lanes) offer(kernel, sector_lanes(), offers);
+  }
+
+  void offer(const Kernel& kernel, int lanes, Offers& offers) const {
     Shortlist shortlist(kernel, device_);
     const int steps = step_count(walk());
     const int columns = walk().column_tiles.value();
-    const int lanes = best_lanes();
     for (int strips = 1; strips <= std::min(steps, max_strips); strips += ceil_div(strips, 6)) {
       const SlidingVariant variant{lanes, strips};
       const bool countable = phased_images() * strips < INT32_MAX / 2 / columns;
@@ -134,11 +141,15 @@ class Sliding {
     return params;
   }
 
+  [[nodiscard]] int sector_lanes() const {
+    constexpr int sector_bytes = 32;
+    return std::max(1, sector_bytes / (config_.channels * element_bytes(config_.type)));
+  }
+
   // The lanes that leave the fewest threads idle, while a block still reads whole sectors; of equals, the most.
   [[nodiscard]] int best_lanes() const {
-    constexpr int sector_bytes = 32;
     if (layout_ == KREG_LAYOUT_NCHW4) return 1;
-    const int grain = std::max(1, sector_bytes / (config_.channels * element_bytes(config_.type)));
+    const int grain = sector_lanes();
     int best = 1;
     double best_score = 0;
     for (int lanes = 1; lanes <= std::min(vectors_, 2 * warp_size); ++lanes) {
@@ -159,18 +170,23 @@ class Sliding {
 
     const double products = 1.0 * config_.taps() * config_.columns * config_.channels / config_.rows_out();
     const double accesses = config_.rows_in() * config_.columns_in() + config_.rows_out() * config_.columns;
-    const double fixed = cost.setup + cost.setup_per_weight * config_.taps() * config_.channels;
+    const double weights = config_.taps() * config_.channels;
+    const double staged = geometry_.is_wgrad() ? 0 : weights / params.slots;
+    const double fixed = cost.setup + cost.setup_per_weight * weights + cost.staged_weight * staged;
     const double instructions = fixed + steps * (products + accesses * (cost.access + config_.channels) + cost.step);
     const auto blocks = static_cast<double>(ceil_div(shape.blocks, device_.processors));
     const double warps = blocks * ceil_div(shape.threads, warp_size);
-    const double issue_us =
-        std::max(warps / schedulers_per_sm, cost.fewest_warps) * instructions / (cost.issue_rate * device_.clock_mhz);
+    const double issue_us = std::max(std::ceil(warps / schedulers_per_sm), cost.fewest_warps) * instructions /
+                            (cost.issue_rate * device_.clock_mhz);
 
     // SMs do not get equal shares of the bus, which only further waves of blocks even out.
     const double waves = std::ceil(blocks / resident(shape));
     const double reread = cost.reread * lag * (params.strips.value() - 1) / step_count(params);
-    const double memory_us = (1 + reread + cost.uneven_bus / waves) * geometry_.bytes() / memory_bytes_per_us(device_);
-    const double latency_us = waves * (cost.wave_latency + cost.step_latency * steps);
+    const bool scatters =
+        layout_ == KREG_LAYOUT_NHWC && params.lanes.value() == sector_lanes() && params.channel_blocks.value() > 1;
+    const double memory_us = (1 + reread + cost.uneven_bus / waves + (scatters ? cost.few_lanes : 0)) *
+                             geometry_.bytes() / memory_bytes_per_us(device_);
+    const double latency_us = waves * (cost.wave_latency + cost.staging_latency * staged + cost.step_latency * steps);
     return cost.launch + overlapped(overlapped(issue_us, memory_us), latency_us);
   }
 

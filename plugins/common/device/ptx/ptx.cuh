@@ -175,6 +175,20 @@ KREG_DEVICE void store_if(bool condition, void* address, T value) {
   }
 }
 
+// The same for a float or a double in shared memory.
+template <class T>
+KREG_DEVICE void store_shared_if(bool condition, uint32_t address, T value) {
+  if constexpr (std::is_same_v<T, float>) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.f32 [%1], %2; }" ::"r"(int{condition}),
+                 "r"(address), "f"(value)
+                 : "memory");
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.f64 [%1], %2; }" ::"r"(int{condition}),
+                 "r"(address), "d"(value)
+                 : "memory");
+  }
+}
+
 // The same for a copy of 16 bytes into shared memory, as part of the next group. Before sm_80 it is done on return.
 KREG_DEVICE void copy_unit_if(bool condition, uint32_t to, uintptr_t from) {
 #if __CUDA_ARCH__ >= 800

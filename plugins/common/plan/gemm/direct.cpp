@@ -99,7 +99,7 @@ class DirectTiling {
     const double ending = ending_cycles(output);
     const double busy = steps * overlapped(product_cycles() + cost.step, moving_cycles()) + cost.block + ending;
     const double lone_step = product_cycles() * cost.lone_slowdown + moving_cycles() * cost.lone_moving;
-    const double alone = cost.start + ending * cost.lone_ending +
+    const double alone = cost.start + (a_.aligned && b_.aligned ? 0 : cost.shifting_start) + ending * cost.lone_ending +
                          steps * overlapped(lone_step, cost.load_latency / (stages(slices) - 1));
     const int64_t on_sm = ceil_div(blocks(slices), device_.processors);
     const double cycles =
@@ -107,8 +107,9 @@ class DirectTiling {
     const double bytes =
         product_.input_bytes() * (a_.aligned && b_.aligned ? cost.bus_slowdown : cost.misaligned_slowdown) +
         output.bytes() * cost.output_slowdown;
-    return cost.launch + overlapped(cycles / device_.clock_mhz, bytes / memory_bytes_per_us(device_)) +
-           output.us(device_);
+    return cost.launch + output.us(device_) +
+           overlapped(overlapped(cycles, queueing_cycles(slices)) / device_.clock_mhz,
+                      bytes / memory_bytes_per_us(device_));
   }
 
  private:
@@ -151,6 +152,15 @@ class DirectTiling {
       return extent * (cost.staged_byte + (input.aligned ? 0 : cost.shifted_byte)) + rows * cost.fetched_byte;
     };
     return config_.tile.k * config_.element_bytes() * (per_byte(a_, config_.tile.m) + per_byte(b_, config_.tile.n));
+  }
+
+  // Of the blocks that read the same short lines. The later steps of an operand lie in other cache lines.
+  [[nodiscard]] double queueing_cycles(int slices) const {
+    const auto of = [](const DirectMatrix& input, int64_t readers) {
+      return input.k_major ? 0 : crowding_of(input.matrix.depth_stride) * static_cast<double>(readers);
+    };
+    const auto steps = static_cast<double>(ceil_div(steps_, slices));
+    return (cost.crowded_line + steps * cost.crowded_step) * std::max(of(a_, tile_columns_), of(b_, tile_rows_));
   }
 
   [[nodiscard]] double ending_cycles(const LeanStage& output) const {

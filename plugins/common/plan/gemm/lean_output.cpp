@@ -47,6 +47,13 @@ LeanParams bound(LeanParams params, const kreg_operands& operands) {
 
 }  // namespace
 
+LeanParams as_quads(LeanParams params) {
+  params.out.row_stride = params.c.row_stride = quad_columns;
+  params.out.wide = params.c.wide = true;
+  params.plain = params.c.data == nullptr && params.activation == KREG_ACTIVATION_NONE;
+  return params;
+}
+
 LeanStage::LeanStage(const kreg_problem& problem, const OutputShape& shape, int slices)
     : problem_(problem),
       shape_(shape),

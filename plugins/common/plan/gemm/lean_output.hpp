@@ -44,4 +44,17 @@ class LeanStage {
   OutputWorkspace slices_;
 };
 
+// The same epilogue over a packed output as rows of one quad, which are wide whatever the output's width.
+LeanParams as_quads(LeanParams params);
+
+// Whether as_quads() gains anything and is right. `is_packed` judges the strides of a tensor's rows and batches.
+bool may_take_quads(const LeanParams& params, auto is_packed) {
+  const auto suits = [&](const LeanTensor& tensor) {
+    return tensor.column_stride == 1 &&
+           reinterpret_cast<uintptr_t>(tensor.data) % (quad_columns * sizeof(float)) == 0 && is_packed(tensor);
+  };
+  return !params.out.wide && params.bias.data == nullptr && suits(params.out) &&
+         (params.c.data == nullptr || suits(params.c));
+}
+
 }  // namespace kreg

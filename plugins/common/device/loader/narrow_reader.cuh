@@ -1,10 +1,11 @@
-// Loads the narrow kernel's operands. In each step a lane gets one unit of depth, chosen by its place in its quad, from
+// Loads a narrow kernel's operands. In each step a lane gets one unit of depth, chosen by its place in its quad, from
 // each of four lines. That shuffles the depth, but in the same way for both operands.
 #pragma once
 
 #include "common/device/multiplier/mma_instruction.cuh"
-#include "conv/helpers/registers.cuh"
-#include "conv/params/narrow.hpp"
+#include "common/device/ptx/registers.cuh"
+#include "common/device/stages/narrow_config.hpp"
+#include "common/view.hpp"
 
 namespace kreg {
 
@@ -14,9 +15,10 @@ class NarrowReader {
   static constexpr int lane_lines = 4;
   using Units = Vector<Words, lane_lines>;
 
-  KREG_DEVICE NarrowReader(const NarrowMatrix& matrix, int batch, int first_line)
+  KREG_DEVICE NarrowReader(const NarrowMatrix& matrix, BatchIndex batch, int first_line)
       : matrix_(matrix),
-        start_(static_cast<const char*>(matrix.data) + times(batch, matrix.batch_bytes) +
+        start_(static_cast<const char*>(matrix.data) + times(batch.outer, matrix.outer_bytes) +
+               times(batch.inner, matrix.inner_bytes) +
                uint64_t{static_cast<uint32_t>(first_line)} * matrix.line_bytes),
         lines_(min(matrix.lines - first_line, Config.side)) {}
 
@@ -74,7 +76,7 @@ class NarrowReader {
  private:
   static constexpr int element_bytes = Config.element_bytes();
   static constexpr int bits = 8 * element_bytes;
-  static constexpr int unit_elements = unit_bytes / element_bytes;
+  static constexpr int unit_elements = Config.unit_elements();
 
   // From a lane's first line.
   static KREG_DEVICE int apart(int number) { return bits == 16 ? number * 2 : number / 2 * 16 + number % 2; }
