@@ -64,12 +64,13 @@ void offer_narrow(const kreg_problem& problem, const Product& product, const kre
   const bool is_narrow = std::min({product.a.rows, product.b.rows, product.depth}) <= short_side;
   if ((!is_narrow && problem.kernel == nullptr) || product.depth > Config::most_depth || problem.split_k > 1) return;
   if (!is_countable(product.a, product.depth) || !is_countable(product.b, product.depth)) return;
+  const bool may_split = problem.split_k == KREG_AUTO && problem.split_mode == KREG_SPLIT_MODE_PARALLEL;
   for (const Row<Config>& row : gemm_narrow_rows) {
     if (row.config.type != problem.type || !row.kernel->serves(device)) continue;
     const LeanStage output(problem, product.output, 1);
     for (const Variant& variant : narrow_variants) {
       const NarrowTiling tiling = tiling_of(row.config, problem, product, variant);
-      if (!tiling.fits(device)) return;
+      if (!tiling.fits(device) || (variant.slices > 1 && !may_split)) continue;
       offers.add(make_candidate(*row.kernel, device, variant.number(), launch_shape(tiling), output.workspace(),
                                 estimated_us(tiling, product, output, device)));
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/device/epilogue/lean.cuh"
-#include "common/device/multiplier/narrow.cuh"
+#include "common/device/pipeline/narrow.cuh"
 #include "gemm_tensorop/narrow_params.hpp"
 
 namespace kreg {

@@ -63,6 +63,18 @@ TEST_CASE("large convolutions do too" * doctest::skip(!has_plugins({"conv"}))) {
   for_each_choice({layers, "type=f16"}, {"sm_75"}, check_large_and_pipelined);
 }
 
+TEST_CASE("batches of small matrices get tensor cores, and a whole sum if it may not be split" *
+          doctest::skip(!has_plugins({"gemm_tensorop", "gemm_simt"}))) {
+  for_each_choice({"op=gemm type=f16,bf16 m=30 n=30,32 k=30 batch=4000"}, {"sm_80", "sm_90"},
+                  [](const std::string& kernel) { CHECK(kernel.ends_with("_narrow")); });
+  const auto variant_with = [](const std::string& words) {
+    const Workload workload = Workload::open({"op=gemm m=30 n=30 k=500 kernel=*_narrow " + words});
+    return Registry::open().explain(*workload[0].problem, Device::find("sm_90")).verdicts.at(0).candidate->variant;
+  };
+  CHECK(variant_with("") == 400);
+  CHECK(variant_with("split_k=1") == 100);
+}
+
 TEST_CASE("sums are in f16 only where they are permitted and faster" *
           doctest::skip(!has_plugins({"gemm_tensorop", "conv"}))) {
   const auto sums_in_f16 = [](bool expected) {

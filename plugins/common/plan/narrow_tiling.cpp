@@ -27,7 +27,8 @@ NarrowMatrix narrow_matrix(const Config& config, const NarrowShape& shape, int a
                                                               : NarrowAccess::elements;
   };
   const NarrowAccess widest = access_by(Config::unit_bytes, bytes == 2 ? Config::unit_bytes : 2 * bytes);
-  const bool by_words = bytes == 2 && widest == NarrowAccess::elements;
+  const NarrowAccess access =
+      widest == NarrowAccess::elements && bytes == 2 ? access_by(word_bytes, word_bytes) : widest;
   return {.data = nullptr,
           .outer_bytes = shape.outer_stride * bytes,
           .inner_bytes = shape.inner_stride * bytes,
@@ -35,8 +36,8 @@ NarrowMatrix narrow_matrix(const Config& config, const NarrowShape& shape, int a
           .depth_bytes = static_cast<uint32_t>(shape.depth.stride * bytes),
           .lines = static_cast<int>(shape.lines.size),
           .depth = static_cast<int>(shape.depth.size),
-          .access = by_words ? access_by(word_bytes, word_bytes) : widest,
-          .by_words = by_words};
+          .access = access,
+          .by_words = access != widest};
 }
 
 NarrowTiling::NarrowTiling(const Config& config, const NarrowMatrix& a, const NarrowMatrix& b, int64_t batches,

@@ -117,7 +117,7 @@ void offer_narrow(const ConvProblem& problem, const kreg_device& device, Offers&
     const NarrowLayout layout(row.config, problem);
     for (const Variant& variant : narrow_variants) {
       const NarrowTiling tiling = layout.tiling(variant);
-      if (!tiling.fits(device)) return;
+      if (!tiling.fits(device)) continue;
       offers.set_weights(0, 0);
       offers.add(make_candidate(*row.kernel, device, variant.number(), layout.launch_shape(tiling), {},
                                 layout.estimated_us(tiling, device)));

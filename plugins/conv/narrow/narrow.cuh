@@ -1,7 +1,7 @@
 // See conv/params/narrow.hpp.
 #pragma once
 
-#include "common/device/multiplier/narrow.cuh"
+#include "common/device/pipeline/narrow.cuh"
 #include "conv/helpers/lean_output.cuh"
 #include "conv/params/narrow.hpp"
 
@@ -93,6 +93,7 @@ class Narrow {
     update_all(values, [&](float value, int, int column) { return terms.apply(value, column); });
   }
 
+  // The output's columns lie side by side, so its units need no transposition.
   static KREG_DEVICE void add_residual(const Params& params, int batch, Cell origin, Values& values) {
     const Reader residual(params.residual, {0, batch}, origin.row);
     Units units[Config.side / step_depth];
