@@ -14,7 +14,7 @@ OTHER_MODELS = "bert_masked mobilenet regnet vgg swin gpt2 'mixtral*' 'train*'"
 # Made in the results' folder. Blocks of 32 channels do not divide the stem's 3.
 RANDOM, EVERYDAY, NO_STEM = "random.toml", "random_everyday.toml", "resnet50_no_stem.toml"
 # The arguments of scripts.random_workload. No cost was fitted to these seeds.
-DRAWN = {RANDOM: "--seed 2028 --count 120", EVERYDAY: "--seed 2027 --count 500 --everyday gemm conv dwconv"}
+DRAWN = {RANDOM: "--seed 2028 --count 120", EVERYDAY: "--seed 3002 --count 500 --everyday gemm conv dwconv"}
 
 GEMM_TYPES = {
     "bf16": "type=bf16",

@@ -172,7 +172,9 @@ double WgmmaTiling::busy_cycles(const Variant& variant, double waves, double all
     // A tile's epilogue overlaps the next one's products, and if they are short, the epilogue of that one too.
     const double multiplying = all_steps / waves * step;
     const double finishing = finish_cycles(variant) * cost.ping_pong_finish;
-    const double period = slowest(multiplying, (multiplying + turning + finishing) / 2, 0);
+    const bool half_empty = 2 * output_.rows <= config_.tile.m || 2 * output_.columns <= config_.tile.n;
+    const double period =
+        slowest(multiplying, (multiplying + turning + finishing) / 2 + (half_empty ? cost.half_empty_tile : 0), 0);
     return multiplying + (waves - 1) * period + turning + finishing;
   }
   const int lag = config_.promote ? 0 : config_.lag(static_cast<int>(ceil_div(load_.steps, variant.slices)));
