@@ -13,6 +13,7 @@
 namespace kreg {
 
 inline constexpr int warp_size = 32;
+inline constexpr int sector_bytes = 32;      // the least that moves between memory and a cache
 inline constexpr int first_async_arch = 80;  // that has cp.async
 
 template <class T, class U>

@@ -58,7 +58,7 @@ constexpr bool worth_prefetching(const WgmmaConfig& config, int64_t input_bytes)
 // Of an operand whose contiguous side has `length` elements and repeats after `stride`. A box along it can end on any
 // multiple of `grain` elements.
 inline Tiling::Lines lines_of(const OperandTile& tile, int64_t length, int64_t stride, int64_t grain) {
-  constexpr int64_t cache_line = 128, sector = 32;
+  constexpr int64_t cache_line = 128;
   const auto boxes = static_cast<double>(ceil_div(length, tile.line_elements()));
   // Lines start on any multiple of `apart` within a cache line, each as often as the others.
   const int64_t starts = bytes_of(tile.type, stride) | cache_line;
@@ -67,7 +67,7 @@ inline Tiling::Lines lines_of(const OperandTile& tile, int64_t length, int64_t s
   return {.straddling_share = std::max(bytes - static_cast<double>(apart), 0.0) / cache_line,
           .cut_share = (length & (grain - 1)) != 0 ? 1 / boxes : 0,
           .crowding = tile.k_major ? 0 : crowding_of(bytes_of(tile.type, stride)),
-          .splits_sectors = apart < sector};
+          .splits_sectors = apart < sector_bytes};
 }
 
 }  // namespace kreg

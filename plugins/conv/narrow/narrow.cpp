@@ -15,17 +15,17 @@ thread_local const auto& cost = costs.narrow;
 
 bool is_narrow(const ConvProblem& problem) {
   constexpr int64_t widest = 160;
-  constexpr int64_t deepest = Config::most_depth;
   const ConvShape geometry(problem);
   const bool wgrad = problem.pass == KREG_PASS_WGRAD;
   const Stored x = geometry.x(problem.type, problem.layout);
   if (wgrad && !(x.channels_last() && geometry.y(problem.type, problem.layout).channels_last())) return false;
   const int64_t depth = wgrad ? problem.n * x.pixels() : problem.pass == KREG_PASS_FPROP ? problem.c : problem.k;
   // The kernel counts the bytes within an image of planes, and within a tile, in 32 bits.
-  const int64_t span = std::max(problem.c, problem.k) * (Config::side + std::max(problem.x_plane, deepest));
-  return problem.groups == 1 && std::min(problem.c, problem.k) <= widest && depth <= deepest && geometry.pointwise() &&
-         has_unblocked_layouts(problem) && problem.w_format == 0 && bytes_of(problem.type, span) <= INT32_MAX &&
-         LeanOutput::takes_in_own_type(problem);
+  const int64_t span =
+      std::max(problem.c, problem.k) * (Config::side + std::max<int64_t>(problem.x_plane, Config::most_depth));
+  return problem.groups == 1 && std::min(problem.c, problem.k) <= widest && depth <= Config::most_depth &&
+         geometry.pointwise() && has_unblocked_layouts(problem) && problem.w_format == 0 &&
+         bytes_of(problem.type, span) <= INT32_MAX && LeanOutput::takes_in_own_type(problem);
 }
 
 // One problem on one device.

@@ -66,7 +66,6 @@ struct WgmmaEngine {
 
   static void add_planes_costs(const Config& config, const OutputProblem& problem, const OutputShape& output,
                                Tiling::Load& load) {
-    constexpr int64_t sector_bytes = 32;
     if (output.out.column_stride == 1) return;
     if (problem.beta != 0) {
       const bool apart = config.epilogue != EpilogueKind::general;

@@ -116,7 +116,7 @@ KREG_DEVICE void for_each_element(const void* data, int64_t offset, int count, U
   const auto* elements = static_cast<const Element<Type>*>(data) + offset;
   const int threads = blockDim.x;
   // Each later round would wait for memory again.
-  constexpr int sector_elements = 32 / element_bytes(Type);
+  constexpr int sector_elements = sector_bytes / element_bytes(Type);
   const int later = Batch * threads + threadIdx.x * sector_elements;
   if (later < count) prefetch_to_l2(elements + later);
 #pragma unroll 1

@@ -142,7 +142,6 @@ class Sliding {
   }
 
   [[nodiscard]] int sector_lanes() const {
-    constexpr int sector_bytes = 32;
     return std::max(1, sector_bytes / (config_.channels * element_bytes(config_.type)));
   }
 

@@ -127,7 +127,7 @@ class RowReader : public RowWalk<Columns> {
   }
 
   static constexpr int lead = Config.prefetch_steps() * StepRows;
-  static constexpr int sector_lanes = 32 / (Config.channels * element_bytes(Config.type));
+  static constexpr int sector_lanes = sector_bytes / (Config.channels * element_bytes(Config.type));
   static constexpr int prefetches = lead > 0 ? ceil_div(Own, sector_lanes) : 0;
 
   const Element<Config.type>* data_;
