@@ -1,6 +1,5 @@
-"""One rank of each job of test_host.py. It calls libnccl as a C program would, on host memory."""
+"""One rank of each job of test_host.py. It calls libnccl on host memory."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -8,71 +7,35 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any
 
-INT32, FLOAT32, E4M3 = 2, 7, 10
-SUM, PROD, MAX, MIN, AVG = range(5)
-INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR = 4, 5, 6
-
-library = ctypes.CDLL("libnccl.so.2", os.RTLD_GLOBAL)
-library.ncclGetLastError.restype = ctypes.c_char_p
-
-
-class Id(ctypes.Structure):
-    _fields_ = (("bytes", ctypes.c_ubyte * 128),)
-
-
-class NcclError(Exception):
-    pass
-
-
-def nccl(name: str, *arguments: Any) -> None:
-    """An int is passed in a whole register, which serves for both an int and a size_t."""
-    widened = (ctypes.c_int64(value) if isinstance(value, int) else value for value in arguments)
-    if result := getattr(library, f"nccl{name}")(*widened):
-        raise NcclError(result, library.ncclGetLastError(None).decode())
-
-
-def refused(result: int, part: str, name: str, *arguments: Any) -> None:
-    try:
-        nccl(name, *arguments)
-    except NcclError as error:
-        assert error.args[0] == result and part in error.args[1], error
-    else:
-        raise AssertionError(f"nccl{name} succeeded")
+from tests.nccl.binding import (
+    AVG,
+    E4M3,
+    FLOAT32,
+    INT32,
+    INVALID_ARGUMENT,
+    INVALID_USAGE,
+    MAX,
+    MIN,
+    PROD,
+    RANK,
+    REMOTE_ERROR,
+    SUM,
+    Id,
+    NcclError,
+    join,
+    meet,
+    nccl,
+    number,
+    refused,
+    shared_id,
+)
 
 
 def floats(values: Iterable[float]) -> Any:
     listed = list(values)
     return (c_float * len(listed))(*listed)
-
-
-def number(name: str, comm: c_void_p) -> int:
-    value = c_int(-1)
-    nccl(name, comm, byref(value))
-    return value.value
-
-
-def wait_for(path: Path) -> None:
-    while not path.exists():
-        time.sleep(0.005)
-
-
-def shared_id() -> Id:
-    if RANK == 0:
-        id = Id()
-        nccl("GetUniqueId", byref(id))
-        (FOLDER / "new").write_bytes(bytes(id))
-        (FOLDER / "new").rename(FOLDER / "id")
-    wait_for(FOLDER / "id")
-    return Id.from_buffer_copy((FOLDER / "id").read_bytes())
-
-
-def join() -> c_void_p:
-    comm = c_void_p()
-    nccl("CommInitRank", byref(comm), SIZE, shared_id(), RANK)
-    return comm
 
 
 def collectives() -> None:
@@ -228,10 +191,8 @@ def elsewhere() -> None:
         nccl("GroupEnd")
     except NcclError as error:
         print(*error.args)
-    (FOLDER / f"done{RANK}").touch()
-    wait_for(FOLDER / f"done{SIZE - 1}")
+    meet("done")
 
 
 if __name__ == "__main__":
-    RANK, SIZE, FOLDER = int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
     globals()[sys.argv[1]]()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 SOURCE_ROOT = Path(__file__).resolve().parents[2]
 KREG = Path(os.environ.get("KREG_PROGRAM", SOURCE_ROOT / "build-test/tools/kreg"))
+OTHER_FOLDER = KREG.parents[1] / "tests/nccl"  # has other_nccl.c, built as libnccl.so.2
 LOOPBACK_ONLY = {
     "NCCL_SOCKET_IFNAME": "=lo",
     "GLOO_SOCKET_IFNAME": "lo",

@@ -13,5 +13,5 @@ nccl_test_settings = {
 }
 nccl_pytest = ['-B', files('../python/main.py')]
 test('nccl', python, args: [nccl_pytest, files('test_host.py')], suite: 'cpu', kwargs: nccl_test_settings)
-test('nccl-gpu', python, args: [nccl_pytest, files('test_torch.py')], suite: 'gpu', is_parallel: false,
-  kwargs: nccl_test_settings)
+test('nccl-gpu', python, args: [nccl_pytest, files('test_streams.py', 'test_torch.py')], suite: 'gpu',
+  is_parallel: false, kwargs: nccl_test_settings)

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.nccl.jobs import KREG, Ending, require_success, run_job
-
-OTHER_FOLDER = KREG.parents[1] / "tests/nccl"
+from tests.nccl.jobs import KREG, OTHER_FOLDER, Ending, require_success, run_job
 
 
 def on_host(job: str, size: int, folder: Path, **variables: str) -> list[Ending]:
