@@ -169,7 +169,7 @@ def main() -> int:
         sys.exit("PyTorch finds no GPU")
 
     layers = [*grouped_layers(), *gated_layers(), *scaled_layers()]
-    with torch.cuda.stream(torch.cuda.Stream()), device_lock(options.lock, alone=True):
+    with device_lock(options.lock, alone=True), torch.cuda.stream(torch.cuda.Stream()):
         times = [microseconds(layer, (layer.peer, layer.ours), options.turns) for layer in layers]
 
     ratios: dict[tuple[str, str], list[float]] = {}

@@ -12,6 +12,7 @@ import importlib
 import itertools
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -202,6 +203,12 @@ def device_lock(path: Path | None, *, alone: bool) -> Iterator[None]:
         yield
 
 
+def share_until_exit(path: Path | None) -> None:
+    """The driver does the last of a process's work on the device as that process ends."""
+    if path is not None:
+        fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+
+
 def time_problem(problem: str, options: argparse.Namespace, foreign: ForeignKernel | None) -> float:
     operation = operation_of(problem, options.device)
     # The first call loads code and lets cuDNN choose, which with --search it does by timing.
@@ -244,14 +251,16 @@ def main() -> int:
         torch = importlib.import_module("torch")
     except ImportError as error:
         sys.exit(f"PyTorch is needed: {error}")
+    foreign = None
     if options.device != "cpu":
         if not torch.cuda.is_available():
             sys.exit("PyTorch finds no GPU; try --device cpu")
-        torch.cuda.set_device(torch.device(options.device).index or 0)
+        with device_lock(options.lock, alone=False):
+            torch.cuda.set_device(torch.device(options.device).index or 0)
+            foreign = None if options.chain else ForeignKernel()
     if options.threads:
         torch.set_num_threads(options.threads)
     torch.backends.cudnn.benchmark = options.search
-    foreign = None if options.chain or options.device == "cpu" else ForeignKernel()
 
     status = 0
     for row in rows:
@@ -263,6 +272,7 @@ def main() -> int:
             result |= {"status": "unsupported", "detail": f"no plain PyTorch call takes {error}"}
             status = 1
         print(json.dumps(result), flush=True)
+    share_until_exit(options.lock)
     return status
 
 

@@ -210,6 +210,12 @@ class Benchmarking(CommandTest):
         self.assertGreater(self.rows(words)[0]["us"], 0)
         self.assertEqual(self.workload.read_text(), WORKLOAD)
 
+    def test_the_device_is_not_started_while_another_process_times(self) -> None:
+        with self.workload.open() as held, self.assertRaises(subprocess.TimeoutExpired) as waiting:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            kreg(f"bench {SMALL} --lock {self.workload}", timeout=2)
+        self.assertFalse(waiting.exception.stdout)
+
     def test_latency(self) -> None:
         rows = self.rows(f"bench --latency {SMALL} plugin=flawed --vs reference")
         self.assertEqual([row["plugin"] for row in rows], ["flawed", "reference"])

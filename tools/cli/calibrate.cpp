@@ -245,7 +245,10 @@ ExitCode calibrate(const Options& options) {
   if (options.device.empty() && find_device(options).kind != KREG_DEVICE_CUDA) {
     throw Error(KREG_NO_DEVICE, "there is no GPU to calibrate: kreg doctor says why");
   }
-  return Calibrator(options).run();
+  Calibrator calibrator(options);
+  const ExitCode code = calibrator.run();
+  DeviceLock::share_until_exit(options.lock);
+  return code;
 }
 
 }  // namespace kreg::cli

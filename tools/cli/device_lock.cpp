@@ -16,4 +16,8 @@ DeviceLock::DeviceLock(const std::string& path, Use use)
   }
 }
 
+void DeviceLock::share_until_exit(const std::string& path) {
+  [[maybe_unused]] static const DeviceLock& never_released = *new DeviceLock(path, Use::shared);
+}
+
 }  // namespace kreg::cli

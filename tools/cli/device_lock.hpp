@@ -14,6 +14,9 @@ class DeviceLock {
 
   DeviceLock(const std::string& path, Use use);
 
+  // The driver does the last of a process's work on the device as that process ends.
+  static void share_until_exit(const std::string& path);
+
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };

@@ -26,6 +26,7 @@ class Runner {
       peer_timed = peer_timed || !std::isnan(rows.front().peer_us);
       return rows;
     });
+    DeviceLock::share_until_exit(options_.lock);
     if (options_.peer.empty() || peer_timed || workbench_.items().empty() || workbench_.resumed()) return code;
     warn("--vs " + options_.peer + ": it was timed on no row, so nothing was compared");
     return exit_not_ok;

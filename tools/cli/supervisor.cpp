@@ -4,9 +4,20 @@
 
 #include <cstdlib>
 
+#include "cli/device_lock.hpp"
 #include "cli/selection.hpp"
 
 namespace kreg::cli {
+namespace {
+
+// Making a context takes turns on the device away from a process that is timing.
+harness::Rig start_rig(const Registry& registry, const Options& options, const harness::RigOptions& rig_options) {
+  const Device device = find_device(options);
+  const DeviceLock lock(options.lock, DeviceLock::Use::shared);
+  return {registry, device, rig_options};
+}
+
+}  // namespace
 
 ExitCode guarded(const std::function<ExitCode()>& command) {
   try {
@@ -24,15 +35,16 @@ Supervisor::Supervisor(const Options& options, Registry registry, Blame blame)
     : options_(options),
       blame_(std::move(blame)),
       registry_(std::move(registry)),
-      rig_(registry_, find_device(options),
-           {.fence = options.quick || options.tight ? harness::Fence::allocation : harness::Fence::guard_zones,
-            .timeout_seconds = options.timeout,
-            .on_hang = [this](const harness::KernelName& kernel) {
-              guarded([&] {  // on the watchdog's thread, where nothing else would catch a failure to print
-                blame_(kernel, formatted("it hangs: not done after {:g} s, which --timeout sets", options_.timeout));
-                return exit_not_ok;
-              });
-            }}) {}
+      rig_(start_rig(
+          registry_, options,
+          {.fence = options.quick || options.tight ? harness::Fence::allocation : harness::Fence::guard_zones,
+           .timeout_seconds = options.timeout,
+           .on_hang = [this](const harness::KernelName& kernel) {
+             guarded([&] {  // on the watchdog's thread, where nothing else would catch a failure to print
+               blame_(kernel, formatted("it hangs: not done after {:g} s, which --timeout sets", options_.timeout));
+               return exit_not_ok;
+             });
+           }})) {}
 
 void Supervisor::for_each_row(size_t count, const std::function<void(size_t row)>& body) {
   for (size_t row = options_.resume; row < count; ++row) {
