@@ -27,14 +27,14 @@ class CommandLine {
   explicit CommandLine(Options& options) : options_(options) {
     app_.set_version_flag("--version", std::string("kreg ") + kreg_version());
     app_.require_subcommand(1);
-    app_.footer("Example: kreg bench op=gemm type=bf16 m=4096 n=4096 k=4096 --vs cublas");
 
     add("list", "List the plugins and their kernels", kreg::cli::list);
     add("doctor", "Show the devices, the search path, and each plugin loaded or why not", [](const Options& given) {
       return (given.program.empty() ? kreg::cli::doctor : kreg::cli::examine_imports)(given);
     }).add_option("PROGRAM", options.program, "Instead, say which imports of these files the drop-in libraries lack");
 
-    CLI::App& exec = *app_.add_subcommand("exec", "Run a program on the drop-in libraries: exec -- PROGRAM ...");
+    CLI::App& exec = *app_.add_subcommand("exec", "Run a program on the drop-in libraries");
+    exec.footer("The program follows two dashes, as in: kreg exec -- llama-bench -m model.gguf");
     exec.callback([this] { command_ = kreg::cli::exec; });
     exec.add_option("--only", options.only, "Replace just this library, such as cublas")->type_name("NAME");
 
@@ -88,6 +88,10 @@ class CommandLine {
         ->delimiter(',')
         ->allow_extra_args(false);
     trim.add_flag("--exact", options.exact, "Keep no any-shape kernels: other sizes may then not run");
+
+    // Last, since a command inherits the footer that there is when it is added.
+    app_.footer("Example: kreg bench op=gemm type=bf16 m=4096 n=4096 k=4096 --vs cublas");
+    bench.footer(app_.get_footer());
   }
 
   int execute(int argc, char** argv) {
