@@ -11,9 +11,9 @@ namespace {
 struct Family {
   static constexpr const char* name = "dwconv";
   static constexpr const char* keys =
-      "op=dwconv pass=fprop,dgrad,wgrad align multiplier acc_type=f16,f32,s32 type=" KREG_DWCONV_TYPES
-      " w_type=" KREG_DWCONV_TYPES " layout=" KREG_DWCONV_LAYOUTS " out_layout=" KREG_DWCONV_LAYOUTS
-      " out_type=" KREG_REAL_TYPES " c_type=" KREG_REAL_TYPES
+      "op=dwconv pass=fprop,dgrad,wgrad align multiplier type=" KREG_DWCONV_TYPES
+      " acc_type=f16,f32,s32 w_type=" KREG_DWCONV_TYPES " layout=" KREG_DWCONV_LAYOUTS
+      " out_layout=" KREG_DWCONV_LAYOUTS " out_type=" KREG_REAL_TYPES " c_type=" KREG_REAL_TYPES
       " bias=" KREG_REAL_TYPES KREG_KEYS_CONV_SHAPE KREG_KEYS_EPILOGUE;
   static constexpr auto kernel_at = generated_kernel_at;
 

@@ -89,5 +89,15 @@ TEST_CASE("sums are in f16 only where they are permitted and faster" *
   }
 }
 
+TEST_CASE("a refusal names the key that the user would change" * doctest::skip(!has_plugins({"gemm_simt", "dwconv"}))) {
+  for (const auto& [words, key] : {std::pair{"type=cf16 m=64 n=64 k=64 device_scalars=true", "takes device_scalars"},
+                                   {"type=e4m3 m=64 n=64 k=64 batch=2 pointer_arrays=true", "takes pointer_arrays"},
+                                   {"op=dwconv type=f64 n=1 c=8 size=9,9 filter=3", "not serve type=f64"}}) {
+    const Workload workload = Workload::open({words});
+    const std::string message = Registry::open().explain(*workload[0].problem, Device::find("sm_90")).message;
+    CHECK_MESSAGE(message.find(key) != std::string::npos, message);
+  }
+}
+
 }  // namespace
 }  // namespace kreg

@@ -30,14 +30,14 @@ const char* size_objection(const kreg_problem& problem) {
   for (int i = 0; i < problem.axes; ++i) {
     const int64_t padded = problem.size[i] + problem.pad[i] + problem.pad_end[i];
     if (std::max({padded, problem.stride[i], problem.dilation[i]}) > max_side) {
-      return "a padded size, stride or dilation must be under 2^30";
+      return "a padded size, stride or dilation must be under 2^30 - 2^19";
     }
     x_pixels *= static_cast<double>(std::max<int64_t>(problem.size[i], 1));
     y_pixels *= static_cast<double>(kreg_output_size(&problem, i));
     taps *= static_cast<double>(problem.filter[i]);
   }
   if (std::max({x_pixels, y_pixels, taps}) > max_count || std::max({problem.c, problem.k}) > max_count) {
-    return "the pixels of all images, the channels and the taps must each be under 2^31";
+    return "the pixels of all images, the channels and the taps must each be under 2^31 - 2^20";
   }
   return nullptr;
 }

@@ -60,6 +60,8 @@ void offer_indirect(const kreg_problem& problem, const kreg_device& device, Offe
   if (problem.split_k > 1 || needs_correction(problem)) {
     return offers.decline("arrays of pointers, and complex or s32 scalars on the device, take no split or zero point");
   }
+  offers.decline(problem.pointer_arrays != 0 ? "no kernel takes pointer_arrays with these types and layouts"
+                                             : "no kernel takes device_scalars with these types and layouts");
   const kreg_problem whole = unsplit(problem);
   const Product product(whole);
   for (const Row<PortableConfig>& row : indirect_rows) {
