@@ -11,7 +11,8 @@
 namespace kreg::cli {
 
 ExitCode exec(const Options& options) {
-  if (options.program.empty()) throw Error(KREG_INVALID, "exec needs a program after two dashes: kreg exec -- PROGRAM ...");
+  if (options.program.empty())
+    throw Error(KREG_INVALID, "exec needs a program after two dashes: kreg exec -- PROGRAM ...");
   redirect_to_dropins(options.only);
   std::vector<const char*> arguments;
   for (const std::string& word : options.program) arguments.push_back(word.c_str());
