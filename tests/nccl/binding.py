@@ -8,6 +8,8 @@ from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
+from tests.dropin.binding import call
+
 RANK, SIZE, FOLDER = int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
 INT32, FLOAT32, E4M3 = 2, 7, 10
 SUM, PROD, MAX, MIN, AVG = range(5)
@@ -26,9 +28,7 @@ class NcclError(Exception):
 
 
 def nccl(name: str, *arguments: Any) -> None:
-    """An int is passed in a whole register, which serves for both an int and a size_t."""
-    widened = (ctypes.c_int64(value) if isinstance(value, int) else value for value in arguments)
-    if result := getattr(library, f"nccl{name}")(*widened):
+    if result := call(library, f"nccl{name}", *arguments):
         raise NcclError(result, library.ncclGetLastError(None).decode())
 
 

@@ -18,6 +18,11 @@ bool has_plugins(const Words& names) {
       names, [&](const std::string& name) { return std::ranges::count(plugins, name, &PluginInfo::name) > 0; });
 }
 
+Explanation explain_on_hopper(const std::string& words) {
+  const Workload workload = Workload::open({words});
+  return Registry::open().explain(*workload[0].problem, Device::find("sm_90"));
+}
+
 // Calls `check` with the kernel that each problem would get on each architecture, were all kernels built.
 template <class Check>
 void for_each_choice(const Words& problems, const Words& archs, Check check) {
@@ -68,8 +73,7 @@ TEST_CASE("batches of small matrices get tensor cores, and a whole sum if it may
   for_each_choice({"op=gemm type=f16,bf16 m=30 n=30,32 k=30 batch=4000"}, {"sm_80", "sm_90"},
                   [](const std::string& kernel) { CHECK(kernel.ends_with("_narrow")); });
   const auto variant_with = [](const std::string& words) {
-    const Workload workload = Workload::open({"op=gemm m=30 n=30 k=500 kernel=*_narrow " + words});
-    return Registry::open().explain(*workload[0].problem, Device::find("sm_90")).verdicts.at(0).candidate->variant;
+    return explain_on_hopper("op=gemm m=30 n=30 k=500 kernel=*_narrow " + words).verdicts.at(0).candidate->variant;
   };
   CHECK(variant_with("") == 400);
   CHECK(variant_with("split_k=1") == 100);
@@ -93,8 +97,7 @@ TEST_CASE("a refusal names the key that the user would change" * doctest::skip(!
   for (const auto& [words, key] : {std::pair{"type=cf16 m=64 n=64 k=64 device_scalars=true", "takes device_scalars"},
                                    {"type=e4m3 m=64 n=64 k=64 batch=2 pointer_arrays=true", "takes pointer_arrays"},
                                    {"op=dwconv type=f64 n=1 c=8 size=9,9 filter=3", "not serve type=f64"}}) {
-    const Workload workload = Workload::open({words});
-    const std::string message = Registry::open().explain(*workload[0].problem, Device::find("sm_90")).message;
+    const std::string message = explain_on_hopper(words).message;
     CHECK_MESSAGE(message.find(key) != std::string::npos, message);
   }
 }
