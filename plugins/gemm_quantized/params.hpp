@@ -125,6 +125,8 @@ struct Turns {
   int ways;
   bool clustered;
   uint32_t way_octets, block_octets;  // masks of every so many: see Join
+
+  [[nodiscard]] KREG_HOST_DEVICE bool reads_weights_once() const { return tile_rows.value() == 1; }
 };
 
 // Strides count elements.

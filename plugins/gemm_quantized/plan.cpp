@@ -75,7 +75,12 @@ Multiply wgmma_launcher(const Launch& launch, const QuantizedInputs& inputs, con
   };
 }
 
-Multiply mma_launcher(const Launch& launch, const QuantizedInputs& inputs) {
+Multiply mma_launcher(const Launch& launch, const QuantizedInputs& inputs, const Geometry& geometry,
+                      const kreg_device& device) {
+  const InputLines& codes = inputs.codes;
+  const int64_t code_bytes = bytes_of(codes.type, codes.batches * codes.batch_stride);
+  const int64_t streamed_bytes =
+      geometry.turns.reads_weights_once() ? std::min(code_bytes, max_streamed_bytes(device)) : 0;
   return [=](const Run& run, const QuantizedParams& common) {
     launch(QuantizedMmaParams{.codes = lines(inputs.codes, run.operands.b),
                               .scales = lines(inputs.scales, run.operands.b_group_scales),
@@ -83,7 +88,7 @@ Multiply mma_launcher(const Launch& launch, const QuantizedInputs& inputs) {
                               .last_strip = static_cast<int>(inputs.codes.lines - 1),
                               .last_group = static_cast<int>(inputs.scales.lines - 1),
                               .common = common},
-           run.stream);
+           run.stream, {run.operands.b, streamed_bytes});
   };
 }
 
@@ -94,7 +99,8 @@ std::unique_ptr<Plan> plan_arrangement(const Row<QuantizedConfig>& row, const kr
   const QuantizedInputs inputs(problem, device, steps);
   const Geometry geometry = QuantizedTiling(row.config, problem, inputs, device).geometry(arrangement).value();
   const Launch launch(*row.kernel, device, geometry.launch);
-  const Multiply launcher = row.config.wgmma ? wgmma_launcher(launch, inputs, geometry) : mma_launcher(launch, inputs);
+  const Multiply launcher =
+      row.config.wgmma ? wgmma_launcher(launch, inputs, geometry) : mma_launcher(launch, inputs, geometry, device);
 
   QuantizedParams planned{};
   planned.turns = geometry.turns;

@@ -175,6 +175,8 @@ std::optional<Geometry> QuantizedTiling::geometry(const Arrangement& arrangement
   };
   const bool shares_sm = arrangement.warps() < config_.warps && blocks > device_.processors;
   if (!(shares_sm && fits(2)) && !fits(1)) return {};
+  if (blocks <= device_.processors)
+    geometry.launch.shared_bytes = std::max(geometry.launch.shared_bytes, spreading_bytes(device_, blocks));
 
   const auto steps = static_cast<int>(ceil_div(inputs_.depth, step_depth));
   const int half = arrangement.columns() / 2;

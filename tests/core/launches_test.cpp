@@ -2,6 +2,7 @@
 // before main.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <kreg/kreg.hpp>
@@ -28,11 +29,19 @@ bool is_full_hopper_build() {
   return present == families();
 }
 
-// With made-up addresses, which the mock never reads.
+bool is_built(std::string_view name) {
+  const Registry registry = Registry::open();
+  return std::ranges::any_of(registry.kernels(),
+                             [&](const KernelInfo& kernel) { return kernel.name == name && kernel.built != 0; });
+}
+
+// Made up, since the mock never reads it.
+void* address(uintptr_t gibibytes) { return std::bit_cast<void*>(gibibytes << 30); }
+
 std::vector<MockLaunch> launches_of(const Plan& plan, void* stream = nullptr) {
-  const auto address = [](uintptr_t gibibytes) { return std::bit_cast<void*>(gibibytes << 30); };
   mock.launches.clear();
-  plan.run({.a = address(4), .b = address(8), .out = address(12)}, {address(16), plan.workspace_bytes()}, stream);
+  plan.run({.a = address(4), .b = address(8), .out = address(12), .b_group_scales = address(14)},
+           {address(16), plan.workspace_bytes()}, stream);
   return mock.launches;
 }
 
@@ -74,6 +83,18 @@ TEST_CASE("a driver whose graphs lack dependent launches gets none" * doctest::s
     mock.version = version;
     CHECK(launches_of(plan_of("m=256 n=256 k=256")).at(0).dependent == dependent);
   }
+}
+
+TEST_CASE("quantised weights that are read once leave L2 first, as far as the driver's window reaches" *
+          doctest::skip(!is_built("quantized_sm80_mma_f16_m16"))) {
+  const auto launch_of = [](const std::string& sizes) {
+    const char* words = "type=f16 b_type=u4 b_layout=tiled scale_type=f16 kernel=quantized_sm80_mma_f16_m16 k=4096 ";
+    return launches_of(plan_of(words + sizes)).at(0);
+  };
+  CHECK(launch_of("m=16 n=4096").streamed == address(8));
+  CHECK(launch_of("m=16 n=4096").streamed_bytes == 8 << 20);
+  CHECK(launch_of("m=16 n=131072").streamed_bytes == 128 << 20);
+  CHECK(launch_of("m=17 n=4096").streamed_bytes == 0);
 }
 
 TEST_CASE("an image that an old driver cannot load names the driver needed" * doctest::skip(!is_full_hopper_build())) {

@@ -43,6 +43,15 @@ TEST_CASE("decoding on Hopper keeps most SMs busy, with no workspace") {
   });
 }
 
+TEST_CASE("blocks that leave SMs to spare cannot share one") {
+  const Device device = Device::find("sm_90");
+  for_each_choice({layers, "m=1,16 kernel=*"}, "sm_90", [&](const auto& found) {
+    for (const kreg_candidate& candidate : found) {
+      if (candidate.blocks <= device.processors) CHECK(2 * candidate.shared_bytes >= device.shared_bytes_per_processor);
+    }
+  });
+}
+
 TEST_CASE("every card has room for the largest formats, with no workspace") {
   for (const char* arch : {"sm_75", "sm_86", "sm_90"}) {
     for (const char* format : {"b_type=s8 group_offset=min", "b_type=nf4"}) {

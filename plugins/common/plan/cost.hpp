@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/arithmetic.hpp"
 #include "common/costs.hpp"
 
 namespace kreg {
@@ -15,6 +16,14 @@ namespace kreg {
 inline int blocks_per_sm(const kreg_device& device, int shared_bytes, int most) {
   const int reserved_bytes = device.shared_bytes_per_processor - device.shared_bytes_per_block;
   return std::min(most, device.shared_bytes_per_processor / std::max(shared_bytes + reserved_bytes, 1));
+}
+
+// A dependent launch puts its blocks wherever the previous kernel leaves room first, so a grid that does not fill the
+// device may crowd some SMs and leave others idle. With this much shared memory, no SM holds more than its share.
+inline int spreading_bytes(const kreg_device& device, int64_t blocks) {
+  const int64_t fair_share = ceil_div(blocks, device.processors);
+  return static_cast<int>(
+      std::min<int64_t>(device.shared_bytes_per_processor / (fair_share + 1), device.shared_bytes_per_block));
 }
 
 inline double memory_bytes_per_us(const kreg_device& device) {

@@ -77,8 +77,7 @@ PortableTiling::PortableTiling(const PortableConfig& config, const OutputProblem
              problem, output, device, load),
       config_(config) {}
 
-// A dependent launch puts its blocks wherever the previous kernel leaves room first, so a grid that does not fill the
-// device may crowd some SMs and leave others idle. Long blocks prevent that by asking for more shared memory.
+// Only long blocks are worth spreading.
 LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
   constexpr int first_dependent_arch = 90;
   constexpr double long_cycles = 20000;
@@ -88,7 +87,7 @@ LaunchShape PortableTiling::launch_shape(const Variant& variant) const {
   int bytes = config_.shared_bytes(device_.arch);
   if (device_.arch >= first_dependent_arch && fair_share < blocks_per_sm_ &&
       sm_cycles(fair_share, steps, variant) > long_cycles) {
-    bytes = std::max(bytes, device_.shared_bytes_per_processor / static_cast<int>(fair_share + 1));
+    bytes = std::max(bytes, spreading_bytes(device_, blocks));
   }
   return {.blocks = blocks, .threads = config_.threads(), .shared_bytes = bytes};
 }

@@ -15,10 +15,10 @@ bool captures_dependent_launches() { return driver_version() >= 12030; }
 
 // Points into itself.
 struct LaunchConfig {
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   CUlaunchConfig config;
 
-  LaunchConfig(const LaunchShape& shape, void* stream)
+  LaunchConfig(const LaunchShape& shape, void* stream, const StreamedRange& streamed = {})
       : config{.gridDimX = static_cast<unsigned>(shape.blocks),
                .gridDimY = 1,
                .gridDimZ = 1,
@@ -37,12 +37,30 @@ struct LaunchConfig {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
       attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
     }
+    if (streamed.bytes > 0) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW;
+      attributes[config.numAttrs++].value.accessPolicyWindow = {.base_ptr = const_cast<void*>(streamed.data),
+                                                                .num_bytes = static_cast<size_t>(streamed.bytes),
+                                                                .hitRatio = 1,
+                                                                .hitProp = CU_ACCESS_PROPERTY_STREAMING,
+                                                                .missProp = CU_ACCESS_PROPERTY_STREAMING};
+    }
   }
   LaunchConfig(const LaunchConfig&) = delete;
   LaunchConfig& operator=(const LaunchConfig&) = delete;
 };
 
 }  // namespace
+
+int64_t max_streamed_bytes(const kreg_device& device) {
+  constexpr int first_window_arch = 80;
+  if (device.arch < first_window_arch) return 0;
+  CUdevice handle = 0;
+  int bytes = 0;
+  KREG_DRIVER(cuDeviceGet, &handle, device.ordinal);
+  KREG_DRIVER(cuDeviceGetAttribute, &bytes, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE, handle);
+  return bytes;
+}
 
 Launch::Launch(const Kernel& kernel, const kreg_device& device, const LaunchShape& shape)
     : handle_(load_kernel(kernel, device.ordinal)), shape_(shape) {
@@ -76,8 +94,8 @@ int Launch::resident_clusters(void* stream) const {
   });
 }
 
-void Launch::enqueue(const void* params, void* stream) const {
-  const LaunchConfig launch(shape_, stream);
+void Launch::enqueue(const void* params, void* stream, const StreamedRange& streamed) const {
+  const LaunchConfig launch(shape_, stream, streamed);
   void* argument = const_cast<void*>(params);
   KREG_DRIVER(cuLaunchKernelEx, &launch.config, reinterpret_cast<CUfunction>(handle_), &argument, nullptr);
 }

@@ -21,6 +21,16 @@ struct LaunchShape {
 
 inline constexpr int64_t max_blocks = INT32_MAX;
 
+// Memory that a launch reads once, so that its lines are the first to leave L2. That spares the code and the data of
+// the kernels around it. It is for cp.async, whose own cache hint some releases of ptxas miscompile.
+struct StreamedRange {
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+// The most bytes that such a range may have. It is 0 before sm_80.
+int64_t max_streamed_bytes(const kreg_device& device);
+
 // A kernel whose code is on the device, with its launch shape.
 class Launch {
  public:
@@ -34,12 +44,12 @@ class Launch {
 
   // Every kernel takes one struct, by value.
   template <class Params>
-  void operator()(const Params& params, void* stream) const {
-    enqueue(&params, stream);
+  void operator()(const Params& params, void* stream, const StreamedRange& streamed = {}) const {
+    enqueue(&params, stream, streamed);
   }
 
  private:
-  void enqueue(const void* params, void* stream) const;
+  void enqueue(const void* params, void* stream, const StreamedRange& streamed) const;
 
   CUkern_st* handle_ = nullptr;
   LaunchShape shape_;

@@ -129,7 +129,7 @@ class QuantizedWgmma {
   static KREG_DEVICE void load_weights(const Params& params, const Turn& turn, RingPlace& ring) {
     const SharedLayout& shared = params.common.shared;
     const Format& format = params.common.format;
-    const bool read_once = params.common.turns.tile_rows.value() == 1;
+    const bool read_once = params.common.turns.reads_weights_once();
 #pragma unroll 1
     for (int step = turn.first_step; step < turn.first_step + turn.steps; ++step, ring.advance(1)) {
       const uint32_t stage = ring.when_empty();

@@ -71,13 +71,11 @@ class DirectTiling {
     return blocks_per_sm(device_, config_.shared_bytes(used_stages), config_.max_blocks_per_sm());
   }
 
-  // A dependent launch puts its blocks wherever the previous kernel leaves room first. Those that do not fill the
-  // device ask for more shared memory, so that they do not crowd some SMs and leave others idle.
   [[nodiscard]] LaunchShape launch_shape(int slices) const {
     const bool is_long = steps_ > int64_t{slices} * config_.stages;
     return {.blocks = blocks(slices),
             .threads = DirectGemmConfig::threads,
-            .shared_bytes = std::max(shared_bytes(slices), is_long ? spreading_bytes(slices) : 0)};
+            .shared_bytes = std::max(shared_bytes(slices), is_long ? spreading_bytes(device_, blocks(slices)) : 0)};
   }
 
   // All but the addresses and the epilogue.
@@ -114,16 +112,10 @@ class DirectTiling {
 
  private:
   [[nodiscard]] int64_t blocks(int slices) const { return static_cast<int64_t>(tiles_) * slices; }
-  // Just too much for an SM to hold more than its share of the blocks.
-  [[nodiscard]] int spreading_bytes(int slices) const {
-    const int64_t fair_share = ceil_div(blocks(slices), device_.processors);
-    return static_cast<int>(
-        std::min<int64_t>(device_.shared_bytes_per_processor / (fair_share + 1), device_.shared_bytes_per_block));
-  }
   // The fewer blocks there are, the more loads each must keep in flight.
   [[nodiscard]] int stages(int slices) const {
-    const int64_t useful =
-        std::min<int64_t>(spreading_bytes(slices) / config_.stage_bytes(), ceil_div(steps_, slices) + 1);
+    const int64_t useful = std::min<int64_t>(spreading_bytes(device_, blocks(slices)) / config_.stage_bytes(),
+                                             ceil_div(steps_, slices) + 1);
     return static_cast<int>(std::clamp<int64_t>(useful, config_.stages, DirectGemmConfig::most_stages));
   }
   [[nodiscard]] int shared_bytes(int slices) const {
