@@ -18,4 +18,10 @@ void throw_driver_error(const char* call, CUresult result) {
                         std::to_string(result) + ")");
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  KREG_DRIVER(cuDeviceGetAttribute, &value, attribute, device);
+  return value;
+}
+
 }  // namespace kreg

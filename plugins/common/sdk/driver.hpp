@@ -14,6 +14,8 @@ inline void check_driver(const char* call, CUresult result) {
   if (result != CUDA_SUCCESS) throw_driver_error(call, result);
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute attribute);
+
 }  // namespace kreg
 
 // Two steps, so that cuda.h has renamed the function to its versioned symbol before it is quoted.

@@ -11,12 +11,6 @@
 namespace kreg {
 namespace {
 
-int attribute_of(CUdevice device, CUdevice_attribute attribute) {
-  int value = 0;
-  KREG_DRIVER(cuDeviceGetAttribute, &value, attribute, device);
-  return value;
-}
-
 // As the driver chooses within a fatbin: the newest machine code that runs, or else the newest PTX.
 const PackedImage& image_for(const Shard& shard, CUdevice device) {
   const int arch = 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +

@@ -56,10 +56,8 @@ int64_t max_streamed_bytes(const kreg_device& device) {
   constexpr int first_window_arch = 80;
   if (device.arch < first_window_arch) return 0;
   CUdevice handle = 0;
-  int bytes = 0;
   KREG_DRIVER(cuDeviceGet, &handle, device.ordinal);
-  KREG_DRIVER(cuDeviceGetAttribute, &bytes, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE, handle);
-  return bytes;
+  return attribute_of(handle, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE);
 }
 
 Launch::Launch(const Kernel& kernel, const kreg_device& device, const LaunchShape& shape)
